@@ -1,0 +1,1 @@
+//! A disassembler plug-in for HotSpot.
