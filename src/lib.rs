@@ -1,1 +1,33 @@
+//! A profiler for any Linux program as it is already built.
+#![allow(dead_code, unused_imports)]
 
+// A module imports only from those above it.
+mod text;
+
+mod model;
+
+mod store;
+
+mod arch;
+
+mod binary;
+
+mod symbols;
+
+mod unwind;
+
+mod runtime;
+
+mod process;
+
+mod import;
+mod record;
+
+mod query;
+
+mod export;
+mod render;
+
+mod cli;
+
+pub use cli::main;

@@ -1,1 +1,5 @@
-fn main(){}
+//! The `emberprof` command.
+
+fn main() -> std::process::ExitCode {
+    emberprof::main()
+}

@@ -1,0 +1,5 @@
+//! What depends on the processor: registers, decoding and trampolines.
+
+pub mod aarch64;
+pub mod disassemble;
+pub mod x86_64;

@@ -1,0 +1,11 @@
+//! `emberprof annotate`.
+
+use std::process::ExitCode;
+
+/// To come
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("not built yet")
+}

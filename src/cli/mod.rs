@@ -1,0 +1,139 @@
+//! The command line. Only this layer prints messages and chooses exit statuses.
+
+mod annotate;
+mod diff;
+mod doctor;
+mod export;
+mod hsdis;
+mod import;
+mod info;
+mod input;
+mod lookup;
+mod mlprof;
+mod output;
+mod qprof;
+mod record;
+mod recording;
+mod replay;
+mod report;
+mod trace;
+mod uftrace;
+mod view;
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::text::printable;
+
+/// The profile that commands write and read when none is named.
+const DEFAULT_PROFILE: &str = "emberprof.data";
+
+/// Finds where the time and memory of any Linux program go, as it is already built
+#[derive(Parser)]
+#[command(name = "emberprof", version, max_term_width = 100)]
+enum Command {
+    Record(record::Args),
+    Trace(trace::Args),
+    Report(report::Args),
+    Info(info::Args),
+    Replay(replay::Args),
+    Annotate(annotate::Args),
+    Diff(diff::Args),
+    View(view::Args),
+    Export(export::Args),
+    Import(import::Args),
+    Lookup(lookup::Args),
+    Hsdis(hsdis::Args),
+    Doctor(doctor::Args),
+    /// Stand in for MLton's mlprof, with its options
+    Mlprof(Verbatim),
+    /// Stand in for qprof, with its options
+    Qprof(Verbatim),
+    /// Stand in for uftrace, with its commands and options
+    Uftrace(Verbatim),
+}
+
+/// Arguments that a front end parses for itself.
+#[derive(clap::Args)]
+struct Verbatim {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
+
+/// Runs the `emberprof` command on this process's arguments.
+pub fn main() -> ExitCode {
+    let outcome = match front_end(std::env::args_os().collect()).unwrap_or_else(Command::parse) {
+        Command::Record(args) => record::run(args),
+        Command::Trace(args) => trace::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Info(args) => info::run(args),
+        Command::Replay(args) => replay::run(args),
+        Command::Annotate(args) => annotate::run(args),
+        Command::Diff(args) => diff::run(args),
+        Command::View(args) => view::run(args),
+        Command::Export(args) => export::run(args),
+        Command::Import(args) => import::run(args),
+        Command::Lookup(args) => lookup::run(args),
+        Command::Hsdis(args) => hsdis::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Mlprof(args) => mlprof::run(args.arguments),
+        Command::Qprof(args) => qprof::run(args.arguments),
+        Command::Uftrace(args) => uftrace::run(args.arguments),
+    };
+    outcome.unwrap_or_else(|error| fail(&error))
+}
+
+/// The front end that the program's own name or its first argument chooses.
+///
+/// clap never sees these arguments, since it would take `--` and `--help` for itself.
+fn front_end(arguments: Vec<OsString>) -> Option<Command> {
+    let named = |name: &OsStr, skip: usize| {
+        let command = match name.to_str()? {
+            "mlprof" => Command::Mlprof,
+            "qprof" => Command::Qprof,
+            "uftrace" => Command::Uftrace,
+            _ => return None,
+        };
+        Some(command(Verbatim { arguments: arguments[skip..].to_vec() }))
+    };
+    named(Path::new(arguments.first()?).file_name()?, 1).or_else(|| named(arguments.get(1)?, 2))
+}
+
+/// Reports a failure. A [`clap::Error`] is a usage error, and a closed pipe is no error at all.
+fn fail(error: &anyhow::Error) -> ExitCode {
+    if let Some(usage) = error.downcast_ref::<clap::Error>() {
+        usage.exit();
+    }
+    let kind = |cause: &(dyn std::error::Error + 'static)| match cause.downcast_ref::<serde_json::Error>() {
+        Some(json) => json.io_error_kind(),
+        None => cause.downcast_ref::<io::Error>().map(io::Error::kind),
+    };
+    if error.chain().any(|cause| kind(cause) == Some(io::ErrorKind::BrokenPipe)) {
+        return ExitCode::SUCCESS;
+    }
+    say(format_args!("{error:#}"));
+    ExitCode::FAILURE
+}
+
+/// An error in how a command was called, which exits with status 2.
+fn usage_error(message: impl std::fmt::Display) -> anyhow::Error {
+    clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("{}\n", printable_lines(&message))).into()
+}
+
+/// Writes a message to standard error, where a failure to write has nowhere else to go.
+fn say(message: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "emberprof: {}", printable_lines(&message));
+}
+
+/// Writes a warning to standard error.
+fn warn(message: impl std::fmt::Display) {
+    say(format_args!("warning: {message}"));
+}
+
+fn printable_lines(message: &impl std::fmt::Display) -> String {
+    message.to_string().split('\n').map(printable).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,10 @@
+//! Writes profiles in the formats of other tools.
+
+pub mod chrome;
+pub mod dot;
+pub mod firefox;
+pub mod folded;
+pub mod html;
+pub mod perfetto;
+pub mod pprof;
+pub mod svg;

@@ -1,0 +1,117 @@
+//! Builds a profile, storing each object, function, frame and stack once.
+
+use rustc_hash::FxHashMap;
+
+use super::*;
+
+/// The position of a sample among all that a builder was given, flushed ones included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SampleNumber(pub u64);
+
+/// A profile under construction.
+#[derive(Debug, Default)]
+pub struct Builder {
+    /// Add to the interned tables and to `samples` only through the builder; the rest is free to change.
+    pub profile: Profile,
+    objects: FxHashMap<CodeObject, ObjectId>,
+    files: FxHashMap<String, FileId>,
+    functions: FxHashMap<Function, FunctionId>,
+    addresses: FxHashMap<(ObjectId, u64, FrameKind), FrameId>,
+    named: FxHashMap<Frame, FrameId>,
+    stacks: FxHashMap<(StackId, FrameId), StackId>,
+    drained: u64,
+    late_frees: Vec<(SampleNumber, u64)>,
+}
+
+impl Builder {
+    pub fn new(run: Run) -> Self {
+        Self { profile: Profile { run, ..Profile::default() }, ..Self::default() }
+    }
+
+    pub fn object(&mut self, object: CodeObject) -> ObjectId {
+        *self.objects.entry(object).or_insert_with_key(|object| self.profile.objects.push(object.clone()))
+    }
+
+    pub fn file(&mut self, path: &str) -> FileId {
+        if let Some(&file) = self.files.get(path) {
+            return file;
+        }
+        let file = self.profile.files.push(path.to_owned());
+        self.files.insert(path.to_owned(), file);
+        file
+    }
+
+    pub fn function(&mut self, function: Function) -> FunctionId {
+        *self.functions.entry(function).or_insert_with_key(|function| self.profile.functions.push(function.clone()))
+    }
+
+    /// A frame that is known by its address, and whose `places` are filled in later.
+    pub fn frame(&mut self, object: ObjectId, address: u64, kind: FrameKind) -> FrameId {
+        *self
+            .addresses
+            .entry((object, address, kind))
+            .or_insert_with(|| self.profile.frames.push(Frame { object, address, kind, places: Vec::new() }))
+    }
+
+    /// A frame that comes with its places.
+    pub fn named_frame(&mut self, frame: Frame) -> FrameId {
+        *self.named.entry(frame).or_insert_with_key(|frame| self.profile.frames.push(frame.clone()))
+    }
+
+    /// The stack in which `caller` has called `frame`.
+    pub fn push(&mut self, caller: StackId, frame: FrameId) -> StackId {
+        *self.stacks.entry((caller, frame)).or_insert_with(|| self.profile.stacks.add(caller, frame))
+    }
+
+    /// The stack of these frames, which come outermost first.
+    pub fn stack(&mut self, frames: impl IntoIterator<Item = FrameId>) -> StackId {
+        frames.into_iter().fold(StackId::EMPTY, |caller, frame| self.push(caller, frame))
+    }
+
+    pub fn thread(&mut self, thread: Thread) -> ThreadId {
+        self.profile.threads.push(thread)
+    }
+
+    pub fn sample(&mut self, sample: Sample) -> SampleNumber {
+        self.profile.samples.push(sample);
+        SampleNumber(self.drained + self.profile.samples.len() as u64 - 1)
+    }
+
+    /// Records that a sampled allocation was freed at `time`.
+    pub fn free(&mut self, sample: SampleNumber, time: u64) {
+        match sample.0.checked_sub(self.drained) {
+            Some(index) => self.profile.samples[index as usize].freed = Some(time),
+            None => self.late_frees.push((sample, time)),
+        }
+    }
+
+    /// Tells the reader something, once.
+    pub fn note(&mut self, text: impl Into<String>) {
+        self.add_note(Note { warning: false, text: text.into() });
+    }
+
+    /// Tells the reader, once, of something that the profile lacks.
+    pub fn warn(&mut self, text: impl Into<String>) {
+        self.add_note(Note { warning: true, text: text.into() });
+    }
+
+    fn add_note(&mut self, note: Note) {
+        if !self.profile.notes.contains(&note) {
+            self.profile.notes.push(note);
+        }
+    }
+
+    /// Takes the samples so far, and the frees of samples that an earlier call took.
+    ///
+    /// A recorder writes these out, so that its memory grows only with distinct stacks.
+    pub fn drain_samples(&mut self) -> (Vec<Sample>, Vec<(SampleNumber, u64)>) {
+        self.drained += self.profile.samples.len() as u64;
+        (std::mem::take(&mut self.profile.samples), std::mem::take(&mut self.late_frees))
+    }
+
+    /// The profile, in which every frame has a name.
+    pub fn finish(mut self) -> Profile {
+        self.profile.name_the_rest();
+        self.profile
+    }
+}

@@ -1,0 +1,8 @@
+//! A call graph without stacks, as MLton's profiler writes it.
+
+use serde::{Deserialize, Serialize};
+
+/// Rows and edges that stand in for stacks.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FlatGraph {}

@@ -1,0 +1,117 @@
+//! Samples, and the threads that they were taken from.
+
+use serde::{Deserialize, Serialize};
+
+use super::StackId;
+
+index_vec::define_index_type! {
+    /// An index into [`Profile::threads`](super::Profile::threads).
+    pub struct ThreadId = u32;
+}
+
+/// One thread of one process.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Thread {
+    pub pid: u32,
+    pub tid: u32,
+    /// The last name that the thread had.
+    pub name: String,
+    /// The name of the program that its process ran.
+    pub process: String,
+}
+
+/// Why a stack has no more frames.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum StackEnd {
+    /// The thread's outermost frame was reached: the stack is complete.
+    Root,
+    /// The stack goes on outside the copy that the sample holds.
+    CopyExhausted,
+    /// The code has no unwind information, and frame pointers led nowhere.
+    NoUnwindInfo,
+    /// Memory could not be read, or did not hold what a frame must.
+    BadMemory,
+    /// The stack is deeper than the stated limit.
+    DepthLimit,
+    /// The rest is kept where it cannot be followed, as a parked virtual thread's frames are.
+    Elsewhere,
+    /// The input holds no more, and does not say whether that is all.
+    NotRecorded,
+}
+
+impl StackEnd {
+    /// Every reason. A reason's position here is its number in the file format.
+    pub const ALL: [Self; 7] = [
+        Self::Root,
+        Self::CopyExhausted,
+        Self::NoUnwindInfo,
+        Self::BadMemory,
+        Self::DepthLimit,
+        Self::Elsewhere,
+        Self::NotRecorded,
+    ];
+
+    /// Whether callers are known to be missing.
+    pub fn is_cut(self) -> bool {
+        !matches!(self, Self::Root | Self::NotRecorded)
+    }
+
+    /// The reason in a few words.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Root => "complete",
+            Self::CopyExhausted => "stack copy exhausted",
+            Self::NoUnwindInfo => "no unwind information",
+            Self::BadMemory => "unreadable or inconsistent frame",
+            Self::DepthLimit => "depth limit reached",
+            Self::Elsewhere => "continues off the stack",
+            Self::NotRecorded => "callers not recorded",
+        }
+    }
+}
+
+/// What a thread was doing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Activity {
+    #[default]
+    Running,
+    /// Asleep, or waiting for I/O or a lock.
+    Blocked,
+    /// Collecting garbage for the code on its own stack.
+    Gc,
+    /// Collecting garbage on a thread that belongs to the collector.
+    GcThread,
+}
+
+impl Activity {
+    /// Every activity. An activity's position here is its number in the file format.
+    pub const ALL: [Self; 4] = [Self::Running, Self::Blocked, Self::Gc, Self::GcThread];
+}
+
+/// Some weight that fell on one stack of one thread.
+///
+/// A trace has samples too: each sums the self time and the calls of one call path over a stretch
+/// of the run, so that a report need not replay the calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sample {
+    pub thread: ThreadId,
+    pub time: u64,
+    pub stack: StackId,
+    /// In the unit of the run.
+    pub weight: u64,
+    /// How many samples this stands for, usually 1. In a trace it is a number of calls, and in an
+    /// allocation profile an estimated number of allocations.
+    pub count: u64,
+    pub end: StackEnd,
+    pub activity: Activity,
+    /// When a sampled allocation was freed.
+    pub freed: Option<u64>,
+}
+
+impl Sample {
+    /// One sample of a running thread with a complete stack.
+    pub fn new(thread: ThreadId, time: u64, stack: StackId, weight: u64) -> Self {
+        Self { thread, time, stack, weight, count: 1, end: StackEnd::Root, activity: Activity::Running, freed: None }
+    }
+}

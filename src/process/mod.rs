@@ -1,0 +1,4 @@
+//! Processes.
+#![allow(unsafe_code)]
+
+pub mod supervisor;

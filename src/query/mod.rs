@@ -1,0 +1,4 @@
+//! Sums, filters and groups profiles.
+
+pub mod calls;
+pub mod regions;

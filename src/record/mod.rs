@@ -1,0 +1,5 @@
+//! Recorders.
+
+pub mod alloc;
+pub mod sample;
+pub mod trace;

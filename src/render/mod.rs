@@ -1,0 +1,5 @@
+//! Turns the results of queries into text.
+
+pub mod annotate;
+pub mod replay;
+pub mod uftrace;

@@ -1,0 +1,20 @@
+//! Tests that run the built `emberprof` as a user would. They share one binary so that they link once.
+#![allow(dead_code)]
+
+mod support;
+
+mod alloc;
+mod annotate;
+mod exports;
+mod hsdis;
+mod lookup;
+mod mlprof;
+mod perf_data;
+mod qprof;
+mod queries;
+mod runtimes_jit;
+mod runtimes_native;
+mod sampling;
+mod tracing;
+mod uftrace;
+mod viewer;
