@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports)]
 
 // A module imports only from those above it.
+mod mapped;
 mod text;
 
 mod model;

@@ -6,3 +6,10 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FlatGraph {}
+
+impl FlatGraph {
+    /// Whether everything in it refers to one of a profile's `functions`.
+    pub fn is_valid(&self, _functions: usize) -> bool {
+        true
+    }
+}
