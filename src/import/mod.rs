@@ -1,7 +1,82 @@
-//! Reads profiles that other tools wrote.
+//! Opens a profile of any kind, telling formats apart by their content.
 
 pub mod folded;
 pub mod mlmon;
 pub mod perf;
 pub mod pprof;
 pub mod uftrace;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use crate::model::Profile;
+use crate::{mapped, store};
+
+/// What some inputs need besides themselves.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The executable that wrote an `mlmon.out`.
+    pub program: Option<PathBuf>,
+}
+
+/// Why an input could not be opened.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {name}")]
+pub struct Error {
+    name: String,
+    #[source]
+    pub cause: Cause,
+}
+
+/// What was wrong with an input.
+#[derive(Debug, thiserror::Error)]
+pub enum Cause {
+    #[error("there is no such file; name a profile, or make one with `emberprof record -- COMMAND`")]
+    Missing,
+    #[error("it is empty; record it or copy it again")]
+    Empty,
+    #[error("it is not an emberprof profile, perf.data, a uftrace.data folder, pprof, folded stacks or mlmon.out")]
+    Unknown,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Store(#[from] store::Error),
+}
+
+/// Opens the profile at `path`, which may be a pipe, or `-` for standard input.
+pub fn open(path: &Path, options: &Options) -> Result<Profile, Error> {
+    let standard_input = path == Path::new("-");
+    let profile = if standard_input { read_stream(io::stdin().lock(), options) } else { read_path(path, options) };
+    let name = || if standard_input { "standard input".to_owned() } else { path.display().to_string() };
+    profile.map_err(|cause| Error { name: name(), cause })
+}
+
+fn read_path(path: &Path, options: &Options) -> Result<Profile, Cause> {
+    let file = File::open(path).map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => Cause::Missing,
+        _ => error.into(),
+    })?;
+    let metadata = file.metadata()?;
+    if metadata.is_dir() {
+        Err(Cause::Unknown)
+    } else if metadata.is_file() {
+        read_bytes(mapped::map(&file)?, options)
+    } else {
+        read_stream(file, options)
+    }
+}
+
+fn read_stream(mut stream: impl Read, options: &Options) -> Result<Profile, Cause> {
+    let mut bytes = Vec::new();
+    stream.read_to_end(&mut bytes)?;
+    read_bytes(bytes, options)
+}
+
+fn read_bytes(file: impl AsRef<[u8]> + Send + Sync + 'static, _options: &Options) -> Result<Profile, Cause> {
+    match file.as_ref() {
+        [] => Err(Cause::Empty),
+        bytes if store::recognises(bytes) => Ok(store::read(file)?),
+        _ => Err(Cause::Unknown),
+    }
+}
