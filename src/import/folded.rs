@@ -1,1 +1,94 @@
-//! To come.
+//! Folded stacks, as flame graph tools write them: `outer;inner WEIGHT` a line.
+
+use rustc_hash::FxHashMap;
+
+use crate::model::{
+    Builder, CodeObject, Frame, FrameId, FrameKind, Function, Mode, Place, Profile, Run, Sample, StackEnd, StackId,
+    Thread, Unit,
+};
+use crate::text;
+
+/// Stands for a complete stack of no frames, in formats that need at least one.
+pub const NO_STACK: &str = "[no stack]";
+
+/// The outermost frame that marks a cut stack, in formats that have no other way to say so.
+pub fn cut_mark(end: StackEnd) -> Option<String> {
+    end.is_cut().then(|| format!("[cut: {}]", end.describe()))
+}
+
+/// The reverse of [`cut_mark`].
+pub fn marked_end(name: &str) -> Option<StackEnd> {
+    let reason = name.strip_prefix("[cut: ")?.strip_suffix(']')?;
+    StackEnd::ALL.into_iter().find(|end| end.is_cut() && end.describe() == reason)
+}
+
+/// Why some text is not folded stacks.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("line {0} does not end in a weight; a line of folded stacks is like `main;work 12`")]
+    NoWeight(usize),
+    #[error("line {0} has the weight `{1}`; write it as a whole number from 0 up, in digits alone")]
+    BadWeight(usize, String),
+    #[error("the weights up to line {0} add up to more than 2^64; divide them all by the same number")]
+    Overflow(usize),
+}
+
+/// Whether the bytes are text whose first line of substance, if any, ends in a number.
+pub fn recognises(bytes: &[u8]) -> bool {
+    let text = text::decode(bytes);
+    lines(&text).next().is_none_or(|(_, line)| !line.contains('\0') && split(line).is_some())
+}
+
+/// Reads folded stacks. They have no unit, so their weights are counts.
+pub fn read(bytes: &[u8]) -> Result<Profile, Error> {
+    let text = text::decode(bytes);
+    let run = Run { mode: Mode::Event, unit: Unit::Count, producer: "folded stacks".into(), ..Run::default() };
+    let mut builder = Builder::new(Run { event: "samples".into(), ..run });
+    let (object, thread) = (builder.object(CodeObject::default()), builder.thread(Thread::default()));
+    let mut frames: FxHashMap<&str, FrameId> = FxHashMap::default();
+    let mut total = 0u64;
+    for (number, line) in lines(&text) {
+        let (path, weight) = split(line).ok_or(Error::NoWeight(number))?;
+        let weight = whole_number(weight).ok_or_else(|| Error::BadWeight(number, weight.chars().take(40).collect()))?;
+        total = total.checked_add(weight).ok_or(Error::Overflow(number))?;
+
+        let mut names = path.split(';').map(str::trim).filter(|name| !name.is_empty() && *name != NO_STACK).peekable();
+        let end = names.next_if(|name| marked_end(name).is_some()).and_then(marked_end);
+        let mut stack = StackId::EMPTY;
+        for name in names {
+            let frame = *frames.entry(name).or_insert_with(|| {
+                let function = builder.function(Function { name: name.to_owned(), ..Function::default() });
+                let places = vec![Place::in_function(function)];
+                builder.named_frame(Frame { object, address: 0, kind: FrameKind::Position, places })
+            });
+            stack = builder.push(stack, frame);
+        }
+        let end = end.unwrap_or(StackEnd::NotRecorded);
+        builder.sample(Sample { count: weight, end, ..Sample::new(thread, 0, stack, weight) });
+    }
+    Ok(builder.finish())
+}
+
+/// The lines that are neither blank nor comments, trimmed, with their numbers.
+fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    // `#name` is a private method in JavaScript, so a comment needs the space.
+    let has_substance = |line: &str| !line.is_empty() && line != "#" && !line.starts_with("# ");
+    (1..)
+        .zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim))
+        .filter(move |(_, line)| has_substance(line))
+}
+
+/// The stack and the last word of a line, if that word is some kind of number.
+fn split(line: &str) -> Option<(&str, &str)> {
+    let (path, weight) = line.rsplit_once(char::is_whitespace)?;
+    weight
+        .trim_start_matches(['-', '+', '.'])
+        .starts_with(|first: char| first.is_ascii_digit())
+        .then_some((path, weight))
+}
+
+/// `12` or `12.0`. `12.000` is refused, since in much of the world it means twelve thousand.
+fn whole_number(word: &str) -> Option<u64> {
+    let (whole, fraction) = word.split_once('.').unwrap_or((word, ""));
+    (fraction.len() != 3 && fraction.bytes().all(|digit| digit == b'0')).then(|| whole.parse().ok())?
+}

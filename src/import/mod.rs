@@ -42,6 +42,8 @@ pub enum Cause {
     Io(#[from] io::Error),
     #[error(transparent)]
     Store(#[from] store::Error),
+    #[error(transparent)]
+    Folded(#[from] folded::Error),
 }
 
 /// Opens the profile at `path`, which may be a pipe, or `-` for standard input.
@@ -77,6 +79,7 @@ fn read_bytes(file: impl AsRef<[u8]> + Send + Sync + 'static, _options: &Options
     match file.as_ref() {
         [] => Err(Cause::Empty),
         bytes if store::recognises(bytes) => Ok(store::read(file)?),
+        bytes if folded::recognises(bytes) => Ok(folded::read(bytes)?),
         _ => Err(Cause::Unknown),
     }
 }
