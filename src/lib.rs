@@ -3,6 +3,7 @@
 
 // A module imports only from those above it.
 mod mapped;
+mod pattern;
 mod text;
 
 mod model;
