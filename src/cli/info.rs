@@ -2,10 +2,25 @@
 
 use std::process::ExitCode;
 
-/// To come
-#[derive(clap::Args)]
-pub struct Args {}
+use super::input::Input;
+use super::output::Output;
+use crate::query::facts::Facts;
+use crate::render::json;
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not built yet")
+/// Describe a profile: what was recorded, how complete it is, and what it lacks
+#[derive(clap::Args)]
+pub struct Args {
+    /// Write JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    input: Input,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let profile = args.input.load()?;
+    args.output.json(&json::info(&profile, &Facts::of(&profile)))?;
+    Ok(ExitCode::SUCCESS)
 }

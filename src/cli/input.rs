@@ -1,1 +1,157 @@
-//! To come.
+//! The arguments by which every reader names its profiles and narrows them, and the loader behind them.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use regex::Regex;
+
+use super::output::Progress;
+use super::{DEFAULT_PROFILE, warn};
+use crate::import;
+use crate::model::{Activity, Profile};
+use crate::query::select::{Moment, Selection, TimeRange, Who};
+use crate::query::sum::Sum;
+
+/// Any number of profiles, which are summed.
+#[derive(clap::Args, Clone, Debug)]
+#[group(skip)]
+pub struct Inputs {
+    /// Profiles to sum: emberprof's own, perf.data, uftrace.data, pprof, folded text or mlmon.out
+    #[arg(value_name = "FILE", default_value = DEFAULT_PROFILE)]
+    pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+impl Inputs {
+    pub fn load(&self) -> anyhow::Result<Profile> {
+        self.reading.load(&self.files)
+    }
+}
+
+/// One profile.
+#[derive(clap::Args, Clone, Debug)]
+#[group(skip)]
+pub struct Input {
+    /// The profile: emberprof's own, perf.data, uftrace.data, pprof, folded text or mlmon.out
+    #[arg(value_name = "FILE", default_value = DEFAULT_PROFILE)]
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+impl Input {
+    pub fn load(&self) -> anyhow::Result<Profile> {
+        self.reading.load(&[&self.file])
+    }
+}
+
+const HEADING: &str = "Selection";
+
+/// How to read profiles, and which part of them to keep. The default keeps all.
+#[derive(clap::Args, Clone, Debug, Default)]
+#[group(skip)]
+pub struct Reading {
+    /// Only this stretch of the run, such as 1.5s..2s, 200ms.. or ..3
+    #[arg(long, value_name = "START..END", value_parser = time_range, help_heading = HEADING)]
+    pub time: Option<TimeRange>,
+    /// Only processes with this id, or with a name that matches
+    #[arg(long, visible_alias = "pid", value_name = "PID|REGEX", value_parser = who, help_heading = HEADING)]
+    pub process: Vec<Who>,
+    /// Only threads with this id, or with a name that matches
+    #[arg(long, visible_alias = "tid", value_name = "TID|REGEX", value_parser = who, help_heading = HEADING)]
+    pub thread: Vec<Who>,
+    /// Only stacks that pass through a matching function
+    #[arg(long, value_name = "REGEX", help_heading = HEADING)]
+    pub focus: Vec<Regex>,
+    /// Leave out stacks that pass through a matching function
+    #[arg(long, value_name = "REGEX", help_heading = HEADING)]
+    pub hide: Vec<Regex>,
+    /// Only time spent in this state
+    #[arg(long, ignore_case = true, help_heading = HEADING)]
+    pub state: Option<State>,
+    /// Only allocations that were never freed, or not by the end of --time
+    #[arg(long, help_heading = HEADING)]
+    pub live: bool,
+    /// Only allocations that were live when the heap was largest
+    #[arg(long, conflicts_with = "live", help_heading = HEADING)]
+    pub peak: bool,
+    /// The MLton executable that wrote the mlmon.out files; it is run to list its functions
+    #[arg(long, value_name = "EXECUTABLE")]
+    pub program: Option<PathBuf>,
+}
+
+/// What a thread was doing.
+#[derive(clap::ValueEnum, Clone, Copy, Debug)]
+pub enum State {
+    /// On a processor, collecting garbage or not
+    Running,
+    /// Asleep or waiting, in a --wall profile
+    Blocked,
+    /// Collecting garbage
+    Gc,
+}
+
+impl Reading {
+    /// What [`Self::load`] applies to samples. Readers of `trace.calls` apply it themselves.
+    pub fn selection(&self) -> Selection {
+        Selection {
+            time: self.time.unwrap_or_default(),
+            processes: self.process.clone(),
+            threads: self.thread.clone(),
+            focus: self.focus.clone(),
+            hide: self.hide.clone(),
+            activities: match self.state {
+                None => Vec::new(),
+                Some(State::Running) => vec![Activity::Running, Activity::Gc, Activity::GcThread],
+                Some(State::Blocked) => vec![Activity::Blocked],
+                Some(State::Gc) => vec![Activity::Gc, Activity::GcThread],
+            },
+            live: self.live.then_some(Moment::End).or(self.peak.then_some(Moment::Peak)),
+        }
+    }
+
+    /// Reads the files, narrows each, sums them and prints their warnings.
+    pub fn load(&self, paths: &[impl AsRef<Path>]) -> anyhow::Result<Profile> {
+        let options = import::Options { program: self.program.clone(), ..Default::default() };
+        let (selection, progress) = (self.selection(), Progress::start(""));
+        let mut sum = Sum::default();
+        for (at, path) in paths.iter().map(AsRef::as_ref).enumerate() {
+            let place = if paths.len() > 1 { format!(" ({} of {})", at + 1, paths.len()) } else { String::new() };
+            progress.set(&format!("reading {}{place}", path.display()));
+            let mut profile = import::open(path, &options)?;
+            for warning in profile.warnings.drain(..) {
+                progress.aside(|| warn(format_args!("{}: {warning}", path.display())));
+            }
+            let had_samples = !profile.samples.is_empty();
+            selection.apply(&mut profile).with_context(|| format!("cannot select from {}", path.display()))?;
+            if had_samples && profile.samples.is_empty() {
+                progress.aside(|| warn(format_args!("{}: the selection matches no samples", path.display())));
+            }
+            if paths.len() == 1 {
+                return Ok(profile);
+            }
+            sum.add(profile).with_context(|| format!("cannot add {}", path.display()))?;
+        }
+        Ok(sum.finish())
+    }
+}
+
+fn who(text: &str) -> Result<Who, regex::Error> {
+    text.trim().parse().map(Who::Id).or_else(|_| Regex::new(text).map(Who::Name))
+}
+
+fn time_range(text: &str) -> Result<TimeRange, String> {
+    let (start, end) = text.split_once("..").ok_or("write a range as START..END, such as 1.5s..2s")?;
+    let moment = |text: &str, open: u64| match text.trim() {
+        "" => Ok(open),
+        text => {
+            let with_unit = if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.to_lowercase() };
+            let time =
+                humantime::parse_duration(&with_unit).map_err(|error| format!("`{text}` is no time: {error}"))?;
+            Ok::<u64, String>(time.as_nanos().try_into().unwrap_or(u64::MAX))
+        }
+    };
+    let range = TimeRange { start: moment(start, 0)?, end: moment(end, u64::MAX)? };
+    if range.start > range.end { Err("it ends before it starts".to_owned()) } else { Ok(range) }
+}

@@ -1,0 +1,55 @@
+//! Numbers as people read them.
+
+use crate::model::Unit;
+
+/// `1,234,567`.
+pub fn grouped(number: u64) -> String {
+    let digits = number.to_string();
+    let mut text = String::with_capacity(digits.len() * 4 / 3);
+    for (at, digit) in digits.chars().enumerate() {
+        if at > 0 && (digits.len() - at).is_multiple_of(3) {
+            text.push(',');
+        }
+        text.push(digit);
+    }
+    text
+}
+
+/// `1 sample` or `1,200 samples`.
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+}
+
+/// Nanoseconds to three figures: `850 ns`, `12.5 ms`, `3.20 s`.
+pub fn duration(nanoseconds: u64) -> String {
+    scaled(nanoseconds, &["ns", "µs", "ms", "s"])
+}
+
+/// Bytes to three figures, in powers of 1,000: `512 B`, `67.1 MB`.
+pub fn bytes(bytes: u64) -> String {
+    scaled(bytes, &["B", "kB", "MB", "GB", "TB"])
+}
+
+/// A weight in its unit.
+pub fn amount(weight: u64, unit: Unit) -> String {
+    match unit {
+        Unit::Nanoseconds => duration(weight),
+        Unit::Bytes => bytes(weight),
+        Unit::Count => grouped(weight),
+    }
+}
+
+fn scaled(number: u64, units: &[&str]) -> String {
+    let (mut value, mut step) = (number as f64, 0);
+    while value >= 999.5 && step + 1 < units.len() {
+        (value, step) = (value / 1000.0, step + 1);
+    }
+    let decimals = if step == 0 || value >= 99.95 {
+        0
+    } else if value >= 9.995 {
+        1
+    } else {
+        2
+    };
+    format!("{value:.decimals$} {}", units[step])
+}
