@@ -1,0 +1,5 @@
+//! Decodes machine code.
+
+mod stubs;
+
+pub use stubs::{Stub, stubs};

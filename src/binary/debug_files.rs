@@ -1,0 +1,138 @@
+//! Finds the files that hold a binary's debug information.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use object::Object;
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
+
+use super::Binary;
+
+/// A list of folders, like `PATH`, that are searched before the system's.
+const FOLDERS_VARIABLE: &str = "EMBERPROF_DEBUG_DIRS";
+const SYSTEM_FOLDER: &str = "/usr/lib/debug";
+
+/// Where to look.
+#[derive(Clone, Default)]
+pub(super) struct Search {
+    /// The root folder of the binary's process, if it is not ours. It is held open to outlive the process.
+    root: Option<Arc<OwnedFd>>,
+}
+
+/// What was found.
+#[derive(Default)]
+pub(super) struct Related {
+    debug_file: OnceLock<Option<Box<Binary>>>,
+    mini_debug_info: OnceLock<Option<Box<Binary>>>,
+    supplementary: OnceLock<Option<Box<Binary>>>,
+}
+
+impl Binary {
+    /// Looks for debug files and sources under `root`, such as `/proc/PID/root`, before looking under ours.
+    pub fn with_root(mut self, root: impl AsRef<Path>) -> Self {
+        let identity = |path: &Path| {
+            let status = rustix::fs::statx(CWD, path, AtFlags::empty(), StatxFlags::INO | StatxFlags::MNT_ID).ok()?;
+            Some((status.stx_mnt_id, status.stx_ino))
+        };
+        if identity(root.as_ref()) != identity(Path::new("/")) {
+            let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+            self.search.root = rustix::fs::open(root.as_ref(), flags, Mode::empty()).ok().map(Arc::new);
+        }
+        self
+    }
+
+    /// The separate file of debug information: by build id, by `.gnu_debuglink`, or in a dSYM bundle.
+    pub fn debug_file(&self) -> Option<&Binary> {
+        let find = || if self.has_section(".debug_info") { None } else { self.find_debug_file().map(Box::new) };
+        self.related.debug_file.get_or_init(find).as_deref()
+    }
+
+    /// The small table of symbols that Fedora and others leave compressed in a stripped binary.
+    pub(super) fn mini_debug_info(&self) -> Option<&Binary> {
+        let unpack = || {
+            let mut bytes = Vec::new();
+            lzma_rs::xz_decompress(&mut self.section(".gnu_debugdata")?.data, &mut bytes).ok()?;
+            Binary::from_bytes(&self.path, bytes).ok().map(Box::new)
+        };
+        self.related.mini_debug_info.get_or_init(unpack).as_deref()
+    }
+
+    /// The file into which `dwz` moved what several binaries share.
+    pub(super) fn supplementary_file(&self) -> Option<&Binary> {
+        let find = || {
+            let (name, id) = self.file().gnu_debugaltlink().ok()??;
+            let id = hex::encode(id);
+            let paths = self.folders().into_iter().map(|folder| folder.join(OsStr::from_bytes(name)));
+            self.find(paths.chain(by_build_id(&id)), |found| found.build_id().as_ref() == Some(&id)).map(Box::new)
+        };
+        self.related.supplementary.get_or_init(find).as_deref()
+    }
+
+    fn find_debug_file(&self) -> Option<Binary> {
+        let id = self.build_id();
+        let link = self.file().gnu_debuglink().ok().flatten();
+        let mut paths: Vec<_> = id.iter().flat_map(|id| by_build_id(id)).collect();
+        for folder in self.folders() {
+            if let Some((name, _)) = link {
+                let mirrors = debug_folders().map(|debug| debug.join(folder.strip_prefix("/").unwrap_or(&folder)));
+                let folders = [folder.clone(), folder.join(".debug")].into_iter().chain(mirrors).chain(debug_folders());
+                paths.extend(folders.map(|folder| folder.join(OsStr::from_bytes(name))));
+            }
+            if self.is_mach_o() {
+                let bundles = folder.ancestors().map(Path::to_owned).chain([folder.join(self.name())]);
+                let dwarf =
+                    |bundle: PathBuf| format!("{}.dSYM/Contents/Resources/DWARF/{}", bundle.display(), self.name());
+                paths.extend(bundles.map(|bundle| dwarf(bundle).into()));
+            }
+        }
+        self.find(paths, |found| {
+            // A link often has the binary's own name, and then leads back to it.
+            let adds =
+                found.has_section(".debug_info") || (found.has_section(".symtab") && !self.has_section(".symtab"));
+            adds && match (&id, found.build_id()) {
+                (Some(ours), Some(theirs)) => *ours == theirs,
+                _ => link.is_some_and(|(_, checksum)| crc32fast::hash(found.data()) == checksum),
+            }
+        })
+    }
+
+    /// The folder that holds this file, as it was named and with links followed.
+    fn folders(&self) -> Vec<PathBuf> {
+        let paths = [std::path::absolute(&self.path), self.path.canonicalize()];
+        let mut folders: Vec<_> = paths.iter().flatten().filter_map(|path| path.parent()).map(Path::to_owned).collect();
+        folders.dedup();
+        folders
+    }
+
+    /// The first binary at one of `paths` that is `wanted`.
+    fn find(&self, paths: impl IntoIterator<Item = PathBuf>, wanted: impl Fn(&Binary) -> bool) -> Option<Binary> {
+        let found = paths.into_iter().find_map(|path| {
+            self.open_beside(&path).filter_map(|file| Binary::from_file(&file, &path).ok()).find(&wanted)
+        });
+        found.map(|found| Binary { search: self.search.clone(), ..found })
+    }
+
+    /// The regular files at `path`: first as the binary's process sees it, then as we do.
+    pub fn open_beside(&self, path: &Path) -> impl Iterator<Item = File> + use<> {
+        let theirs = self.search.root.as_ref().and_then(|root| {
+            let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+            let file = File::from(rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()?);
+            file.metadata().ok()?.is_file().then_some(file)
+        });
+        theirs.into_iter().chain(crate::mapped::open_regular(path).ok())
+    }
+}
+
+fn debug_folders() -> impl Iterator<Item = PathBuf> {
+    let chosen: Vec<_> = std::env::var_os(FOLDERS_VARIABLE).iter().flat_map(std::env::split_paths).collect();
+    chosen.into_iter().chain([SYSTEM_FOLDER.into()])
+}
+
+fn by_build_id(id: &str) -> Vec<PathBuf> {
+    let Some((head, tail)) = id.split_at_checked(2) else { return Vec::new() };
+    debug_folders().map(|folder| folder.join(format!(".build-id/{head}/{tail}.debug"))).collect()
+}

@@ -1,0 +1,103 @@
+//! The stubs and slots through which a binary reaches functions that the loader binds.
+
+use object::read::elf::{Rela, SectionHeader};
+use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, SymbolIndex};
+use rustc_hash::FxHashMap;
+
+use super::{Binary, Symbol, SymbolKind};
+use crate::arch::disassemble::stubs;
+
+const STUB_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
+const SLOT_SECTIONS: [&str; 2] = [".got", ".got.plt"];
+
+#[derive(Default)]
+pub(super) struct Linkage {
+    slots: FxHashMap<u64, Target>,
+    /// By rising address.
+    stubs: Vec<NamedStub>,
+}
+
+/// What the loader writes into a slot.
+#[derive(Clone, Copy)]
+enum Target {
+    Named(SymbolIndex),
+    /// An address in this binary, or what the resolver at that address returns.
+    Local(u64),
+}
+
+struct NamedStub {
+    name: String,
+    address: u64,
+    size: u64,
+}
+
+impl NamedStub {
+    fn symbol(&self) -> Symbol<'_> {
+        Symbol { name: &self.name, address: self.address, size: self.size, kind: SymbolKind::Stub, global: false }
+    }
+}
+
+impl Binary {
+    /// The entries of the procedure linkage table, each named like `puts@plt`, by rising address.
+    pub fn stubs(&self) -> impl Iterator<Item = Symbol<'_>> {
+        self.linkage().stubs.iter().map(NamedStub::symbol)
+    }
+
+    /// The mangled name of what the loader puts into the slot of the global offset table at `address`.
+    pub fn slot_name(&self, address: u64) -> Option<&str> {
+        self.target_name(*self.linkage().slots.get(&address)?)
+    }
+
+    pub(super) fn stub_at(&self, address: u64) -> Option<Symbol<'_>> {
+        // Most nameless code is in no stub, and then the relocations need not be read.
+        self.in_sections(&STUB_SECTIONS)(address).then_some(())?;
+        let stubs = &self.linkage().stubs;
+        let stub = stubs[..stubs.partition_point(|stub| stub.address <= address)].last()?.symbol();
+        stub.range().contains(&address).then_some(stub)
+    }
+
+    fn linkage(&self) -> &Linkage {
+        self.linkage.get_or_init(|| {
+            let mut linkage = Linkage { slots: self.read_slots(), stubs: Vec::new() };
+            for section in STUB_SECTIONS.iter().filter_map(|name| self.section(name)) {
+                let mut end = section.address.saturating_add(section.data.len() as u64);
+                for stub in stubs(self.arch, section.data, section.address).into_iter().rev() {
+                    if let Some(name) = linkage.slots.get(&stub.slot).and_then(|&target| self.target_name(target)) {
+                        let size = end.saturating_sub(stub.address);
+                        linkage.stubs.push(NamedStub { name: format!("{name}@plt"), address: stub.address, size });
+                    }
+                    end = stub.address;
+                }
+            }
+            linkage.stubs.sort_unstable_by_key(|stub| stub.address);
+            linkage
+        })
+    }
+
+    fn read_slots(&self) -> FxHashMap<u64, Target> {
+        let object::File::Elf64(file) = self.file() else { return FxHashMap::default() };
+        let (endian, is_slot) = (file.endian(), self.in_sections(&SLOT_SECTIONS));
+        let tables = file.elf_section_table().iter().filter_map(|section| section.rela(endian, file.data()).ok()?);
+        let relocations = tables.flat_map(|(table, _)| table).filter(|entry| is_slot(entry.r_offset(endian)));
+        relocations
+            .map(|entry| {
+                let local = Target::Local(entry.r_addend(endian) as u64);
+                (entry.r_offset(endian), entry.symbol(endian, false).map_or(local, Target::Named))
+            })
+            .collect()
+    }
+
+    fn target_name(&self, target: Target) -> Option<&str> {
+        match target {
+            Target::Named(index) => self.file().dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok(),
+            Target::Local(address) => self.symbol_starting_at(address).map(|symbol| symbol.name),
+        }
+    }
+
+    /// A test of whether an address lies in one of the named sections.
+    fn in_sections(&self, names: &[&str]) -> impl Fn(u64) -> bool + use<> {
+        let sections = names.iter().filter_map(|name| self.file().section_by_name(name));
+        let spans: Vec<_> = sections.map(|section| (section.address(), section.size())).collect();
+        move |address| spans.iter().any(|&(start, size)| address.wrapping_sub(start) < size)
+    }
+}
