@@ -1,1 +1,139 @@
-//! To come.
+//! The Firefox Profiler's processed format, in JSON.
+
+use std::io::{self, Write};
+
+use fxprof_processed_profile::{
+    self as fx, CategoryColor, CategoryHandle, CpuDelta, FrameFlags, FrameInfo, ProcessHandle, ReferenceTimestamp,
+    SamplingInterval, StackHandle, ThreadHandle, Timestamp, WeightType,
+};
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+use crate::model::{Activity, Mode, Profile, Sample, ThreadId, Unit};
+use crate::query::heap;
+use crate::query::label::Label;
+use crate::query::tree::{CallTree, NodeId};
+
+const COLOURS: [CategoryColor; 8] = [
+    CategoryColor::Yellow,
+    CategoryColor::Blue,
+    CategoryColor::Green,
+    CategoryColor::Purple,
+    CategoryColor::Orange,
+    CategoryColor::LightBlue,
+    CategoryColor::Brown,
+    CategoryColor::Magenta,
+];
+
+/// The Firefox Profiler keeps a category in one byte.
+const MOST_CATEGORIES: usize = 250;
+
+/// Writes every sample at its time on its thread. Libraries become categories, which give the colours.
+pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> io::Result<()> {
+    let run = &profile.run;
+    let started = ReferenceTimestamp::from_millis_since_unix_epoch(run.started.unwrap_or(0) as f64 / 1e6);
+    let interval = run.period.filter(|&period| period > 0 && run.unit == Unit::Nanoseconds).unwrap_or(1_000_000);
+    let mut document = fx::Profile::new(title, started, SamplingInterval::from_nanos(interval));
+    document.set_os_name("Linux");
+    document.set_symbolicated(true);
+
+    let tree = CallTree::of(profile);
+    let (processes, threads, categories, stacks) = Default::default();
+    let mut writer = Writer { profile, tree: &tree, document, processes, threads, categories, stacks };
+    for (number, (sample, &leaf)) in profile.samples.iter().zip(&tree.leaves).enumerate() {
+        writer.add_sample(sample, leaf, number.try_into().map_err(io::Error::other)?);
+    }
+    if run.mode == Mode::Alloc {
+        writer.add_live_memory();
+    }
+    let mut json = serde_json::to_value(&writer.document)?;
+    restore_weights(&mut json, profile);
+    Ok(serde_json::to_writer(out, &json)?)
+}
+
+/// The format takes any number as a weight, but the crate only an `i32`, which would round times to
+/// whole milliseconds. So it is given each sample's number, and that is replaced here.
+fn restore_weights(json: &mut Value, profile: &Profile) {
+    for thread in json["threads"].as_array_mut().into_iter().flatten() {
+        for slot in thread["samples"]["weight"].as_array_mut().into_iter().flatten() {
+            let weight = slot.as_u64().map_or(0, |number| profile.samples[number as usize].weight);
+            *slot = if profile.run.unit == Unit::Nanoseconds { json!(weight as f64 / 1e6) } else { json!(weight) };
+        }
+    }
+}
+
+struct Writer<'a> {
+    profile: &'a Profile,
+    tree: &'a CallTree,
+    document: fx::Profile,
+    processes: FxHashMap<u32, ProcessHandle>,
+    threads: FxHashMap<ThreadId, ThreadHandle>,
+    categories: FxHashMap<&'a str, CategoryHandle>,
+    /// Each thread has its own table of stacks.
+    stacks: FxHashMap<(ThreadHandle, NodeId), StackHandle>,
+}
+
+impl<'a> Writer<'a> {
+    fn add_sample(&mut self, sample: &Sample, leaf: NodeId, number: i32) {
+        let thread = self.thread(sample.thread);
+        let stack = self.stack(thread, leaf);
+        let ran = self.profile.run.unit == Unit::Nanoseconds && sample.activity != Activity::Blocked;
+        let cpu = CpuDelta::from_nanos(if ran { sample.weight } else { 0 });
+        self.document.add_sample(thread, at(sample.time), stack, cpu, number);
+    }
+
+    fn thread(&mut self, id: ThreadId) -> ThreadHandle {
+        let (thread, document) = (&self.profile.threads[id], &mut self.document);
+        *self.threads.entry(id).or_insert_with(|| {
+            let process = self.processes.entry(thread.pid);
+            let process = *process.or_insert_with(|| document.add_process(&thread.process, thread.pid, at(0)));
+            let handle = document.add_thread(process, thread.tid, at(0), thread.tid == thread.pid);
+            document.set_thread_name(handle, &thread.name);
+            let weights = match self.profile.run.unit {
+                Unit::Nanoseconds => WeightType::TracingMs,
+                Unit::Bytes => WeightType::Bytes,
+                Unit::Count => WeightType::Samples,
+            };
+            document.set_thread_samples_weight_type(handle, weights);
+            handle
+        })
+    }
+
+    fn stack(&mut self, thread: ThreadHandle, leaf: NodeId) -> Option<StackHandle> {
+        let tree = self.tree;
+        let new: Vec<NodeId> = tree.path(leaf).take_while(|&node| !self.stacks.contains_key(&(thread, node))).collect();
+        for &node in new.iter().rev() {
+            let frame = self.frame(tree.label(node));
+            let frame = self.document.intern_frame(thread, frame);
+            let caller = self.stacks.get(&(thread, tree.nodes[node].parent)).copied();
+            self.stacks.insert((thread, node), self.document.intern_stack(thread, caller, frame));
+        }
+        self.stacks.get(&(thread, leaf)).copied()
+    }
+
+    fn frame(&mut self, label: &'a Label) -> FrameInfo {
+        let known = self.categories.len();
+        if !label.library.is_empty() && known < MOST_CATEGORIES {
+            let add = || self.document.add_category(&label.library, COLOURS[known % COLOURS.len()]);
+            self.categories.entry(&label.library).or_insert_with(add);
+        }
+        let category = *self.categories.get(label.library.as_str()).unwrap_or(&CategoryHandle::OTHER);
+        let frame = fx::Frame::Label(self.document.intern_string(&label.name));
+        FrameInfo { frame, category_pair: category.into(), flags: FrameFlags::empty() }
+    }
+
+    fn add_live_memory(&mut self) {
+        let Some(first) = self.profile.samples.first() else { return };
+        let process = self.processes[&self.profile.threads[first.thread].pid];
+        let counter = self.document.add_counter(process, "malloc", "Memory", "Live memory, estimated from samples");
+        let mut before = 0.0;
+        for level in heap::levels(&self.profile.samples) {
+            self.document.add_counter_sample(counter, at(level.time), level.bytes as f64 - before, 1);
+            before = level.bytes as f64;
+        }
+    }
+}
+
+fn at(time: u64) -> Timestamp {
+    Timestamp::from_nanos_since_reference(time)
+}

@@ -44,6 +44,8 @@ pub enum Cause {
     Store(#[from] store::Error),
     #[error(transparent)]
     Folded(#[from] folded::Error),
+    #[error(transparent)]
+    Pprof(#[from] pprof::Error),
 }
 
 /// Opens the profile at `path`, which may be a pipe, or `-` for standard input.
@@ -79,6 +81,7 @@ fn read_bytes(file: impl AsRef<[u8]> + Send + Sync + 'static, _options: &Options
     match file.as_ref() {
         [] => Err(Cause::Empty),
         bytes if store::recognises(bytes) => Ok(store::read(file)?),
+        bytes if pprof::recognises(bytes) => Ok(pprof::read(bytes)?),
         bytes if folded::recognises(bytes) => Ok(folded::read(bytes)?),
         _ => Err(Cause::Unknown),
     }
