@@ -2,4 +2,5 @@
 
 pub mod aarch64;
 pub mod disassemble;
+pub mod registers;
 pub mod x86_64;

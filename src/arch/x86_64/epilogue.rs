@@ -1,0 +1,191 @@
+//! Finds a frame's layout without unwind information, by following the code to its return.
+//!
+//! Hand-written assembly, linker stubs and generated code often have no CFI and no frame pointer.
+//! But whatever a function has pushed it must take off again, so its own way out says where its
+//! return address and its caller's registers are.
+
+use iced_x86::{Code, Decoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
+use rustc_hash::FxHashSet;
+
+use super::X86_64;
+
+/// How many instructions are followed before giving up.
+const MOST_INSTRUCTIONS: usize = 2000;
+
+/// An address, as the present value of a register and an offset from it.
+pub type Slot = (gimli::Register, i64);
+
+/// Where a function will find its caller's state.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layout {
+    pub return_address: Slot,
+    /// The registers that it will reload from memory that is already filled.
+    pub saved: Vec<(gimli::Register, Slot)>,
+}
+
+/// One way through the code.
+#[derive(Clone)]
+struct Path {
+    pc: u64,
+    /// Nothing while the stack pointer is aligned to an unknown degree.
+    sp: Option<Slot>,
+    fp: Option<Slot>,
+    /// What this path has pushed itself. A register that is popped from there still holds its caller's value.
+    pushed: Vec<Slot>,
+    saved: Vec<(gimli::Register, Slot)>,
+}
+
+/// Follows the code from `pc`. `fetch` gives the bytes at an address, as many as an instruction can have.
+pub fn layout(pc: u64, fetch: impl Fn(u64) -> Option<[u8; 16]>) -> Option<Layout> {
+    let start = Path { pc, sp: Some((X86_64::RSP, 0)), fp: Some((X86_64::RBP, 0)), pushed: vec![], saved: vec![] };
+    let (mut paths, mut visited, mut info) = (vec![start], FxHashSet::default(), InstructionInfoFactory::new());
+    while let Some(mut path) = paths.pop() {
+        while visited.len() < MOST_INSTRUCTIONS && visited.insert(path.pc) {
+            let Some(bytes) = fetch(path.pc) else { break };
+            let instruction = Decoder::with_ip(64, &bytes, path.pc, 0).decode();
+            path.pc = instruction.next_ip();
+            match instruction.flow_control() {
+                FlowControl::Return => return path.into_layout(),
+                // A jump through the global offset table leaves for another function.
+                FlowControl::IndirectBranch if instruction.is_ip_rel_memory_operand() => return path.into_layout(),
+                FlowControl::UnconditionalBranch => path.pc = instruction.near_branch_target(),
+                FlowControl::ConditionalBranch => paths.push(Path { pc: instruction.near_branch_target(), ..path.clone() }),
+                FlowControl::Call | FlowControl::IndirectCall => {
+                    // Padding or a function's entry after a call shows that the call does not return.
+                    let next = fetch(path.pc).map(|bytes| Decoder::new(64, &bytes, 0).decode());
+                    if next.is_none_or(|next| next.mnemonic() == Mnemonic::Endbr64 || is_padding(&next)) {
+                        break;
+                    }
+                }
+                FlowControl::Next => path.run(&instruction, &mut info),
+                _ => break,
+            }
+        }
+    }
+    None
+}
+
+fn is_padding(instruction: &Instruction) -> bool {
+    instruction.mnemonic() == Mnemonic::Nop && instruction.len() > 1
+}
+
+/// Whether `before`, the bytes just before some address, end in a call.
+pub fn ends_in_call(before: &[u8; 8]) -> bool {
+    (0..7).any(|start| {
+        let instruction = Decoder::new(64, &before[start..], 0).decode();
+        instruction.mnemonic() == Mnemonic::Call && instruction.len() == before.len() - start
+    })
+}
+
+fn moved(slot: Option<Slot>, by: i64) -> Option<Slot> {
+    slot.map(|(base, offset)| (base, offset.wrapping_add(by)))
+}
+
+impl Path {
+    fn into_layout(self) -> Option<Layout> {
+        let return_address = self.sp.filter(|&(base, offset)| base != X86_64::RSP || offset >= 0)?;
+        Some(Layout { return_address, saved: self.saved })
+    }
+
+    fn value(&self, register: Register) -> Option<Slot> {
+        match register {
+            Register::RSP => self.sp,
+            Register::RBP => self.fp,
+            _ => None,
+        }
+    }
+
+    fn assign(&mut self, register: Register, value: Option<Slot>) {
+        match register.full_register() {
+            Register::RSP => self.sp = value,
+            Register::RBP => self.fp = value,
+            _ => {}
+        }
+    }
+
+    fn pop(&mut self, register: Register) {
+        let preserved = [
+            (Register::RBX, X86_64::RBX),
+            (Register::RBP, X86_64::RBP),
+            (Register::R12, X86_64::R12),
+            (Register::R13, X86_64::R13),
+            (Register::R14, X86_64::R14),
+            (Register::R15, X86_64::R15),
+        ];
+        if let Some((_, number)) = preserved.into_iter().find(|&(name, _)| name == register) {
+            self.saved.retain(|&(other, _)| other != number);
+            self.saved.extend(self.sp.filter(|slot| !self.pushed.contains(slot)).map(|slot| (number, slot)));
+        }
+        self.sp = moved(self.sp, 8);
+        self.assign(register, None);
+    }
+
+    /// Applies an instruction's effect on the stack and frame pointers.
+    fn run(&mut self, instruction: &Instruction, info: &mut InstructionInfoFactory) {
+        let target = instruction.op0_register();
+        let immediate = || instruction.try_immediate(1).ok().map(|value| value as i64);
+        let address = || {
+            let base = self.value(instruction.memory_base()).filter(|_| instruction.memory_index() == Register::None);
+            moved(base, instruction.memory_displacement64() as i64)
+        };
+        let value = match instruction.mnemonic() {
+            Mnemonic::Push | Mnemonic::Pushfq => {
+                self.sp = moved(self.sp, -8);
+                return self.pushed.extend(self.sp);
+            }
+            Mnemonic::Pop | Mnemonic::Popfq => return self.pop(target),
+            Mnemonic::Leave => {
+                self.sp = self.fp;
+                return self.pop(Register::RBP);
+            }
+            Mnemonic::Add => immediate().and_then(|by| moved(self.value(target), by)),
+            Mnemonic::Sub => immediate().and_then(|by| moved(self.value(target), by.wrapping_neg())),
+            Mnemonic::Mov if instruction.op1_kind() == OpKind::Register => self.value(instruction.op1_register()),
+            _ if instruction.code() == Code::Lea_r64_m => address(),
+            _ => None,
+        };
+        for used in info.info(instruction).used_registers() {
+            if !matches!(used.access(), OpAccess::Read | OpAccess::CondRead) {
+                self.assign(used.register(), value.filter(|_| used.register() == target));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn layout_at(code: &[u8], pc: u64) -> Option<Layout> {
+        let padded = [code, &[0xcc; 32]].concat();
+        layout(pc, |at| padded.get(at as usize..)?.first_chunk().copied())
+    }
+
+    #[test]
+    fn follows_a_frame_pointer_function_from_each_of_its_instructions() {
+        // push rbp; mov rbp, rsp; and rsp, -32; leave; ret
+        let code = [0x55, 0x48, 0x89, 0xe5, 0x48, 0x83, 0xe4, 0xe0, 0xc9, 0xc3];
+        let (sp, fp) = (X86_64::RSP, X86_64::RBP);
+        for (pc, return_address, saved) in
+            [(0, (sp, 0), None), (1, (sp, 8), Some((sp, 0))), (8, (fp, 8), Some((fp, 0))), (9, (sp, 0), None)]
+        {
+            let saved = saved.map(|slot| (fp, slot)).into_iter().collect();
+            assert_eq!(layout_at(&code, pc), Some(Layout { return_address, saved }), "at {pc}");
+        }
+    }
+
+    #[test]
+    fn leaves_a_loop_and_counts_what_is_popped() {
+        // again: dec rdi; jnz again; add rsp, 24; pop rbx; ret
+        let code = [0x48, 0xff, 0xcf, 0x75, 0xfb, 0x48, 0x83, 0xc4, 0x18, 0x5b, 0xc3];
+        let expected = Layout { return_address: (X86_64::RSP, 32), saved: vec![(X86_64::RBX, (X86_64::RSP, 24))] };
+        assert_eq!(layout_at(&code, 0), Some(expected));
+    }
+
+    #[test]
+    fn gives_up_on_code_that_never_returns_or_switches_stacks() {
+        assert_eq!(layout_at(&[0xeb, 0xfe], 0), None);
+        // mov rsp, rdi; ret
+        assert_eq!(layout_at(&[0x48, 0x89, 0xfc, 0xc3], 0), None);
+    }
+}

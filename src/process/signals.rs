@@ -1,0 +1,104 @@
+//! Signals that are sent to the recorder.
+//!
+//! Whoever signals `emberprof record -- PROGRAM` means the program. A signal to the whole process
+//! group, as Ctrl-C sends, reaches it without us, and must not reach it twice; one to our process id
+//! alone has to be passed on. The kernel does not say which it was, so a witness in the same group
+//! is asked whether it got the signal too.
+
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
+use rustix::process::{Pid, Signal, WaitOptions, pidfd_send_signal, waitpid};
+use signal_hook::iterator::Signals;
+
+use super::{checked, retried};
+
+const PASSED_ON: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+
+/// Gives a flag that Ctrl-C, a hang-up or a request to terminate sets.
+pub fn interrupted() -> io::Result<Arc<AtomicBool>> {
+    survive_file_size_limit()?;
+    let flag = Arc::new(AtomicBool::new(false));
+    for signal in [SIGHUP, SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, Arc::clone(&flag))?;
+    }
+    Ok(flag)
+}
+
+/// Makes a write past `ulimit -f` fail as a write to a full disk does, instead of killing us.
+fn survive_file_size_limit() -> io::Result<()> {
+    signal_hook::flag::register(SIGXFSZ, Arc::default()).map(drop)
+}
+
+/// Passes signals on to a launched program for as long as it lives.
+pub struct Relay {
+    witness: Pid,
+    line: Arc<UnixStream>,
+    ended: Arc<AtomicBool>,
+}
+
+impl Relay {
+    /// Starts relaying to the process behind `program`, a pidfd.
+    ///
+    /// This forks the witness, so a caller that waits for any child must expect a stranger.
+    pub fn start(program: OwnedFd) -> io::Result<Self> {
+        let (line, far_end) = UnixStream::pair()?;
+        let (witness, line) = (fork_witness(&far_end)?, Arc::new(line));
+        survive_file_size_limit()?;
+        let (mut signals, ended) = (Signals::new(PASSED_ON)?, Arc::new(AtomicBool::new(false)));
+        let relay = Self { witness, line: Arc::clone(&line), ended: Arc::clone(&ended) };
+        std::thread::Builder::new().name("signals".into()).spawn(move || {
+            for signal in &mut signals {
+                let mut seen = [0];
+                let asked = (&*line).write_all(&[signal as u8]).and_then(|()| (&*line).read_exact(&mut seen));
+                if ended.load(Ordering::Relaxed) {
+                    let _ = signal_hook::low_level::emulate_default_handler(signal);
+                } else if let Some(signal) = Signal::from_named_raw(signal).filter(|_| asked.is_err() || seen == [0]) {
+                    let _ = pidfd_send_signal(&program, signal);
+                }
+            }
+        })?;
+        Ok(relay)
+    }
+}
+
+impl Drop for Relay {
+    /// From here on, signals act on us as they would on any command.
+    fn drop(&mut self) {
+        self.ended.store(true, Ordering::Relaxed);
+        let _ = self.line.shutdown(std::net::Shutdown::Both);
+        let _ = waitpid(Some(self.witness), WaitOptions::empty());
+    }
+}
+
+/// Forks a process that, given a signal's number on `line`, answers whether it got that signal.
+fn fork_witness(line: &UnixStream) -> io::Result<Pid> {
+    // SAFETY: the child makes only async-signal-safe calls, on its own stack, and never returns.
+    unsafe {
+        let pid = checked(libc::fork())?;
+        if let Some(pid) = Pid::from_raw(pid) {
+            return Ok(pid);
+        }
+        let mut set = std::mem::zeroed();
+        libc::sigfillset(&mut set);
+        libc::sigprocmask(libc::SIG_SETMASK, &set, std::ptr::null_mut());
+        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+        // It must keep nobody's pipe open, the program's gate least of all.
+        libc::dup2(line.as_raw_fd(), 0);
+        libc::syscall(libc::SYS_close_range, 1, u32::MAX, 0);
+        let mut signal = 0u8;
+        while retried(|| libc::read(0, (&raw mut signal).cast(), 1) as i64).ok() == Some(1) {
+            libc::sigemptyset(&mut set);
+            libc::sigaddset(&mut set, signal.into());
+            // The kernel signals a group one member at a time, so ours may still be on its way.
+            let patience = libc::timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+            let seen = u8::from(retried(|| libc::sigtimedwait(&set, std::ptr::null_mut(), &patience)).is_ok());
+            libc::write(0, (&raw const seen).cast(), 1);
+        }
+        libc::_exit(0)
+    }
+}

@@ -1,0 +1,71 @@
+//! Memory of a profiled program, from wherever it comes.
+
+/// The longest read that [`Memory::bytes`] makes. Lengths are read from memory that may hold anything.
+const LONGEST_READ: usize = 16 << 20;
+
+macro_rules! integer_readers {
+    ($($type:ident)*) => {$(
+        fn $type(&self, address: u64) -> Option<$type> {
+            let mut bytes = [0; size_of::<$type>()];
+            self.read(address, &mut bytes).map(|()| $type::from_le_bytes(bytes))
+        }
+    )*};
+}
+
+/// Little-endian memory. Any read may fail.
+pub trait Memory {
+    /// Fills all of `into`, or fails.
+    fn read(&self, address: u64, into: &mut [u8]) -> Option<()>;
+
+    /// Changes a living process. Copies cannot be written.
+    fn write(&self, _address: u64, _bytes: &[u8]) -> Option<()> {
+        None
+    }
+
+    integer_readers!(u8 u16 u32 u64 i16 i32);
+
+    fn bytes(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = (length <= LONGEST_READ).then(|| vec![0; length])?;
+        self.read(address, &mut bytes).map(|()| bytes)
+    }
+
+    /// A string that ends with a zero byte within about `longest` bytes.
+    fn c_string(&self, address: u64, longest: usize) -> Option<String> {
+        // Aligned pieces never cross into a page that the string does not reach.
+        const PIECE: u64 = 256;
+        let mut text = Vec::new();
+        while text.len() <= longest {
+            let at = address.checked_add(text.len() as u64)?;
+            let piece = self.bytes(at, (PIECE - at % PIECE) as usize)?;
+            text.extend(piece.iter().take_while(|&&byte| byte != 0));
+            if piece.contains(&0) {
+                return Some(String::from_utf8_lossy(&text).into_owned());
+            }
+        }
+        None
+    }
+}
+
+/// The bytes that lay at some address, such as the top of a stack.
+#[derive(Clone, Copy, Debug)]
+pub struct StackCopy<'a> {
+    pub address: u64,
+    pub bytes: &'a [u8],
+}
+
+impl Memory for StackCopy<'_> {
+    fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        let start = usize::try_from(address.checked_sub(self.address)?).ok()?;
+        into.copy_from_slice(self.bytes.get(start..)?.get(..into.len())?);
+        Some(())
+    }
+}
+
+/// The memory of a process that is gone.
+pub struct NoMemory;
+
+impl Memory for NoMemory {
+    fn read(&self, _: u64, _: &mut [u8]) -> Option<()> {
+        None
+    }
+}

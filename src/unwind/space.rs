@@ -1,0 +1,69 @@
+//! The code that one process has mapped.
+
+use std::sync::Arc;
+
+use super::ModuleId;
+
+/// One executable mapping.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Region {
+    pub start: u64,
+    pub end: u64,
+    /// The mapped file's path, or what the kernel calls memory that has none.
+    pub name: Arc<str>,
+    /// The binary, if it is one that could be read. Generated code has none.
+    pub module: Option<ModuleId>,
+    /// What to subtract from an address in the process to get the binary's own.
+    pub bias: u64,
+}
+
+/// Executable mappings that do not overlap.
+#[derive(Clone, Debug, Default)]
+pub struct Space {
+    /// By rising address.
+    regions: Vec<Region>,
+}
+
+impl Space {
+    /// Adds a mapping in place of whatever was at its addresses.
+    pub fn map(&mut self, region: Region) {
+        if region.start >= region.end {
+            return;
+        }
+        let first = self.regions.partition_point(|old| old.end <= region.start);
+        let after = self.regions.partition_point(|old| old.start < region.end);
+        let covered = &self.regions[first..after];
+        let below = covered.first().filter(|old| old.start < region.start);
+        let above = covered.last().filter(|old| old.end > region.end);
+        let below = below.map(|old| Region { end: region.start, ..old.clone() });
+        let above = above.map(|old| Region { start: region.end, ..old.clone() });
+        self.regions.splice(first..after, [below, Some(region), above].into_iter().flatten());
+    }
+
+    pub fn find(&self, address: u64) -> Option<&Region> {
+        let index = self.regions.partition_point(|region| region.end <= address);
+        self.regions.get(index).filter(|region| region.start <= address)
+    }
+
+    pub fn regions(&self) -> &[Region] {
+        &self.regions
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_mapping_of_an_address_wins() {
+        let (mut random, mut space, mut owners) = (fastrand::Rng::with_seed(1), Space::default(), [None; 64]);
+        for bias in 0..500 {
+            let start = random.u64(..64);
+            let end = random.u64(start..=(start + 12).min(64));
+            space.map(Region { start, end, name: "".into(), module: None, bias });
+            owners[start as usize..end as usize].fill(Some(bias));
+            let found: Vec<_> = (0..64).map(|address| space.find(address).map(|region| region.bias)).collect();
+            assert_eq!(found, owners);
+        }
+    }
+}
