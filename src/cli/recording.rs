@@ -1,1 +1,87 @@
-//! To come.
+//! What `record` and `trace` share: the choice of program and file, the closing summary and the exit status.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use super::{DEFAULT_PROFILE, report, say, warn};
+use crate::import;
+use crate::record::{Error, Outcome, Request, Target};
+use crate::symbols::NamerOptions;
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("target").required(true).args(["pid", "command"]))]
+pub struct Recording {
+    /// Write the profile here; a file that is there already is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PROFILE)]
+    output: PathBuf,
+    /// Print no summary at the end
+    #[arg(short, long)]
+    quiet: bool,
+    /// Stop recording after this long, such as 10, 0.5 or 2min; the program runs on
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    duration: Option<Duration>,
+    /// Attach to a running process and its children, until it ends or you press Ctrl-C
+    #[arg(short, long)]
+    pid: Option<u32>,
+    #[command(flatten)]
+    naming: NamerOptions,
+    /// The command to run, and its arguments
+    #[arg(trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+}
+
+impl Recording {
+    /// Runs a recorder, prints how it went, and gives the status to exit with.
+    pub fn run(self, recorder: impl FnOnce(&Request) -> Result<Outcome, Error>) -> anyhow::Result<ExitCode> {
+        let target = self.pid.map_or(Target::Launch(self.command), Target::Attach);
+        if let (Some(pid), None, false) = (self.pid, self.duration, self.quiet) {
+            say(format_args!("attaching to process {pid}; Ctrl-C ends the recording"));
+        }
+        let request = Request { target, output: self.output, duration: self.duration, naming: self.naming };
+        conclude(recorder(&request), |path| if self.quiet { Ok(()) } else { summarise(path) })
+    }
+}
+
+/// Gives the status to exit with after a recording, and has `present` show a profile that is whole.
+///
+/// The program's own failure comes before ours, so that a script sees what it would have seen.
+pub fn conclude(
+    recorded: Result<Outcome, Error>,
+    present: impl FnOnce(&Path) -> anyhow::Result<()>,
+) -> anyhow::Result<ExitCode> {
+    let outcome = match recorded {
+        Err(Error::Unrunnable(error)) => {
+            say(&error);
+            return Ok(error.status().into());
+        }
+        recorded => recorded?,
+    };
+    let status = outcome.status.unwrap_or(0) as u8;
+    match outcome.profile {
+        Ok(path) => present(&path).unwrap_or_else(|error| warn(format_args!("{error:#}"))),
+        Err(error) => {
+            say(format_args!("{error}. Recording stopped there; the program was not disturbed"));
+            return Ok(status.max(1).into());
+        }
+    }
+    Ok(status.into())
+}
+
+fn summarise(path: &Path) -> anyhow::Result<()> {
+    // A pipe or a device cannot be read back.
+    if path.is_file() {
+        report::print_summary(&import::open(path, &import::Options::default())?, path);
+    }
+    Ok(())
+}
+
+/// A positive length of time: a number of seconds, or a number with a unit.
+pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = match text.trim().parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    duration.filter(|duration| !duration.is_zero()).ok_or("give a time above zero, such as 10, 0.5, 200ms or 2min")
+}

@@ -84,6 +84,8 @@ impl Child {
                 }
                 libc::_exit(127);
             }
+            // Were it ignored, as our own parent may have left it, the kernel would discard the child's status.
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             pid
         };
         Ok(Self { pid: pid as u32, name: name.to_string_lossy().into_owned(), gate: Some(gate), failure })

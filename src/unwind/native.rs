@@ -108,7 +108,8 @@ impl Walk<'_> {
     }
 
     fn has_frame_pointer(&self) -> bool {
-        let return_address = || self.moment.stack.u64(self.regs.fp().filter(|&fp| fp >= self.regs.sp())?.checked_add(8)?);
+        let return_address =
+            || self.moment.stack.u64(self.regs.fp().filter(|&fp| fp >= self.regs.sp())?.checked_add(8)?);
         return_address().is_some_and(|pc| self.space.find(pc).is_some())
     }
 
@@ -121,7 +122,8 @@ impl Walk<'_> {
             (None, None) => "[unknown code]".to_owned(),
         };
         let builder = &mut *self.builder;
-        let object = builder.object(CodeObject { library: library.clone(), arch: self.regs.arch, ..CodeObject::default() });
+        let object =
+            builder.object(CodeObject { library: library.clone(), arch: self.regs.arch, ..CodeObject::default() });
         let function = builder.function(Function { name: library.clone(), library, ..Function::default() });
         let kind = if exact { FrameKind::Exact } else { FrameKind::Return };
         builder.named_frame(Frame { object, address, kind, places: vec![Place::in_function(function)] })

@@ -58,7 +58,9 @@ impl From<Layout> for Rule {
         Self {
             frame_address: Formula::Register(base, offset.wrapping_add(8)),
             return_address: Source::StoredAt(Formula::Frame(-8)),
-            saved: saved.map(|(register, (base, at))| (register, Source::StoredAt(Formula::Register(base, at)))).collect(),
+            saved: saved
+                .map(|(register, (base, at))| (register, Source::StoredAt(Formula::Register(base, at))))
+                .collect(),
             signal: false,
             inferred: true,
         }
@@ -91,7 +93,8 @@ impl Rule {
                 (Ok(value), _) => caller.set(*register, value),
                 // Compilers leave a register's rule in place after an epilogue has popped it. The
                 // slot is then below the stack pointer, where a copy does not reach.
-                (Err(_), Source::StoredAt(Formula::Frame(offset))) if frame.wrapping_add_signed(*offset) < regs.sp() => {}
+                (Err(_), Source::StoredAt(Formula::Frame(offset)))
+                    if frame.wrapping_add_signed(*offset) < regs.sp() => {}
                 (Err(_), _) => caller.forget(*register),
             }
         }

@@ -51,7 +51,17 @@ pub struct Walk<'a> {
 impl<'a> Walk<'a> {
     pub fn new(moment: Moment<'a>, space: &'a Space, modules: &'a mut Modules, builder: &'a mut Builder) -> Self {
         let (regs, frames) = (moment.regs.clone(), Vec::with_capacity(64));
-        Self { moment, space, modules, builder, regs, exact: true, frames, activity: Activity::Running, needed_hold: false }
+        Self {
+            moment,
+            space,
+            modules,
+            builder,
+            regs,
+            exact: true,
+            frames,
+            activity: Activity::Running,
+            needed_hold: false,
+        }
     }
 
     pub fn push(&mut self, frame: FrameId) {

@@ -49,7 +49,9 @@ pub fn layout(pc: u64, fetch: impl Fn(u64) -> Option<[u8; 16]>) -> Option<Layout
                 // A jump through the global offset table leaves for another function.
                 FlowControl::IndirectBranch if instruction.is_ip_rel_memory_operand() => return path.into_layout(),
                 FlowControl::UnconditionalBranch => path.pc = instruction.near_branch_target(),
-                FlowControl::ConditionalBranch => paths.push(Path { pc: instruction.near_branch_target(), ..path.clone() }),
+                FlowControl::ConditionalBranch => {
+                    paths.push(Path { pc: instruction.near_branch_target(), ..path.clone() })
+                }
                 FlowControl::Call | FlowControl::IndirectCall => {
                     // Padding or a function's entry after a call shows that the call does not return.
                     let next = fetch(path.pc).map(|bytes| Decoder::new(64, &bytes, 0).decode());
