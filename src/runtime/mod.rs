@@ -5,6 +5,7 @@
 
 mod beam;
 mod cpython;
+mod generated;
 mod ghc;
 mod go;
 mod hotspot;

@@ -1,0 +1,95 @@
+//! Opens the files of a profiled process, and no others.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::runtime::generated::now;
+
+/// The most that is read of one file.
+pub const LARGEST_FILE: u64 = 1 << 30;
+
+/// A process's view of the file system. It outlasts the process, which may write its map as it exits.
+pub struct View {
+    root: OwnedFd,
+    /// The id by which the process knows itself, which is another in a container.
+    own_pid: u32,
+    user: u32,
+    started: SystemTime,
+}
+
+impl View {
+    pub fn of(pid: u32) -> Option<Self> {
+        let read = |name| fs::read(format!("/proc/{pid}/{name}")).ok();
+        let (status, stat) = (read("status")?, read("stat")?);
+        let (status, stat) = (String::from_utf8_lossy(&status), String::from_utf8_lossy(&stat));
+        let last_of =
+            |key| status.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().last()?.parse().ok();
+        let ticks: u64 = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?;
+        let since_boot = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
+        let age =
+            since_boot.saturating_sub(Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()));
+        Some(Self {
+            root: rustix::fs::open(format!("/proc/{pid}/root"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?,
+            own_pid: last_of("NSpid:").unwrap_or(pid),
+            user: last_of("Uid:")?,
+            // Some file systems keep times only to the second.
+            started: SystemTime::now() - age - Duration::from_secs(1),
+        })
+    }
+
+    pub fn map_path(&self) -> String {
+        format!("/tmp/perf-{}.map", self.own_pid)
+    }
+
+    /// Opens a regular file that the process's user has written since it started, following no link.
+    ///
+    /// Anyone can put a file in `/tmp`, and an earlier process with the same id may have left one.
+    pub fn open(&self, path: &str) -> Option<Tail> {
+        let mut found = self.root.try_clone().ok()?;
+        let mut parts = path.split('/').filter(|part| !part.is_empty()).peekable();
+        while let Some(part) = parts.next() {
+            let purpose = if parts.peek().is_some() {
+                OFlags::PATH | OFlags::DIRECTORY
+            } else {
+                OFlags::NONBLOCK | OFlags::NOCTTY
+            };
+            found =
+                rustix::fs::openat(found, part, purpose | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).ok()?;
+        }
+        let file = File::from(found);
+        let facts = file.metadata().ok()?;
+        let is_own =
+            facts.is_file() && facts.nlink() == 1 && facts.uid() == self.user && facts.modified().ok()? >= self.started;
+        is_own.then(|| Tail { file, path: path.to_owned(), read: 0, unused: Vec::new() })
+    }
+}
+
+/// A file that is read as it grows.
+pub struct Tail {
+    file: File,
+    pub path: String,
+    read: u64,
+    /// What has been read but not yet understood, such as half a line.
+    pub unused: Vec<u8>,
+}
+
+impl Tail {
+    /// Reads what is new. If there is any, gives the time of the last write, on the clock of the samples.
+    pub fn read_more(&mut self) -> Option<u64> {
+        let facts = self.file.metadata().ok().filter(|facts| facts.len() > self.read && !self.is_full())?;
+        let age = facts.modified().ok()?.elapsed().unwrap_or_default();
+        self.read +=
+            (&self.file).take(facts.len().min(LARGEST_FILE) - self.read).read_to_end(&mut self.unused).ok()? as u64;
+        Some(now().saturating_sub(age.as_nanos() as u64))
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.read >= LARGEST_FILE
+    }
+}
