@@ -32,6 +32,8 @@ pub struct Pattern {
 enum Wildcard {
     Regex(Regex),
     Glob(glob::Pattern),
+    /// Looked for in the parameters too.
+    Anywhere(Regex),
 }
 
 impl Pattern {
@@ -52,6 +54,11 @@ impl Pattern {
         Ok(Self { text: text.to_owned(), wildcard })
     }
 
+    /// A regular expression that may match any part of the full name, as those of `--focus` do.
+    pub fn anywhere(regex: &Regex) -> Self {
+        Self { text: regex.to_string(), wildcard: Some(Wildcard::Anywhere(regex.clone())) }
+    }
+
     /// The pattern as it was written.
     pub fn text(&self) -> &str {
         &self.text
@@ -69,6 +76,7 @@ impl Pattern {
             || self.text == simple
             || self.wildcard.as_ref().is_some_and(|wildcard| match wildcard {
                 Wildcard::Regex(regex) => regex.is_match(&simple),
+                Wildcard::Anywhere(regex) => regex.is_match(name),
                 Wildcard::Glob(glob) => glob.matches(&simple),
             })
     }

@@ -13,6 +13,9 @@ use std::path::{Path, PathBuf};
 use crate::model::Profile;
 use crate::{mapped, store};
 
+/// The profile in a folder that `emberprof uftrace record` made.
+pub const FILE_IN_FOLDER: &str = "emberprof.data";
+
 /// What some inputs need besides themselves.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -38,6 +41,10 @@ pub enum Cause {
     Empty,
     #[error("it is not an emberprof profile, perf.data, a uftrace.data folder, pprof, folded stacks or mlmon.out")]
     Unknown,
+    #[error("it is a folder that holds no recording of uftrace's or emberprof's; name a profile")]
+    Folder,
+    #[error(transparent)]
+    Uftrace(#[from] uftrace::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -63,12 +70,20 @@ fn read_path(path: &Path, options: &Options) -> Result<Profile, Cause> {
     })?;
     let metadata = file.metadata()?;
     if metadata.is_dir() {
-        Err(Cause::Unknown)
+        read_folder(path, options)
     } else if metadata.is_file() {
         read_bytes(mapped::map(&file)?, options)
     } else {
         read_stream(file, options)
     }
+}
+
+fn read_folder(folder: &Path, options: &Options) -> Result<Profile, Cause> {
+    if uftrace::recognises(folder) {
+        return Ok(uftrace::read(folder)?);
+    }
+    let ours = mapped::open_regular(&folder.join(FILE_IN_FOLDER)).map_err(|_| Cause::Folder)?;
+    read_bytes(mapped::map(&ours)?, options)
 }
 
 fn read_stream(mut stream: impl Read, options: &Options) -> Result<Profile, Cause> {
