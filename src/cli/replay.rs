@@ -2,10 +2,126 @@
 
 use std::process::ExitCode;
 
-/// To come
-#[derive(clap::Args)]
-pub struct Args {}
+use super::input::Input;
+use super::output::Output;
+use super::{usage_error, warn};
+use crate::model::Profile;
+use crate::pattern::{Pattern, Syntax};
+use crate::query::calls::{Action, Calls, Filter, Names, Rule};
+use crate::render::replay::{self, Field, Layout};
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not built yet")
+/// List the calls of a trace in order, indented, with their durations
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    filters: Filters,
+    /// Leave out these functions, but not what they call
+    #[arg(short = 'H', long, value_name = "PATTERN", help_heading = HEADING)]
+    skip: Vec<String>,
+    /// The columns to show
+    #[arg(short, long, value_delimiter = ',', ignore_case = true, default_value = "start,duration,tid")]
+    fields: Vec<Field>,
+    /// List one thread after the other, not all in order of time
+    #[arg(long)]
+    by_thread: bool,
+    /// Show the file and line of each function
+    #[arg(long)]
+    lines: bool,
+    /// Show names with their parameter types and template arguments
+    #[arg(long)]
+    full_names: bool,
+    /// Leave out arguments and results
+    #[arg(long)]
+    no_args: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+const HEADING: &str = "Filters";
+
+/// The filters that `replay` shares with the commands of `emberprof uftrace`.
+#[derive(clap::Args, Clone, Debug, Default)]
+#[group(skip)]
+pub(super) struct Filters {
+    /// Only these functions and what they call
+    #[arg(short = 'F', long, value_name = "PATTERN", help_heading = HEADING)]
+    pub filter: Vec<String>,
+    /// Leave out these functions and what they call
+    #[arg(short = 'N', long, value_name = "PATTERN", help_heading = HEADING)]
+    pub notrace: Vec<String>,
+    /// Only these functions and their callers
+    #[arg(short = 'C', long, value_name = "PATTERN", help_heading = HEADING)]
+    pub caller_filter: Vec<String>,
+    /// Only this many levels, counted from the top or from a function of -F
+    #[arg(short = 'D', long, value_parser = clap::value_parser!(u32).range(1..), help_heading = HEADING)]
+    pub depth: Option<u32>,
+    /// Only calls that took at least this long, such as 5us
+    #[arg(short = 't', long, value_name = "TIME", value_parser = nanoseconds, help_heading = HEADING)]
+    pub time_filter: Option<u64>,
+    /// Leave out calls of the system's libraries
+    #[arg(long, help_heading = HEADING)]
+    pub no_libcall: bool,
+    /// How patterns with special characters are read
+    #[arg(long = "match", value_name = "SYNTAX", value_enum, default_value_t, ignore_case = true, help_heading = HEADING)]
+    pub syntax: Syntax,
+}
+
+impl Filters {
+    /// Narrows `filter` by these flags, and hides the functions that match `hidden`.
+    pub fn narrow(&self, mut filter: Filter, hidden: &[String]) -> anyhow::Result<Filter> {
+        let lists = [&self.filter, &self.notrace, &self.caller_filter, hidden];
+        for (patterns, action) in lists.into_iter().zip([Action::Only, Action::Exclude, Action::Callers, Action::Hide])
+        {
+            for text in patterns.iter().flat_map(|text| text.split(';')) {
+                filter.rules.push(self.rule(text, action)?);
+            }
+        }
+        let (depth, least) = (self.depth.map(|depth| depth as usize), self.time_filter.unwrap_or(0));
+        Ok(Filter { depth, least, no_library_calls: self.no_libcall, ..filter })
+    }
+
+    pub fn rule(&self, pattern: &str, action: Action) -> anyhow::Result<Rule> {
+        Ok(Rule { pattern: Pattern::new(pattern, self.syntax).map_err(usage_error)?, action })
+    }
+}
+
+/// A time with a unit, or a bare number of nanoseconds.
+pub(super) fn nanoseconds(text: &str) -> Result<u64, String> {
+    let with_unit =
+        || humantime::parse_duration(&text.to_lowercase()).map(|time| time.as_nanos().try_into().unwrap_or(u64::MAX));
+    text.trim()
+        .parse()
+        .or_else(|_| with_unit())
+        .map_err(|_| "write a time with its unit, such as 500ns, 5us or 1.5ms".into())
+}
+
+/// The calls that pass `filter`, with a warning for each pattern that matches nothing.
+pub(super) fn select<'a>(profile: &'a Profile, filter: &Filter) -> anyhow::Result<Calls<'a>> {
+    let calls = Calls::select(profile, filter)?;
+    for pattern in calls.unmatched() {
+        warn(format_args!(
+            "`{pattern}` matches no traced function; a pattern without special characters is a whole name"
+        ));
+    }
+    Ok(calls)
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let profile = args.input.load()?;
+    let filter = args.filters.narrow(Filter::of(&args.input.reading.selection(), &profile), &args.skip)?;
+    let calls = select(&profile, &filter)?;
+    let names = Names::new(&profile, args.full_names);
+    let layout = Layout {
+        origin: if args.fields.contains(&Field::Elapsed) { calls.first_time()? } else { 0 },
+        fields: args.fields,
+        by_thread: args.by_thread,
+        sources: args.lines,
+        no_values: args.no_args,
+        style: args.output.style(),
+        ..Layout::default()
+    };
+    args.output.write(|out| replay::render(&calls, &names, &layout, out))?;
+    Ok(ExitCode::SUCCESS)
 }

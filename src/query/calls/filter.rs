@@ -1,0 +1,225 @@
+//! Chooses calls by function, depth and duration, with the meanings that uftrace gives these filters.
+
+use std::collections::VecDeque;
+use std::io;
+use std::iter::Peekable;
+use std::ops::Range;
+
+use index_vec::IndexVec;
+
+use super::{Event, entry_place};
+use crate::model::{CallEvent, CallEvents, FrameId, ObjectKind, Profile, Step, ThreadId};
+use crate::pattern::Pattern;
+use crate::query::select::Selection;
+
+/// Which calls to show. The default is all of them.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub rules: Vec<Rule>,
+    /// How many levels to show, counted from the top or from the innermost [`Action::Only`].
+    pub depth: Option<usize>,
+    /// Shorter calls are left out.
+    pub least: u64,
+    pub no_library_calls: bool,
+    pub range: Option<Range<u64>>,
+    pub threads: Option<Vec<ThreadId>>,
+}
+
+impl Filter {
+    /// The calls that go with the samples of a selection.
+    pub fn of(selection: &Selection, profile: &Profile) -> Self {
+        let rule = |action| move |regex| Rule { pattern: Pattern::anywhere(regex), action };
+        let (focus, hide) =
+            (selection.focus.iter().map(rule(Action::Only)), selection.hide.iter().map(rule(Action::Exclude)));
+        let threads = profile.threads.indices().filter(|&thread| selection.keeps_thread(&profile.threads[thread]));
+        Self {
+            rules: focus.chain(hide).collect(),
+            range: Some(selection.time.start..selection.time.end.saturating_add(1)),
+            threads: Some(threads.collect()),
+            ..Self::default()
+        }
+    }
+}
+
+/// What happens at the functions that match a pattern.
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub pattern: Pattern,
+    pub action: Action,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Show only such functions and what they call.
+    Only,
+    /// Leave out the function and what it calls.
+    Exclude,
+    /// Leave out the function, but not what it calls.
+    Hide,
+    /// Show only such functions and their callers.
+    Callers,
+    /// Show this many levels from the function down.
+    Depth(usize),
+    /// Leave out shorter calls from the function down.
+    Least(u64),
+}
+
+/// Whether a traced function belongs to one of the system's libraries.
+pub fn is_library_call(profile: &Profile, frame: FrameId) -> bool {
+    let object = &profile.objects[profile.frames[frame].object];
+    let of_the_system = |path: &str| ["/lib", "/usr/lib"].iter().any(|folder| path.starts_with(folder));
+    object.kind == ObjectKind::Stub
+        || object.library.contains(".so") && object.path.as_deref().is_some_and(of_the_system)
+}
+
+/// All that the rules say of one function.
+#[derive(Clone, Copy, Default)]
+struct Marks {
+    only: bool,
+    exclude: bool,
+    hide: bool,
+    callers: bool,
+    depth: Option<usize>,
+    least: Option<u64>,
+}
+
+/// What holds inside a call.
+#[derive(Clone, Copy)]
+struct Scope {
+    wanted: bool,
+    excluded: bool,
+    levels_left: usize,
+    least: u64,
+}
+
+/// A filter whose patterns have been matched against a profile.
+pub(super) struct Compiled {
+    marks: IndexVec<FrameId, Marks>,
+    top: Scope,
+    callers_only: bool,
+    pub unmatched: Vec<String>,
+}
+
+impl Compiled {
+    pub fn new(profile: &Profile, filter: &Filter) -> Self {
+        let hidden =
+            |frame| Marks { hide: filter.no_library_calls && is_library_call(profile, frame), ..Marks::default() };
+        let mut marks: IndexVec<FrameId, Marks> = profile.frames.indices().map(hidden).collect();
+        let mut unmatched = Vec::new();
+        for Rule { pattern, action } in &filter.rules {
+            let mut matched = false;
+            for (frame, marks) in marks.iter_mut_enumerated() {
+                if pattern.matches(&profile.functions[entry_place(profile, frame).function].name) {
+                    matched = true;
+                    match *action {
+                        Action::Only => marks.only = true,
+                        Action::Exclude => marks.exclude = true,
+                        Action::Hide => marks.hide = true,
+                        Action::Callers => marks.callers = true,
+                        Action::Depth(depth) => marks.depth = Some(depth),
+                        Action::Least(least) => marks.least = Some(least),
+                    }
+                }
+            }
+            if !matched {
+                unmatched.push(pattern.text().to_owned());
+            }
+        }
+        let uses = |action| filter.rules.iter().any(|rule| rule.action == action);
+        let levels_left = filter.depth.unwrap_or(usize::MAX);
+        let top = Scope { wanted: !uses(Action::Only), excluded: false, levels_left, least: filter.least };
+        Self { marks, top, callers_only: uses(Action::Callers), unmatched }
+    }
+
+    /// The scope inside a call of `frame`, and whether that call may be shown.
+    fn enter(&self, outside: Scope, frame: FrameId) -> (Scope, bool) {
+        let marks = self.marks[frame];
+        let mut scope = Scope {
+            wanted: outside.wanted || marks.only,
+            excluded: outside.excluded || marks.exclude,
+            levels_left: marks.depth.unwrap_or(if marks.only { self.top.levels_left } else { outside.levels_left }),
+            least: marks.least.unwrap_or(outside.least),
+        };
+        let shown = scope.wanted && !scope.excluded && !marks.hide && scope.levels_left > 0;
+        scope.levels_left -= usize::from(shown);
+        (scope, shown)
+    }
+}
+
+/// The events of one thread that pass the rules.
+///
+/// Whether a call is long enough, or leads to a wanted callee, is known only later. So its beginning
+/// waits until it or one of its callees has qualified.
+pub(super) struct Chosen<'a> {
+    events: Peekable<CallEvents<'a>>,
+    thread: ThreadId,
+    rules: &'a Compiled,
+    /// Every open call's scope, and its beginning if it may be shown.
+    open: Vec<(Scope, Option<u64>)>,
+    /// How many open calls may be shown.
+    depth: usize,
+    /// The beginnings that have not qualified yet. They are those of the innermost calls.
+    waiting: Vec<Event>,
+    ready: VecDeque<Event>,
+}
+
+impl<'a> Chosen<'a> {
+    pub fn new(events: CallEvents<'a>, thread: ThreadId, rules: &'a Compiled) -> Self {
+        let events = events.peekable();
+        Self { events, thread, rules, open: Vec::new(), depth: 0, waiting: Vec::new(), ready: VecDeque::new() }
+    }
+
+    fn take(&mut self, CallEvent { time, step, frame, values }: CallEvent) {
+        let thread = self.thread;
+        let event = |depth, began| Event { thread, time, step, frame, depth, began, unfinished: false, values };
+        if step.opens() {
+            let (scope, shown) = self.rules.enter(self.open.last().map_or(self.rules.top, |open| open.0), frame);
+            self.open.push((scope, shown.then_some(time)));
+            if shown {
+                self.waiting.push(event(self.depth, time));
+                self.depth += 1;
+            }
+        } else if let Some((scope, Some(began))) = self.open.pop() {
+            self.depth -= 1;
+            let event = event(self.depth, began);
+            let qualifies =
+                event.duration() >= scope.least && (!self.rules.callers_only || self.rules.marks[frame].callers);
+            if qualifies || self.waiting.is_empty() {
+                self.ready.extend(self.waiting.drain(..));
+                self.ready.push_back(event);
+            } else {
+                self.waiting.pop();
+            }
+        }
+    }
+
+    /// Takes a whole run of unwound calls, to see whether the thread ends with it.
+    fn take_unwound(&mut self) {
+        let unwinds = |event: &io::Result<CallEvent>| event.as_ref().is_ok_and(|event| event.step == Step::Unwind);
+        while let Some(Ok(event)) = self.events.next_if(unwinds) {
+            self.take(event);
+        }
+        if self.events.peek().is_none() {
+            self.ready.iter_mut().for_each(|event| event.unfinished = !event.step.opens());
+        }
+    }
+}
+
+impl Iterator for Chosen<'_> {
+    type Item = io::Result<Event>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        while self.ready.is_empty() {
+            let event = match self.events.next()? {
+                Ok(event) => event,
+                Err(error) => return Some(Err(error)),
+            };
+            let unwound = event.step == Step::Unwind;
+            self.take(event);
+            if unwound {
+                self.take_unwound();
+            }
+        }
+        self.ready.pop_front().map(Ok)
+    }
+}

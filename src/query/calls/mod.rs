@@ -1,0 +1,97 @@
+//! The calls of a trace: chosen by filters, streamed in order of time, or summed by path.
+//!
+//! A trace can be far larger than memory, so everything here keeps no more than the calls that are open.
+
+mod budget;
+mod filter;
+mod names;
+mod order;
+mod range;
+mod timeline;
+mod tree;
+
+use std::io;
+use std::ops::Range;
+
+pub use budget::Cut;
+pub use filter::{Action, Filter, Rule, is_library_call};
+pub use names::{Names, ValueList, entry_place};
+pub use order::{Item, pair_leaves};
+pub use timeline::{Slice, Timeline, Track};
+pub use tree::{CallTree, Durations, Node, NodeId, Totals};
+
+use crate::model::{CallSource, FrameId, Profile, Step, ThreadId, Value};
+
+/// A profile that has no calls to show.
+#[derive(Debug, thiserror::Error)]
+#[error("this profile holds no calls; make one that does with `emberprof trace -- COMMAND`")]
+pub struct NotATrace;
+
+/// The beginning or end of a call that passed the filters.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    pub thread: ThreadId,
+    pub time: u64,
+    pub step: Step,
+    pub frame: FrameId,
+    /// How many chosen calls are open around it.
+    pub depth: usize,
+    /// When the call was opened, even if that was before the chosen time.
+    pub began: u64,
+    /// Whether the call was still open when its thread, the recording or the chosen time ended.
+    pub unfinished: bool,
+    pub values: Vec<Value>,
+}
+
+impl Event {
+    /// How long the call has been open.
+    pub fn duration(&self) -> u64 {
+        self.time.saturating_sub(self.began)
+    }
+}
+
+/// The calls of a profile that pass a filter.
+pub struct Calls<'a> {
+    pub profile: &'a Profile,
+    /// The threads that were chosen.
+    pub threads: Vec<ThreadId>,
+    source: &'a dyn CallSource,
+    rules: filter::Compiled,
+    range: Range<u64>,
+}
+
+impl<'a> Calls<'a> {
+    pub fn select(profile: &'a Profile, filter: &Filter) -> Result<Self, NotATrace> {
+        Ok(Self {
+            profile,
+            threads: filter.threads.clone().unwrap_or_else(|| profile.threads.indices().collect()),
+            source: profile.trace.calls.as_deref().ok_or(NotATrace)?,
+            rules: filter::Compiled::new(profile, filter),
+            range: filter.range.clone().unwrap_or(0..u64::MAX),
+        })
+    }
+
+    /// The patterns that match no function of the profile.
+    pub fn unmatched(&self) -> &[String] {
+        &self.rules.unmatched
+    }
+
+    /// When the trace's first call began, chosen or not.
+    pub fn first_time(&self) -> io::Result<u64> {
+        let firsts = self.profile.threads.indices().filter_map(|thread| self.source.events(thread).next());
+        Ok(firsts.map(|event| Ok(event?.time)).collect::<io::Result<Vec<_>>>()?.into_iter().min().unwrap_or(0))
+    }
+
+    /// The events of one thread. They nest well.
+    pub fn of(&self, thread: ThreadId) -> impl Iterator<Item = io::Result<Event>> {
+        range::Clipped::new(filter::Chosen::new(self.source.events(thread), thread, &self.rules), self.range.clone())
+    }
+
+    /// The events of all chosen threads, in order of time.
+    pub fn in_order(&self) -> impl Iterator<Item = io::Result<Event>> {
+        order::Merged::new(self.threads.iter().map(|&thread| self.of(thread)).collect())
+    }
+}
+
+#[cfg(test)]
+pub mod tests;
