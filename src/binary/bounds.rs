@@ -36,7 +36,7 @@ impl Binary {
         })
     }
 
-    pub(super) fn eh_frame_header(&self) -> Option<(ParsedEhFrameHdr<Reader<'_>>, BaseAddresses)> {
+    fn eh_frame_header(&self) -> Option<(ParsedEhFrameHdr<Reader<'_>>, BaseAddresses)> {
         let section = self.section(".eh_frame_hdr")?;
         let bases = BaseAddresses::default().set_eh_frame_hdr(section.address);
         Some((EhFrameHdr::new(section.data, LittleEndian).parse(&bases, 8).ok()?, bases))

@@ -7,10 +7,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use gimli::Reader as _;
 use object::Object;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
 
-use super::Binary;
+use super::{Binary, Reader, debuginfod};
 
 /// A list of folders, like `PATH`, that are searched before the system's.
 const FOLDERS_VARIABLE: &str = "EMBERPROF_DEBUG_DIRS";
@@ -47,7 +48,7 @@ impl Binary {
 
     /// The separate file of debug information: by build id, by `.gnu_debuglink`, or in a dSYM bundle.
     pub fn debug_file(&self) -> Option<&Binary> {
-        let find = || if self.has_section(".debug_info") { None } else { self.find_debug_file().map(Box::new) };
+        let find = || if self.has_section(".debug_info") { None } else { self.find_debug_file() };
         self.related.debug_file.get_or_init(find).as_deref()
     }
 
@@ -64,15 +65,29 @@ impl Binary {
     /// The file into which `dwz` moved what several binaries share.
     pub(super) fn supplementary_file(&self) -> Option<&Binary> {
         let find = || {
-            let (name, id) = self.file().gnu_debugaltlink().ok()??;
-            let id = hex::encode(id);
-            let paths = self.folders().into_iter().map(|folder| folder.join(OsStr::from_bytes(name)));
-            self.find(paths.chain(by_build_id(&id)), |found| found.build_id().as_ref() == Some(&id)).map(Box::new)
+            let (name, id) = self.supplementary_link()?;
+            let paths = self.folders().into_iter().map(|folder| folder.join(name)).chain(by_build_id(&id));
+            let wanted = |found: &Binary| found.build_id().or_else(|| Some(found.debug_sup()?.1)).as_ref() == Some(&id);
+            self.find(paths, wanted)
         };
         self.related.supplementary.get_or_init(find).as_deref()
     }
 
-    fn find_debug_file(&self) -> Option<Binary> {
+    /// The path and id of the supplementary file.
+    pub(super) fn supplementary_link(&self) -> Option<(&Path, String)> {
+        let gnu = self.file().gnu_debugaltlink().ok().flatten();
+        gnu.map(|(name, id)| (path_of(name), hex::encode(id))).or_else(|| self.debug_sup())
+    }
+
+    /// DWARF 5's form of the link: a version, a flag, a path, and a checksum that both files carry.
+    fn debug_sup(&self) -> Option<(&Path, String)> {
+        let mut reader = Reader::new(self.section(".debug_sup")?.data.get(3..)?, gimli::LittleEndian);
+        let name = reader.read_null_terminated_slice().ok()?.slice();
+        let length = reader.read_uleb128().ok()?;
+        Some((path_of(name), hex::encode(reader.slice().get(..length as usize)?)))
+    }
+
+    fn find_debug_file(&self) -> Option<Box<Binary>> {
         let id = self.build_id();
         let link = self.file().gnu_debuglink().ok().flatten();
         let mut paths: Vec<_> = id.iter().flat_map(|id| by_build_id(id)).collect();
@@ -80,7 +95,7 @@ impl Binary {
             if let Some((name, _)) = link {
                 let mirrors = debug_folders().map(|debug| debug.join(folder.strip_prefix("/").unwrap_or(&folder)));
                 let folders = [folder.clone(), folder.join(".debug")].into_iter().chain(mirrors).chain(debug_folders());
-                paths.extend(folders.map(|folder| folder.join(OsStr::from_bytes(name))));
+                paths.extend(folders.map(|folder| folder.join(path_of(name))));
             }
             if self.is_mach_o() {
                 let bundles = folder.ancestors().map(Path::to_owned).chain([folder.join(self.name())]);
@@ -101,7 +116,7 @@ impl Binary {
     }
 
     /// The folder that holds this file, as it was named and with links followed.
-    fn folders(&self) -> Vec<PathBuf> {
+    pub(super) fn folders(&self) -> Vec<PathBuf> {
         let paths = [std::path::absolute(&self.path), self.path.canonicalize()];
         let mut folders: Vec<_> = paths.iter().flatten().filter_map(|path| path.parent()).map(Path::to_owned).collect();
         folders.dedup();
@@ -109,11 +124,15 @@ impl Binary {
     }
 
     /// The first binary at one of `paths` that is `wanted`.
-    fn find(&self, paths: impl IntoIterator<Item = PathBuf>, wanted: impl Fn(&Binary) -> bool) -> Option<Binary> {
+    pub(super) fn find(
+        &self,
+        paths: impl IntoIterator<Item = PathBuf>,
+        wanted: impl Fn(&Binary) -> bool,
+    ) -> Option<Box<Binary>> {
         let found = paths.into_iter().find_map(|path| {
             self.open_beside(&path).filter_map(|file| Binary::from_file(&file, &path).ok()).find(&wanted)
         });
-        found.map(|found| Binary { search: self.search.clone(), ..found })
+        found.map(|found| Box::new(Binary { search: self.search.clone(), ..found }))
     }
 
     /// The regular files at `path`: first as the binary's process sees it, then as we do.
@@ -134,5 +153,12 @@ fn debug_folders() -> impl Iterator<Item = PathBuf> {
 
 fn by_build_id(id: &str) -> Vec<PathBuf> {
     let Some((head, tail)) = id.split_at_checked(2) else { return Vec::new() };
-    debug_folders().map(|folder| folder.join(format!(".build-id/{head}/{tail}.debug"))).collect()
+    debug_folders()
+        .map(|folder| folder.join(format!(".build-id/{head}/{tail}.debug")))
+        .chain(debuginfod::cached(id))
+        .collect()
+}
+
+pub(super) fn path_of(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
 }

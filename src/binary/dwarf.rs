@@ -1,10 +1,11 @@
 //! DWARF, from wherever a binary keeps it.
 
-use std::convert::Infallible;
+use std::sync::OnceLock;
 
-use gimli::{EndianSlice, LittleEndian, SectionId};
+use gimli::{DwarfPackage, DwoId, EndianSlice, LittleEndian, SectionId};
 
 use super::Binary;
+use super::debug_files::path_of;
 
 pub type Reader<'a> = EndianSlice<'a, LittleEndian>;
 pub type Dwarf<'a> = gimli::Dwarf<Reader<'a>>;
@@ -34,21 +35,66 @@ impl Binary {
     }
 
     fn load_dwarf(&self, wanted: fn(SectionId) -> bool) -> Option<Dwarf<'_>> {
-        let load = |file| {
-            let Ok(dwarf) = Dwarf::load(|id| Binary::reader(file, wanted(id).then(|| id.name())));
-            dwarf
-        };
-        let file = self.dwarf_file()?;
-        let mut dwarf = load(file);
+        let (file, name) = (self.dwarf_file()?, |id: SectionId| wanted(id).then(|| id.name()));
+        let mut dwarf = file.own_dwarf(name);
         if let Some(shared) = file.supplementary_file() {
-            dwarf.set_sup(load(shared));
+            dwarf.set_sup(shared.own_dwarf(name));
         }
         Some(dwarf)
     }
 
+    fn split_dwarf<'a>(&'a self, parent: &Dwarf<'a>) -> Dwarf<'a> {
+        let mut dwarf = self.own_dwarf(SectionId::dwo_name);
+        dwarf.make_dwo(parent);
+        dwarf
+    }
+
+    fn own_dwarf(&self, name: impl Fn(SectionId) -> Option<&'static str>) -> Dwarf<'_> {
+        let Ok(dwarf) = Dwarf::load(|id| Ok::<_, std::convert::Infallible>(self.reader(name(id))));
+        dwarf
+    }
+
     /// A reader of the named section, which is empty if there is none.
-    fn reader(&self, name: Option<&str>) -> Result<Reader<'_>, Infallible> {
+    fn reader(&self, name: Option<&str>) -> Reader<'_> {
         let section = name.and_then(|name| self.section(name));
-        Ok(Reader::new(section.map_or(&[], |section| section.data), LittleEndian))
+        Reader::new(section.map_or(&[], |section| section.data), LittleEndian)
+    }
+}
+
+/// The `.dwo` files and the `.dwp` package in which `-gsplit-dwarf` leaves most of a binary's DWARF.
+#[derive(Default)]
+pub(super) struct SplitFiles {
+    package: OnceLock<Option<Box<Binary>>>,
+    units: boxcar::Vec<Box<Binary>>,
+}
+
+impl Binary {
+    /// The rest of the skeleton unit `id` of `parent`. The compiler wrote it to `path`, relative to `folder`.
+    pub fn split_unit<'a>(&'a self, parent: &Dwarf<'a>, id: DwoId, folder: &[u8], path: &[u8]) -> Option<Dwarf<'a>> {
+        self.packaged_unit(parent, id).or_else(|| {
+            // A build that was moved has them at the same place relative to the binary, or just beside it.
+            let (path, mut paths) = (path_of(path), vec![path_of(folder).join(path_of(path))]);
+            for beside in self.folders() {
+                paths.extend([beside.join(path), beside.join(path.file_name()?)]);
+            }
+            let holds_unit = |file: &Binary| {
+                let dwarf = file.split_dwarf(parent);
+                let mut headers = dwarf.units();
+                std::iter::from_fn(|| headers.next().ok()?)
+                    .any(|header| dwarf.unit(header).is_ok_and(|unit| unit.dwo_id == Some(id)))
+            };
+            let files = &self.split_files.units;
+            Some(files[files.push(self.find(paths, holds_unit)?)].split_dwarf(parent))
+        })
+    }
+
+    fn packaged_unit<'a>(&'a self, parent: &Dwarf<'a>, id: DwoId) -> Option<Dwarf<'a>> {
+        let find = || {
+            let folders = [self].into_iter().chain(self.debug_file()).flat_map(Binary::folders);
+            self.find(folders.map(|folder| folder.join(self.name() + ".dwp")), |_| true)
+        };
+        let file = self.split_files.package.get_or_init(find).as_ref()?;
+        let section = |id: SectionId| gimli::Result::Ok(file.reader(id.dwo_name()));
+        DwarfPackage::load(section, file.reader(None)).ok()?.find_cu(id, parent).ok()?
     }
 }

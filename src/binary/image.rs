@@ -5,7 +5,7 @@ use std::path::Path;
 use object::read::macho::{FatArch, MachOFatFile};
 use object::{Architecture, File, FileKind, macho};
 
-use super::Error;
+use super::{Error, sectionless};
 use crate::mapped::Mmap;
 
 pub enum Bytes {
@@ -37,6 +37,7 @@ self_cell::self_cell! {
 
 impl Image {
     pub fn parse(path: &Path, bytes: Bytes) -> Result<Self, Error> {
+        let bytes = sectionless::with_sections(bytes.all()).map_or(bytes, Bytes::Owned);
         Self::try_new(bytes, |bytes| {
             let all = bytes.all();
             let data = match FileKind::parse(all) {

@@ -5,9 +5,11 @@
 
 mod bounds;
 mod debug_files;
+mod debuginfod;
 mod dwarf;
 mod image;
 mod linkage;
+mod sectionless;
 mod sections;
 mod symbols;
 
@@ -18,6 +20,7 @@ use std::sync::{Arc, OnceLock};
 
 use object::{Architecture, Object, ObjectSegment};
 
+pub use self::debuginfod::Debuginfod;
 pub use self::dwarf::{Dwarf, Reader};
 use self::image::{Bytes, Image};
 pub use self::sections::Section;
@@ -59,6 +62,7 @@ pub struct Binary {
     search: debug_files::Search,
     sections: sections::Cache,
     related: debug_files::Related,
+    split_files: dwarf::SplitFiles,
     code_symbols: OnceLock<symbols::Index>,
     data_symbols: OnceLock<symbols::Index>,
     linkage: OnceLock<linkage::Linkage>,
@@ -110,11 +114,17 @@ impl Binary {
             arch,
             search: Default::default(),
             related: Default::default(),
+            split_files: Default::default(),
             code_symbols: OnceLock::new(),
             data_symbols: OnceLock::new(),
             linkage: OnceLock::new(),
             unwind_ranges: OnceLock::new(),
         }
+    }
+
+    /// The same file, of which nothing has been looked up yet.
+    fn reopened(&self) -> Self {
+        Self { search: self.search.clone(), ..Self::new(self.path.clone(), self.image.clone(), self.arch) }
     }
 
     pub fn path(&self) -> &Path {

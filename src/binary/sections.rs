@@ -3,8 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use object::read::elf::ProgramHeader;
-use object::{CompressionFormat, Object, ObjectSection, SectionKind, elf};
+use object::{CompressionFormat, Object, ObjectSection, SectionKind};
 
 use super::Binary;
 
@@ -27,10 +26,8 @@ impl Cache {
 
 impl Binary {
     /// A section of this very file that has contents, by its ELF name.
-    ///
-    /// `.eh_frame` and `.eh_frame_hdr` are found even in a file that has no table of sections.
     pub fn section(&self, name: &str) -> Option<Section<'_>> {
-        let Some(section) = self.file().section_by_name(name) else { return self.section_from_segments(name) };
+        let section = self.file().section_by_name(name)?;
         let stored = section.compressed_data().ok()?;
         let data = if stored.format == CompressionFormat::None {
             stored.data
@@ -50,18 +47,5 @@ impl Binary {
     pub fn code_ranges(&self) -> impl Iterator<Item = Range<u64>> {
         let code = self.file().sections().filter(|section| section.kind() == SectionKind::Text);
         code.map(|section| section.address()..section.address().saturating_add(section.size()))
-    }
-
-    fn section_from_segments(&self, name: &str) -> Option<Section<'_>> {
-        let object::File::Elf64(file) = self.file() else { return None };
-        let address = match name {
-            ".eh_frame_hdr" => {
-                let mut headers = file.elf_program_headers().iter();
-                headers.find(|header| header.p_type(file.endian()) == elf::PT_GNU_EH_FRAME)?.p_vaddr(file.endian())
-            }
-            ".eh_frame" => self.eh_frame_header()?.0.eh_frame_ptr().direct().ok()?,
-            _ => return None,
-        };
-        Some(Section { address, data: self.bytes_at(address)? })
     }
 }

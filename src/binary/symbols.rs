@@ -99,6 +99,15 @@ impl Binary {
         sized.or_else(|| self.unsized_at(index, address))
     }
 
+    /// The code around `address` that no symbol covers, and the symbol that follows it.
+    pub fn gap_at(&self, address: u64) -> Option<(Range<u64>, Option<Symbol<'_>>)> {
+        let (index, section) = (self.code_index(), self.code_ranges().find(|range| range.contains(&address))?);
+        let before = index.up_to(address);
+        let start = before.last().map_or(section.start, |entry| entry.reach.clamp(section.start, address));
+        let next = index.0.get(before.len()).map(|next| next.address).filter(|next| section.contains(next));
+        Some((start..next.unwrap_or(section.end), next.and_then(|next| self.symbol_starting_at(next))))
+    }
+
     /// The variable or constant that holds `address`.
     pub fn data_symbol_at(&self, address: u64) -> Option<Symbol<'_>> {
         self.enclosing(self.data_symbols.get_or_init(|| self.index(false)), address)

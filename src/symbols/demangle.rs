@@ -2,8 +2,8 @@
 
 use crate::model::Language;
 
-/// What compilers append to the parts and copies that they make of a function.
-const CLONE_MARKS: [&str; 14] = [
+/// What compilers append, after a dot, to the parts and copies that they make of a function.
+const CLONE_MARKS: [&str; 13] = [
     "cold",
     "warm",
     "part",
@@ -17,10 +17,9 @@ const CLONE_MARKS: [&str; 14] = [
     "__part",
     "org",
     "specialized",
-    "argelim",
 ];
 
-/// The source's name for `symbol`, and the language that its mangling betrays.
+/// The source's name for a symbol of C, C++, Rust or OCaml, and the language that its mangling betrays.
 ///
 /// The parts and copies of a function, such as `f.cold` and `f.isra.0`, get the function's own name.
 pub fn demangle(symbol: &str) -> (String, Language) {
@@ -28,26 +27,34 @@ pub fn demangle(symbol: &str) -> (String, Language) {
         let (name, language) = demangle(target);
         return (name + "@plt", language);
     }
-    let whole = whole_function(symbol);
-    let rust = || rust(whole).map(|name| (name, Language::Rust));
-    let cpp = || cpp(whole).map(|name| (name, Language::Cpp));
-    rust().or_else(cpp).unwrap_or_else(|| (whole.to_owned(), Language::Unknown))
+    let rust = || Some((rust(symbol)?, Language::Rust));
+    let cpp = || Some((cpp(symbol)?, Language::Cpp));
+    let ocaml = || Some((ocaml(symbol)?, Language::OCaml));
+    rust().or_else(cpp).or_else(ocaml).unwrap_or_else(|| (plain(symbol).to_owned(), Language::Unknown))
 }
 
-/// The symbol of the function of which `symbol` is a part or a copy.
-pub fn whole_function(symbol: &str) -> &str {
-    let is_mark = |rest: &str| rest.split(['.', '/']).next().is_some_and(|word| CLONE_MARKS.contains(&word));
-    let mark = symbol.match_indices('.').find(|&(dot, _)| dot > 0 && is_mark(&symbol[dot + 1..]));
-    mark.map_or(symbol, |(dot, _)| &symbol[..dot])
+/// Whether `symbol` is mangled by C++ or Rust.
+pub fn is_mangled(symbol: &str) -> bool {
+    symbol.starts_with("_Z") || symbol.starts_with("_R")
+}
+
+fn plain(symbol: &str) -> &str {
+    let mut words = symbol.split('.');
+    match (words.next(), words.next()) {
+        (Some(name), Some(mark)) if !name.is_empty() && (CLONE_MARKS.contains(&mark) || is_number(mark)) => name,
+        _ => symbol,
+    }
 }
 
 fn rust(symbol: &str) -> Option<String> {
-    // Rust's older mangling is valid C++ mangling; only the hash at its end tells them apart.
-    let hashed = || symbol.rfind("17h").is_some_and(|hash| symbol.as_bytes().get(hash + 19) == Some(&b'E'));
-    if !(symbol.starts_with("_R") || (symbol.starts_with("_ZN") && hashed())) {
-        return None;
-    }
-    Some(format!("{:#}", rustc_demangle::try_demangle(symbol).ok()?))
+    let mangled = if symbol.starts_with("_R") {
+        symbol.split('.').next()?
+    } else {
+        // The older mangling is valid C++ but for the hash at its end, and has dots of its own.
+        let end = |(hash, _): (usize, &str)| symbol.get(..hash + "17h".len() + 17).filter(|head| head.ends_with('E'));
+        symbol.rmatch_indices("17h").find_map(end).filter(|mangled| mangled.starts_with("_ZN"))?
+    };
+    Some(format!("{:#}", rustc_demangle::try_demangle(mangled).ok()?))
 }
 
 fn cpp(symbol: &str) -> Option<String> {
@@ -55,4 +62,63 @@ fn cpp(symbol: &str) -> Option<String> {
     let mangled = symbol.split('.').next().filter(|mangled| mangled.starts_with("_Z"))?;
     let options = cpp_demangle::DemangleOptions::new().no_return_type();
     cpp_demangle::Symbol::new(mangled).ok()?.demangle_with_options(&options).ok()
+}
+
+/// `camlList__map_236` in OCaml 4, and `camlList.map_236` or `camlList$map_236` in OCaml 5.
+fn ocaml(symbol: &str) -> Option<String> {
+    let path = symbol.strip_prefix("caml").filter(|path| path.starts_with(|first: char| first.is_ascii_uppercase()))?;
+    let (mut modules, mut rest) = (Vec::new(), path);
+    while rest.starts_with(|first: char| first.is_ascii_uppercase())
+        && let Some((module, tail)) =
+            ["__", ".", "$"].iter().filter_map(|mark| rest.split_once(mark)).min_by_key(|(module, _)| module.len())
+    {
+        modules.push(module);
+        rest = tail;
+    }
+    // The stamp is all that tells one anonymous function from another.
+    let name =
+        rest.rsplit_once('_').filter(|&(name, stamp)| is_number(stamp) && name != "fun").map_or(rest, |(name, _)| name);
+    let mut pieces = name.split('$');
+    let mut decoded = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let escape =
+            piece.split_at_checked(2).and_then(|(code, tail)| Some((u8::from_str_radix(code, 16).ok()?, tail)));
+        decoded.extend(escape.map(|(code, _)| char::from(code)));
+        decoded.push_str(escape.map_or(piece, |(_, tail)| tail));
+    }
+    (!modules.is_empty()).then(|| format!("{}.{decoded}", modules.join(".")))
+}
+
+fn is_number(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gives_the_names_of_the_source() {
+        for (symbol, name, language) in [
+            ("_ZN2ns1fEi", "ns::f(int)", Language::Cpp),
+            ("_ZN2ns1fEi.isra.0.cold", "ns::f(int)", Language::Cpp),
+            ("_Z3maxIiET_S0_S0_", "max<int>(int, int)", Language::Cpp),
+            ("_Znwm@plt", "operator new(unsigned long)@plt", Language::Cpp),
+            ("_ZN4demo4work17h0123456789abcdefE.llvm.77", "demo::work", Language::Rust),
+            ("_ZN18_$LT$demo..Row$GT$3new17h0123456789abcdefE.cold", "<demo::Row>::new", Language::Rust),
+            ("_RNvCs1234_4demo4work.warm", "demo::work", Language::Rust),
+            ("camlStdlib__List__map_236", "Stdlib.List.map", Language::OCaml),
+            ("camlChain.hot_270", "Chain.hot", Language::OCaml),
+            ("camlChain$hot_270", "Chain.hot", Language::OCaml),
+            ("camlStdlib__$5e$5e_444", "Stdlib.^^", Language::OCaml),
+            ("camlChain__fun_99", "Chain.fun_99", Language::OCaml),
+            ("caml_apply2", "caml_apply2", Language::Unknown),
+            ("parse.constprop.0", "parse", Language::Unknown),
+            ("nested.1", "nested", Language::Unknown),
+            ("main._omp_fn.0", "main._omp_fn.0", Language::Unknown),
+            ("i", "i", Language::Unknown),
+        ] {
+            assert_eq!(demangle(symbol), (name.to_owned(), language));
+        }
+    }
 }

@@ -1,5 +1,62 @@
 //! Decodes machine code.
 
+mod instruction;
 mod stubs;
+mod x86_64;
 
-pub use stubs::{Stub, stubs};
+pub use self::instruction::{Instruction, Reference, Syntax, Usage, Width};
+pub use self::stubs::{Stub, stubs};
+use self::x86_64::X86Decoder;
+use super::aarch64::ArmDecoder;
+use crate::model::Arch;
+
+/// The most bytes that one line of data shows.
+const DATA_ROW: u64 = 8;
+
+/// A stretch of machine code, and what is known of its layout.
+#[derive(Clone, Copy)]
+pub struct Text<'a> {
+    pub address: u64,
+    pub bytes: &'a [u8],
+    /// Ranges that hold data, each a start and an end.
+    pub data: &'a [(u64, u64)],
+    /// Addresses at which an instruction is known to start, rising.
+    pub starts: &'a [u64],
+}
+
+/// Decodes all of `text`. What is no instruction comes out as data, so every byte is in exactly one entry.
+///
+/// An instruction that would run over a known start was decoded from unmarked data, and is shown as data too.
+pub fn disassemble(arch: Arch, syntax: Syntax, text: Text) -> Vec<Instruction> {
+    type Decode = Box<dyn FnMut(&[u8], u64) -> Instruction>;
+    let mut decode: Decode = match arch {
+        Arch::X86_64 => {
+            let mut decoder = X86Decoder::new(syntax);
+            Box::new(move |code, address| decoder.decode(code, address))
+        }
+        Arch::Aarch64 => {
+            let mut decoder = ArmDecoder::new();
+            Box::new(move |code, address| decoder.decode(code, address))
+        }
+    };
+    let mut data = text.data.to_vec();
+    data.sort_unstable();
+    let mut data = data.into_iter().peekable();
+    let (mut instructions, mut here) = (Vec::new(), text.address);
+    let last = text.address.saturating_add(text.bytes.len() as u64);
+    while here < last {
+        while data.next_if(|&(_, end)| end <= here).is_some() {}
+        let next_start = text.starts.get(text.starts.partition_point(|&start| start <= here));
+        let limit = next_start.map_or(last, |&start| start.min(last));
+        let up_to = |end: u64| &text.bytes[(here - text.address) as usize..(end.min(limit) - text.address) as usize];
+        let instruction = match data.peek() {
+            Some(&(start, end)) if start <= here => {
+                Instruction::data(here, up_to(end.min(here.saturating_add(DATA_ROW))))
+            }
+            next => decode(up_to(next.map_or(last, |&(start, _)| start)), here),
+        };
+        here += instruction.length as u64;
+        instructions.push(instruction);
+    }
+    instructions
+}
