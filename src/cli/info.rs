@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use super::input::Input;
 use super::output::Output;
 use crate::query::facts::Facts;
-use crate::render::json;
+use crate::render::{info, json};
 
 /// Describe a profile: what was recorded, how complete it is, and what it lacks
 #[derive(clap::Args)]
@@ -21,6 +21,11 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let profile = args.input.load()?;
-    args.output.json(&json::info(&profile, &Facts::of(&profile)))?;
+    let facts = Facts::of(&profile);
+    if args.json {
+        args.output.json(&json::info(&profile, &facts))?;
+    } else {
+        args.output.write(|out| info::write(&profile, &facts, &args.output.style(), out))?;
+    }
     Ok(ExitCode::SUCCESS)
 }

@@ -7,10 +7,13 @@ use regex::Regex;
 
 use super::output::Progress;
 use super::{DEFAULT_PROFILE, warn};
-use crate::import;
-use crate::model::{Activity, Profile};
+use crate::import::{self, mlmon::Sources};
+use crate::model::{Activity, Note, Profile};
+use crate::query::graph::Choice;
+use crate::query::keep::{Expression, Pattern};
 use crate::query::select::{Moment, Selection, TimeRange, Who};
 use crate::query::sum::Sum;
+use crate::render::number;
 
 /// Any number of profiles, which are summed.
 #[derive(clap::Args, Clone, Debug)]
@@ -113,9 +116,10 @@ impl Reading {
 
     /// Reads the files, narrows each, sums them and prints their warnings.
     pub fn load(&self, paths: &[impl AsRef<Path>]) -> anyhow::Result<Profile> {
-        let options = import::Options { program: self.program.clone(), ..Default::default() };
+        let program = self.program.as_deref().map(Sources::ask).transpose()?;
+        let options = import::Options { program, ..Default::default() };
         let (selection, progress) = (self.selection(), Progress::start(""));
-        let mut sum = Sum::default();
+        let (mut sum, mut only, mut recorded) = (Sum::default(), None, 0u64);
         for (at, path) in paths.iter().map(AsRef::as_ref).enumerate() {
             let place = if paths.len() > 1 { format!(" ({} of {})", at + 1, paths.len()) } else { String::new() };
             progress.set(&format!("reading {}{place}", path.display()));
@@ -123,18 +127,53 @@ impl Reading {
             for warning in profile.warnings.drain(..) {
                 progress.aside(|| warn(format_args!("{}: {warning}", path.display())));
             }
-            let had_samples = !profile.samples.is_empty();
+            recorded = recorded.saturating_add(profile.total());
             selection.apply(&mut profile).with_context(|| format!("cannot select from {}", path.display()))?;
-            if had_samples && profile.samples.is_empty() {
-                progress.aside(|| warn(format_args!("{}: the selection matches no samples", path.display())));
+            match paths {
+                [_] => only = Some(profile),
+                _ => sum.add(profile).with_context(|| format!("cannot add {}", path.display()))?,
             }
-            if paths.len() == 1 {
-                return Ok(profile);
-            }
-            sum.add(profile).with_context(|| format!("cannot add {}", path.display()))?;
         }
-        Ok(sum.finish())
+        drop(progress);
+        let mut profile = only.or_else(|| sum.finish()).unwrap_or_default();
+        if selection.narrows() && recorded > 0 {
+            tell_share(&mut profile, recorded);
+        }
+        Ok(profile)
     }
+}
+
+/// Percentages are of the selection, so the reader is told how much of the whole that is.
+fn tell_share(selected: &mut Profile, recorded: u64) {
+    if selected.samples.is_empty() {
+        return warn("the selection matches no samples");
+    }
+    let (share, whole) = (number::percentage(selected.total(), recorded), number::amount(recorded, selected.run.unit));
+    selected.notes.push(Note { warning: false, text: format!("this selection is {share} of the profile's {whole}") });
+}
+
+/// mlprof's ways to choose functions.
+#[derive(clap::Args, Clone, Debug, Default)]
+#[group(skip)]
+pub struct Keep {
+    /// Show only the functions of an mlprof expression, such as '(and (from "main") (thresh-stack 5))'
+    #[arg(long, value_name = "EXPRESSION", help_heading = HEADING)]
+    keep: Option<Expression>,
+    /// Show each copy of the functions whose names start with a match: one for each function that it is inlined in
+    #[arg(long, value_name = "REGEX", help_heading = HEADING)]
+    split: Vec<Pattern>,
+}
+
+impl Keep {
+    pub fn choice(&self) -> Choice {
+        Choice { keep: self.keep.clone(), split: self.split.clone() }
+    }
+}
+
+/// Parses a number of percent, with or without its sign.
+pub fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
+    number.filter(|&number: &f64| number >= 0.0 && number.is_finite()).ok_or("write a percentage such as 2.5")
 }
 
 fn who(text: &str) -> Result<Who, regex::Error> {

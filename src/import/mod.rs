@@ -8,7 +8,7 @@ pub mod uftrace;
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::model::Profile;
 use crate::{mapped, store};
@@ -19,8 +19,8 @@ pub const FILE_IN_FOLDER: &str = "emberprof.data";
 /// What some inputs need besides themselves.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// The executable that wrote an `mlmon.out`.
-    pub program: Option<PathBuf>,
+    /// The functions of the executable that wrote an `mlmon.out`.
+    pub program: Option<mlmon::Sources>,
 }
 
 /// Why an input could not be opened.
@@ -51,6 +51,8 @@ pub enum Cause {
     Store(#[from] store::Error),
     #[error(transparent)]
     Folded(#[from] folded::Error),
+    #[error(transparent)]
+    Mlmon(#[from] mlmon::Error),
     #[error(transparent)]
     Pprof(#[from] pprof::Error),
 }
@@ -92,11 +94,12 @@ fn read_stream(mut stream: impl Read, options: &Options) -> Result<Profile, Caus
     read_bytes(bytes, options)
 }
 
-fn read_bytes(file: impl AsRef<[u8]> + Send + Sync + 'static, _options: &Options) -> Result<Profile, Cause> {
+fn read_bytes(file: impl AsRef<[u8]> + Send + Sync + 'static, options: &Options) -> Result<Profile, Cause> {
     match file.as_ref() {
         [] => Err(Cause::Empty),
         bytes if store::recognises(bytes) => Ok(store::read(file)?),
         bytes if pprof::recognises(bytes) => Ok(pprof::read(bytes)?),
+        bytes if mlmon::recognises(bytes) => Ok(mlmon::read(bytes, options.program.as_ref())?),
         bytes if folded::recognises(bytes) => Ok(folded::read(bytes)?),
         _ => Err(Cause::Unknown),
     }

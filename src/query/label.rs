@@ -3,6 +3,7 @@
 use index_vec::IndexVec;
 use rustc_hash::FxHashMap;
 
+use crate::import::folded::cut_mark;
 use crate::model::{FileId, Frame, FrameId, FrameKind, FunctionId, Place, Profile, StackEnd, ThreadId};
 
 index_vec::define_index_type! {
@@ -49,12 +50,19 @@ pub struct Label {
     /// One of the profile's entries for the function.
     pub function: Option<FunctionId>,
     /// The function that this copy is inlined in.
-    pub host: Option<FunctionId>,
+    pub host: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
     pub address: Option<u64>,
     /// Whether the function was seen only inlined.
     pub inlined: bool,
+}
+
+impl Label {
+    /// What ties between equal weights are broken by.
+    pub fn order(&self) -> impl Ord + '_ {
+        (&self.name, &self.library, &self.file, self.line, self.address, &self.host)
+    }
 }
 
 pub type Labels = IndexVec<LabelId, Label>;
@@ -157,7 +165,7 @@ fn describe(profile: &Profile, key: Key<'_>) -> Label {
             Label {
                 library: entry.library.clone(),
                 function: Some(function),
-                host,
+                host: host.map(|host| profile.functions[host].name.clone()),
                 file: file.or(entry.file).map(|file| profile.files[file].clone()),
                 line,
                 address: at,
@@ -170,7 +178,7 @@ fn describe(profile: &Profile, key: Key<'_>) -> Label {
         Key::Library("") => named(Kind::Code, "[unknown library]"),
         Key::Library(library) => named(Kind::Code, library),
         Key::Thread(thread) => named(Kind::Thread, &thread_name(profile, thread)),
-        Key::Cut(end) => named(Kind::Cut(end), &format!("[cut: {}]", end.describe())),
+        Key::Cut(end) => named(Kind::Cut(end), &cut_mark(end).unwrap_or_default()),
         Key::Other(name) => named(Kind::Other, name),
     }
 }

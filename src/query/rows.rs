@@ -2,11 +2,14 @@
 
 use std::cmp::Reverse;
 
-use index_vec::{IndexVec, index_vec};
+use rustc_hash::FxHashMap;
 
-use super::label::{Kind, Label, LabelId};
+use super::graph::{Choice, Graph};
+use super::label::{Grain, Kind, Label, LabelId, same_functions};
+use super::sum::add_calls;
 use super::tally::Tally;
-use super::tree::CallTree;
+use super::tree::{CallTree, NodeId};
+use crate::model::*;
 
 /// One line of a flat report.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -16,37 +19,147 @@ pub struct Row {
     pub own: Tally,
     /// The samples that have it anywhere on their stack, each once.
     pub total: Tally,
+    /// The durations of a traced function's calls.
+    pub calls: Option<CallTotal>,
 }
 
-/// The self and total figures of each of a tree's labels. Recursion counts once in a total.
-pub fn tally_labels(tree: &CallTree) -> IndexVec<LabelId, (Tally, Tally)> {
-    let mut tallies = index_vec![(Tally::default(), Tally::default()); tree.labels.len()];
-    let mut times_on_path: IndexVec<LabelId, u32> = index_vec![0; tree.labels.len()];
-    let mut path: Vec<LabelId> = Vec::new();
+impl Row {
+    /// The mean duration of a traced function's calls.
+    pub fn mean(&self) -> Option<u64> {
+        self.calls.and_then(|calls| calls.sum.checked_div(calls.calls))
+    }
+
+    /// Whether anything was counted for it.
+    pub fn is_counted(&self) -> bool {
+        self.own != Tally::default() || self.total != Tally::default()
+    }
+}
+
+/// What rows are sorted by. All but names fall.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Order {
+    #[default]
+    #[value(name = "self")]
+    Own,
+    Total,
+    /// Calls, allocations or samples
+    #[value(alias = "calls")]
+    Count,
+    /// The mean duration of a traced call
+    Mean,
+    /// The greatest duration of a traced call
+    Greatest,
+    Name,
+}
+
+pub fn sort(rows: &mut [Row], order: Order) {
+    let figures = |row: &Row| {
+        let first = match order {
+            Order::Own => row.own.weight,
+            Order::Total => row.total.weight,
+            Order::Count => row.own.count,
+            Order::Mean => row.mean().unwrap_or(0),
+            Order::Greatest => row.calls.map_or(0, |calls| calls.greatest),
+            Order::Name => return None,
+        };
+        Some(Reverse((first, row.own.weight, row.total.weight)))
+    };
+    rows.sort_by(|a, b| figures(a).cmp(&figures(b)).then_with(|| a.label.order().cmp(&b.label.order())));
+}
+
+/// The self and total figures of each of `groups` groups of labels. Recursion counts once in a total.
+pub fn tally_groups(tree: &CallTree, groups: usize, group: impl Fn(LabelId) -> Option<usize>) -> Vec<(Tally, Tally)> {
+    let mut tallies = vec![(Tally::default(), Tally::default()); groups];
+    let mut times_on_path = vec![0u32; groups];
+    let mut path: Vec<Option<usize>> = Vec::new();
     for (id, depth) in tree.walk() {
-        for left in path.drain(depth..) {
+        for left in path.drain(depth..).flatten() {
             times_on_path[left] -= 1;
         }
         let node = &tree.nodes[id];
-        tallies[node.label].0 += node.own;
-        if times_on_path[node.label] == 0 {
-            tallies[node.label].1 += node.total;
+        path.push(group(node.label));
+        let Some(at) = path[depth] else { continue };
+        tallies[at].0 += node.own;
+        if times_on_path[at] == 0 {
+            tallies[at].1 += node.total;
         }
-        times_on_path[node.label] += 1;
-        path.push(node.label);
+        times_on_path[at] += 1;
     }
     tallies
 }
 
 /// A row for each label of a tree but the markers of cut stacks, by falling self weight.
 pub fn rows(tree: &CallTree) -> Vec<Row> {
-    let mut rows: Vec<Row> = (tree.labels.iter().zip(tally_labels(tree)))
-        .filter(|(label, (_, total))| !matches!(label.kind, Kind::Cut(_)) && *total != Tally::default())
-        .map(|(label, (own, total))| Row { label: label.clone(), own, total })
+    let tallies = tally_groups(tree, tree.labels.len(), |label| Some(label.index()));
+    let mut rows: Vec<Row> = (tree.labels.iter().zip(tallies))
+        .map(|(label, (own, total))| Row { label: label.clone(), own, total, calls: None })
+        .filter(|row| row.is_counted() && !matches!(row.label.kind, Kind::Cut(_)))
         .collect();
-    rows.sort_by(|a, b| {
-        let key = |row: &Row| (Reverse(row.own.weight), Reverse(row.total.weight));
-        key(a).cmp(&key(b)).then_with(|| a.label.name.cmp(&b.label.name))
-    });
+    sort(&mut rows, Order::Own);
     rows
+}
+
+/// The rows of a whole profile of any kind, by falling self weight.
+pub fn rows_by(profile: &Profile, grain: Grain, choice: &Choice) -> Vec<Row> {
+    let mut rows = match grain {
+        Grain::Thread => thread_rows(profile),
+        Grain::Function if profile.flat.is_some() || !choice.is_everything() => {
+            let graph = Graph::of(profile);
+            let shown = graph.choose(choice).nodes;
+            shown.into_iter().map(|node| node.row.clone()).filter(Row::is_counted).collect()
+        }
+        _ => {
+            let mut rows = rows(&CallTree::build(profile, &profile.samples, grain));
+            let keeps = choice.functions(profile);
+            rows.retain(|row| keeps(&row.label));
+            rows
+        }
+    };
+    if grain == Grain::Function {
+        let durations = durations(profile);
+        rows.iter_mut().for_each(|row| row.calls = row.label.function.and_then(|id| durations.get(&id).copied()));
+    }
+    sort(&mut rows, Order::Own);
+    rows
+}
+
+fn thread_rows(profile: &Profile) -> Vec<Row> {
+    let stackless: Vec<Sample> =
+        profile.samples.iter().map(|sample| Sample { stack: StackId::EMPTY, ..*sample }).collect();
+    let tree = CallTree::build(profile, &stackless, Grain::Thread);
+    let row = |&thread: &NodeId| {
+        let total = tree.nodes[thread].total;
+        Row { label: tree.label(thread).clone(), own: total, total, calls: None }
+    };
+    tree.children(NodeId::ROOT).iter().map(row).collect()
+}
+
+/// The durations of each traced function's calls, over all paths and threads.
+fn durations(profile: &Profile) -> FxHashMap<FunctionId, CallTotal> {
+    let mut durations: FxHashMap<FunctionId, CallTotal> = FxHashMap::default();
+    let same = same_functions(profile);
+    for total in profile.trace.totals.iter().filter(|total| total.calls > 0) {
+        if let Some(place) = profile.places(total.stack).next() {
+            durations.entry(same[place.function]).and_modify(|sum| add_calls(sum, total)).or_insert(*total);
+        }
+    }
+    durations
+}
+
+/// Moves the samples of a garbage collector's own threads to one function, whose insides are the runtime's affair.
+pub fn merge_collector_threads(profile: &mut Profile) -> bool {
+    let of_collector = |sample: &Sample| sample.activity == Activity::GcThread;
+    if !profile.samples.iter().any(of_collector) {
+        return false;
+    }
+    let function =
+        profile.functions.push(Function { name: "[garbage collector threads]".into(), ..Function::default() });
+    let object = profile.objects.push(CodeObject::default());
+    let places = vec![Place::in_function(function)];
+    let frame = profile.frames.push(Frame { object, address: 0, kind: FrameKind::Position, places });
+    let stack = profile.stacks.add(StackId::EMPTY, frame);
+    for sample in profile.samples.iter_mut().filter(|sample| of_collector(sample)) {
+        (sample.stack, sample.end) = (stack, StackEnd::Root);
+    }
+    true
 }

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::label::{Grain, Label, LabelId, Labeller, Labels};
 use super::tally::Tally;
+use crate::import::folded::NO_STACK;
 use crate::model::{Profile, Sample, StackId};
 
 index_vec::define_index_type! {
@@ -94,7 +95,7 @@ impl CallTree {
                 reached[stack] = Some((top, node));
             }
             if node == top {
-                node = tree.child(top, labeller.other("[no stack]"));
+                node = tree.child(top, labeller.other(NO_STACK));
             }
             tree.nodes[node].own += samples[at].into();
             leaves[at] = node;
@@ -174,10 +175,8 @@ impl Growing {
             children[starts[node.parent.index()] as usize] = id;
         }
         for group in starts.windows(2) {
-            children[group[0] as usize..group[1] as usize].sort_by_key(|&id| {
-                let label = &labels[nodes[id].label];
-                (std::cmp::Reverse(nodes[id].total.weight), &label.name, &label.library, label.line, label.address)
-            });
+            children[group[0] as usize..group[1] as usize]
+                .sort_by_key(|&id| (std::cmp::Reverse(nodes[id].total.weight), labels[nodes[id].label].order()));
         }
         CallTree { labels, nodes, leaves: Vec::new(), children, starts }
     }

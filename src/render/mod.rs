@@ -1,8 +1,15 @@
 //! Turns the results of queries into text. Nothing here reads the clock, a file or the terminal.
 
 pub mod annotate;
+pub mod diff;
+pub mod info;
 pub mod json;
+pub mod mlprof;
 pub mod number;
+pub mod overview;
 pub mod replay;
+pub mod report;
 pub mod style;
+pub mod table;
+pub mod timeline;
 pub mod uftrace;

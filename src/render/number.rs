@@ -1,6 +1,7 @@
 //! Numbers as people read them.
 
 use crate::model::Unit;
+use crate::query::tally::percent;
 
 /// `1,234,567`.
 pub fn grouped(number: u64) -> String {
@@ -18,6 +19,15 @@ pub fn grouped(number: u64) -> String {
 /// `1 sample` or `1,200 samples`.
 pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+}
+
+/// `12.5%`. Only all rounds to `100.0%`, and only nothing to `0.0%`.
+pub fn percentage(part: u64, whole: u64) -> String {
+    match percent(part, whole) {
+        ..0.05 if part > 0 => "<0.1%".to_owned(),
+        99.95.. if part < whole => "99.9%".to_owned(),
+        share => format!("{share:.1}%"),
+    }
 }
 
 /// Nanoseconds to three figures: `850 ns`, `12.5 ms`, `3.20 s`.

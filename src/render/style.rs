@@ -33,7 +33,8 @@ pub fn heat(percent: f64) -> Style {
 impl TextStyle {
     /// `text` in `style`, if there is colour.
     pub fn paint(&self, style: Style, text: impl Display) -> String {
-        if self.colour { format!("{style}{text}{style:#}") } else { text.to_string() }
+        let text = text.to_string();
+        if self.colour && !text.is_empty() { format!("{style}{text}{style:#}") } else { text }
     }
 }
 

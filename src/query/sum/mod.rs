@@ -3,42 +3,24 @@
 //! Binaries merge by build id, and functions and threads by name. Times do not survive: the runs
 //! were not simultaneous, so every sample of a sum is at time 0.
 
+mod libraries;
+mod run;
+
 use std::collections::hash_map::Entry;
 
 use index_vec::{IndexVec, index_vec};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::libraries::Libraries;
+pub use self::run::{Mismatch, comparable};
 use crate::model::*;
-
-/// Why two profiles cannot be added or compared.
-#[derive(Debug, thiserror::Error)]
-#[error("it measures {found}, and what comes before it measures {expected}; give profiles of one kind")]
-pub struct Mismatch {
-    found: String,
-    expected: String,
-}
-
-/// Requires that the weights of two runs mean the same.
-pub fn comparable(first: &Run, next: &Run) -> Result<(), Mismatch> {
-    let events = [&first.event, &next.event];
-    let other_event = first.unit == Unit::Count && events[0] != events[1] && events.iter().all(|it| !it.is_empty());
-    if first.unit == next.unit && !other_event {
-        return Ok(());
-    }
-    let measure = |run: &Run| match run.unit {
-        Unit::Nanoseconds => "time".to_owned(),
-        Unit::Bytes => "bytes".to_owned(),
-        Unit::Count if run.event.is_empty() => "plain counts".to_owned(),
-        Unit::Count => format!("counts of {}", run.event),
-    };
-    Err(Mismatch { found: measure(next), expected: measure(first) })
-}
 
 /// The sum of the profiles so far.
 #[derive(Default)]
 pub struct Sum {
     builder: Builder,
-    added: usize,
+    started: bool,
+    libraries: Libraries,
     builds: FxHashMap<String, ObjectId>,
     threads: FxHashMap<(String, String), ThreadId>,
     samples: FxHashMap<(ThreadId, StackId, StackEnd, Activity, bool), usize>,
@@ -65,15 +47,20 @@ impl Ids {
 }
 
 impl Sum {
+    /// Adds a profile, or refuses it and stays as it was.
     pub fn add(&mut self, mut profile: Profile) -> Result<(), Mismatch> {
-        if self.added == 0 {
-            self.builder.profile.run = profile.run.clone();
+        let sum = &mut self.builder.profile;
+        if self.started {
+            run::addable(sum, &profile)?;
+            run::add(sum, &mut profile);
         } else {
-            comparable(&self.builder.profile.run, &profile.run)?;
-            add_run(&mut self.builder.profile.run, &profile.run);
+            sum.run = profile.run.clone();
         }
-        self.added += 1;
         let ids = self.merge_tables(&mut profile);
+        if !std::mem::replace(&mut self.started, true) {
+            profile.flat.iter_mut().flat_map(|flat| &mut flat.names).for_each(|it| it.function = ids.functions[it.function]);
+            self.builder.profile.flat = profile.flat;
+        }
         self.add_samples(&profile.samples, &ids);
         self.add_trace(profile.trace, &ids);
         self.add_code(profile.code, &profile.digests, &ids);
@@ -83,21 +70,25 @@ impl Sum {
         Ok(())
     }
 
-    pub fn finish(self) -> Profile {
-        self.builder.finish()
+    /// The sum, unless nothing was added.
+    pub fn finish(self) -> Option<Profile> {
+        self.started.then(|| self.builder.finish())
     }
 
     fn merge_tables(&mut self, profile: &mut Profile) -> Ids {
-        let objects: IndexVec<ObjectId, ObjectId> = profile.objects.iter().map(|object| self.object(object)).collect();
-        let files: IndexVec<FileId, FileId> = profile.files.iter().map(|path| self.builder.file(path)).collect();
-        // A binary that was renamed between runs keeps its first name.
-        let libraries: FxHashMap<&str, String> = (profile.objects.iter().zip(&objects))
-            .map(|(object, &id)| (object.library.as_str(), self.builder.profile.objects[id].library.clone()))
+        let renamed = self.libraries.rename(profile);
+        for (from, to) in &renamed {
+            self.builder.note(format!("{from} counts as {to}, since it is a copy or another build of it"));
+        }
+        let library = |name: String| renamed.get(&name).cloned().unwrap_or(name);
+        let objects = (profile.objects.drain(..))
+            .map(|object| self.object(CodeObject { library: library(object.library), ..object }))
             .collect();
+        let files: IndexVec<FileId, FileId> = profile.files.iter().map(|path| self.builder.file(path)).collect();
         let functions = (profile.functions.drain(..))
             .map(|function| {
-                let library = libraries.get(function.library.as_str()).cloned().unwrap_or(function.library);
-                self.builder.function(Function { library, file: function.file.map(|file| files[file]), ..function })
+                let file = function.file.map(|file| files[file]);
+                self.builder.function(Function { library: library(function.library), file, ..function })
             })
             .collect();
         let threads = profile.threads.drain(..).map(|thread| self.thread(thread)).collect();
@@ -105,7 +96,11 @@ impl Sum {
         let frames: IndexVec<FrameId, FrameId> = (profile.frames.drain(..))
             .map(|mut frame| {
                 ids.move_places(&mut frame.places);
-                self.builder.named_frame(Frame { object: ids.objects[frame.object], ..frame })
+                frame.object = ids.objects[frame.object];
+                if is_generated(&self.builder.profile.objects[frame.object]) {
+                    (frame.address, frame.kind) = (0, FrameKind::Position);
+                }
+                self.builder.named_frame(frame)
             })
             .collect();
         for (_, caller, frame) in profile.stacks.iter() {
@@ -114,11 +109,10 @@ impl Sum {
         ids
     }
 
-    fn object(&mut self, object: &CodeObject) -> ObjectId {
-        let mut add = || self.builder.object(object.clone());
-        match &object.build_id {
-            Some(build) => *self.builds.entry(build.clone()).or_insert_with(add),
-            None => add(),
+    fn object(&mut self, object: CodeObject) -> ObjectId {
+        match object.build_id.clone() {
+            Some(build) => *self.builds.entry(build).or_insert_with(|| self.builder.object(object)),
+            None => self.builder.object(CodeObject { compile_id: None, ..object }),
         }
     }
 
@@ -166,7 +160,7 @@ impl Sum {
         let sum = &mut self.builder.profile;
         for mut code in code {
             code.object = ids.objects[code.object];
-            if self.code.insert((code.object, code.address)) {
+            if !is_generated(&sum.objects[code.object]) && self.code.insert((code.object, code.address)) {
                 code.lines.iter_mut().for_each(|line| ids.move_places(&mut line.places));
                 sum.code.push(code);
             }
@@ -177,29 +171,15 @@ impl Sum {
     }
 }
 
+/// Generated code lies at other addresses in every run, so a sum knows it only by its names and lines.
+fn is_generated(object: &CodeObject) -> bool {
+    matches!(object.kind, ObjectKind::Jit | ObjectKind::Stub | ObjectKind::Interpreter)
+}
+
 /// Counts the calls of `more` into `sum`.
 pub fn add_calls(sum: &mut CallTotal, more: &CallTotal) {
     sum.calls = sum.calls.saturating_add(more.calls);
     sum.sum = sum.sum.saturating_add(more.sum);
     sum.least = sum.least.min(more.least);
     sum.greatest = sum.greatest.max(more.greatest);
-}
-
-fn add_run(sum: &mut Run, run: &Run) {
-    let both = |a: Option<u64>, b: Option<u64>| Some(a?.saturating_add(b?));
-    sum.duration = sum.duration.saturating_add(run.duration);
-    sum.lost = sum.lost.saturating_add(run.lost);
-    sum.cpu_time = both(sum.cpu_time, run.cpu_time);
-    sum.kernel_time = both(sum.kernel_time, run.kernel_time);
-    sum.heap = sum.heap.zip(run.heap).map(|(a, b)| HeapTotals {
-        bytes: a.bytes.saturating_add(b.bytes),
-        allocations: a.allocations.saturating_add(b.allocations),
-        frees: a.frees.saturating_add(b.frees),
-        sampled: a.sampled.saturating_add(b.sampled),
-    });
-    sum.period = sum.period.filter(|_| sum.period == run.period);
-    (sum.started, sum.attached, sum.exit_status) = (None, None, None);
-    if sum.command != run.command {
-        sum.command.clear();
-    }
 }

@@ -1,0 +1,100 @@
+//! `emberprof mlprof`, which stands in for MLton's mlprof. As there, every failure exits with 1.
+
+mod options;
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+
+use self::options::Options;
+use super::output::{Output, write_file};
+use super::warn;
+use crate::import::mlmon::{self, Sources};
+use crate::model::{Profile, Unit};
+use crate::query::graph::Graph;
+use crate::query::sum::Sum;
+use crate::render::mlprof::{Layout, Measure};
+use crate::{export, import, store, text};
+
+/// Runs the front end on the arguments after its name.
+pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
+    let options = Options::parse(arguments)?;
+    let (profile, counted) = load(&options)?;
+    let mut graph = match &profile.flat {
+        // MLton's own ticks keep every percentage the same as mlprof's, to the last bit.
+        Some(flat) => Graph::of_flat(&profile, flat, 1),
+        None => Graph::of(&profile),
+    };
+    if options.short_names {
+        graph.shorten_names();
+    }
+    let measure = match profile.run.unit {
+        _ if !counted => Measure::Nothing,
+        Unit::Nanoseconds => Measure::Time { per_second: if profile.flat.is_some() { 100.0 } else { 1e9 } },
+        Unit::Bytes => Measure::Bytes,
+        Unit::Count => Measure::Ticks,
+    };
+    let (shown, layout) =
+        (graph.choose(&options.choice), Layout { measure, raw: options.raw, show_line: options.show_line });
+    if let Some(path) = &options.call_graph {
+        let title = options.graph_title.unwrap_or_else(|| format!("{} call-stack graph", options.program.display()));
+        write_file(path, |out| export::dot::write_as_mlprof(&shown, &layout, &title, options.gray, out))?;
+    }
+    Output::default().write(|out| layout.write_table(&shown, out))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The sum of the files, and whether any could be read.
+fn load(options: &Options) -> anyhow::Result<(Profile, bool)> {
+    let mut files = options.files.clone();
+    for list in &options.lists {
+        let bytes = fs::read(list).with_context(|| format!("cannot read the list {}", list.display()))?;
+        files.extend(text::decode(&bytes).split_whitespace().map(PathBuf::from));
+    }
+    // Our own profiles hold their names. Their program is no MLton program, and must not be run.
+    if is_our_own(&options.program) {
+        files.insert(0, options.program.clone());
+    }
+    let sources = if files.iter().any(|file| is_our_own(file)) { None } else { Some(Sources::ask(&options.program)?) };
+
+    let mut sum = Sum::default();
+    for file in &files {
+        let added = read(file, sources.as_ref())
+            .and_then(|profile| sum.add(profile).with_context(|| format!("cannot add {}", file.display())));
+        match added {
+            Err(error) if options.tolerant => warn(format_args!("{error:#}")),
+            added => added?,
+        }
+    }
+    match (sum.finish(), sources) {
+        (Some(profile), _) => Ok((profile, true)),
+        (None, sources) => Ok((sources.as_ref().map(mlmon::without_counts).unwrap_or_default(), false)),
+    }
+}
+
+fn read(path: &Path, sources: Option<&Sources>) -> anyhow::Result<Profile> {
+    if sources.is_none() {
+        let profile = import::open(path, &import::Options::default())?;
+        profile.warnings.iter().for_each(|warning| warn(format_args!("{}: {warning}", path.display())));
+        return Ok(profile);
+    }
+    let parse = || match fs::read(path) {
+        Err(_) if path.to_string_lossy().starts_with('-') => {
+            bail!("there is no such file; options go before the executable")
+        }
+        bytes => anyhow::Ok(mlmon::read(&bytes?, sources)?),
+    };
+    parse().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Only a regular file is looked into, since a pipe could not be read again.
+fn is_our_own(path: &Path) -> bool {
+    let mut start = Vec::new();
+    path.is_file()
+        && File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)).is_ok()
+        && store::recognises(&start)
+}

@@ -1,0 +1,142 @@
+//! The part of a call tree that is worth reading, from the callers down or from the callees up.
+
+use std::cmp::Reverse;
+
+use index_vec::{IndexVec, index_vec};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::label::{Label, LabelId};
+use super::rows::Row;
+use super::tally::{Tally, percent};
+use super::tree::{CallTree, Growing, NodeId};
+
+/// The most functions in a cycle of calls that is recognised as recursion.
+const LONGEST_CYCLE: usize = 16;
+
+/// What to leave out of an outline.
+#[derive(Clone, Copy)]
+pub struct Pruning<'a> {
+    /// Paths with less than this percentage of the total.
+    pub least_percent: f64,
+    /// Levels past this many.
+    pub depth: usize,
+    /// Whether the repeats of a cycle of calls count as its first round.
+    pub fold_recursion: bool,
+    /// Other labels are skipped, so that their callees move up.
+    pub keeps: &'a dyn Fn(&Label) -> bool,
+    /// The labels to start from, if not the outermost or innermost frames.
+    pub starts: Option<&'a dyn Fn(&Label) -> bool>,
+}
+
+/// One line of an outline. Its descendants follow it, the heaviest child first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Line {
+    pub row: Row,
+    pub depth: usize,
+    /// Whether it stands for several rounds of recursion.
+    pub recursive: bool,
+    /// Whether the limit on depth hides its children.
+    pub continues: bool,
+}
+
+/// Callees under their callers.
+pub fn callees(tree: &CallTree, pruning: Pruning<'_>) -> Vec<Line> {
+    let (tree, recursive) = reshape(tree, pruning);
+    let heavy = |node: &&NodeId| percent(tree.nodes[**node].total.weight, tree.total().weight) >= pruning.least_percent;
+    let children = |node, depth| tree.children(node).iter().rev().filter(heavy).map(move |&child| (child, depth));
+    let mut pending: Vec<(NodeId, usize)> = children(NodeId::ROOT, 0).collect();
+    let mut lines = Vec::new();
+    while let Some((id, depth)) = pending.pop() {
+        let row =
+            Row { label: tree.label(id).clone(), own: tree.nodes[id].own, total: tree.nodes[id].total, calls: None };
+        let at_limit = depth + 1 >= pruning.depth;
+        let continues = at_limit && children(id, depth).next().is_some();
+        lines.push(Line { row, depth, recursive: recursive.contains(&id), continues });
+        pending.extend(children(id, depth + 1).filter(|_| !at_limit));
+    }
+    lines
+}
+
+/// Callers under their callees. A line's total is the part of its top line's weight that came by its path.
+///
+/// The whole inverted tree can be quadratic in the depth of the stacks, so only heavy lines are opened.
+pub fn callers(tree: &CallTree, pruning: Pruning<'_>) -> Vec<Line> {
+    let (tree, recursive) = reshape(tree, Pruning { starts: None, ..pruning });
+    let heavy_groups = |nodes: &mut dyn Iterator<Item = (NodeId, Tally)>, depth: usize| {
+        let mut by_label: FxHashMap<LabelId, Vec<(NodeId, Tally)>> = FxHashMap::default();
+        for (node, tally) in nodes.filter(|&(node, _)| node != NodeId::ROOT) {
+            by_label.entry(tree.nodes[node].label).or_default().push((node, tally));
+        }
+        let mut groups: Vec<_> = (by_label.into_iter())
+            .map(|(label, nodes)| (label, nodes.iter().map(|&(_, tally)| tally).sum::<Tally>(), nodes, depth))
+            .filter(|(_, total, ..)| percent(total.weight, tree.total().weight) >= pruning.least_percent)
+            .collect();
+        groups.sort_by_key(|&(label, total, ..)| (total.weight, Reverse(tree.labels[label].order())));
+        groups
+    };
+    let mut pending = heavy_groups(&mut innermost(&tree, pruning.starts), 0);
+    let mut lines = Vec::new();
+    while let Some((label, total, nodes, depth)) = pending.pop() {
+        let callers = heavy_groups(&mut nodes.iter().map(|&(node, tally)| (tree.nodes[node].parent, tally)), depth + 1);
+        let continues = depth + 1 >= pruning.depth && !callers.is_empty();
+        let row = Row { label: tree.labels[label].clone(), total, ..Row::default() };
+        lines.push(Line { row, depth, recursive: nodes.iter().any(|(node, _)| recursive.contains(node)), continues });
+        pending.extend(callers.into_iter().filter(|_| !continues));
+    }
+    lines
+}
+
+/// Each node's own samples, at that node or else at the innermost start on its path.
+fn innermost(
+    tree: &CallTree,
+    starts: Option<&dyn Fn(&Label) -> bool>,
+) -> impl Iterator<Item = (NodeId, Tally)> + use<> {
+    let is_start: IndexVec<LabelId, bool> =
+        tree.labels.iter().map(|label| starts.is_none_or(|test| test(label))).collect();
+    let mut start_of: IndexVec<NodeId, NodeId> = index_vec![NodeId::ROOT; tree.nodes.len()];
+    let mut tallies: IndexVec<NodeId, Tally> = index_vec![Tally::default(); tree.nodes.len()];
+    for (id, node) in tree.nodes.iter_enumerated().skip(1) {
+        start_of[id] = if is_start[node.label] { id } else { start_of[node.parent] };
+        tallies[start_of[id]] += node.own;
+    }
+    tallies.into_iter_enumerated().filter(|&(_, tally)| tally != Tally::default())
+}
+
+/// The tree without skipped labels and repeated cycles, and the nodes at which cycles were folded.
+fn reshape(tree: &CallTree, pruning: Pruning<'_>) -> (CallTree, FxHashSet<NodeId>) {
+    let test = |test: &dyn Fn(&Label) -> bool| tree.labels.iter().map(test).collect::<IndexVec<LabelId, bool>>();
+    let (kept, starts) = (test(pruning.keeps), test(pruning.starts.unwrap_or(&|_| true)));
+    let mut shaped = Growing::new(tree.nodes[NodeId::ROOT].label);
+    let mut recursive = FxHashSet::default();
+    // For each level of the path: its node in the new tree, and whether a start has been passed.
+    let mut path = vec![(NodeId::ROOT, false)];
+    for (id, depth) in tree.walk() {
+        path.truncate(depth + 1);
+        let (node, (mut moved, mut started)) = (&tree.nodes[id], path[depth]);
+        started |= starts[node.label];
+        if started && kept[node.label] {
+            let round = if pruning.fold_recursion { earlier_round(&shaped, moved, node.label) } else { None };
+            recursive.extend(round);
+            moved = round.unwrap_or_else(|| shaped.child(moved, node.label));
+            shaped.nodes[moved].own += node.own;
+        } else {
+            // The time of a skipped function stays in its callers' totals, and is nobody's self time.
+            shaped.nodes[moved].total += node.own;
+        }
+        path.push((moved, started));
+    }
+    (shaped.finish(tree.labels.clone()), recursive)
+}
+
+/// If calling `label` from `parent` ends a second round of some cycle, the node that ended the first.
+fn earlier_round(tree: &Growing, parent: NodeId, label: LabelId) -> Option<NodeId> {
+    let ancestors = |from| {
+        std::iter::successors(Some(from), |&node: &NodeId| Some(tree.nodes[node].parent))
+            .take_while(|&node| node != NodeId::ROOT)
+    };
+    let labels = |from, count| ancestors(from).take(count).map(|node| tree.nodes[node].label);
+    let repeats = |&(between, node): &(usize, NodeId)| {
+        tree.nodes[node].label == label && labels(parent, between).eq(labels(tree.nodes[node].parent, between))
+    };
+    ancestors(parent).take(LONGEST_CYCLE).enumerate().find(repeats).map(|(_, node)| node)
+}
