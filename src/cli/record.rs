@@ -2,10 +2,58 @@
 
 use std::process::ExitCode;
 
-/// To come
-#[derive(clap::Args)]
-pub struct Args {}
+use super::recording::Recording;
+use crate::record::sample::{self, DEFAULT_FREQUENCY, Event};
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not built yet")
+/// Sample a program: where its CPU time, real time or allocations go
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  emberprof record -- ./server --port 8080
+  emberprof record -p 4242 --duration 10
+  emberprof record --wall -- make
+  emberprof record -e page-faults -c 100 -- ./load")]
+pub struct Args {
+    /// Samples a second
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = DEFAULT_FREQUENCY)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=100_000))]
+    frequency: u64,
+    /// Sample real time, running or blocked, instead of CPU time
+    #[arg(long, group = "what")]
+    wall: bool,
+    /// Sample an event by perf's name for it, such as page-faults or cache-misses; `doctor` lists this machine's
+    #[arg(short, long, group = "what")]
+    event: Option<String>,
+    /// Take a sample every COUNT events, instead of at a rate; a clock's events are nanoseconds
+    #[arg(short = 'c', long, visible_alias = "count", value_name = "COUNT", conflicts_with_all = ["frequency", "wall"])]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=i64::MAX as u64))]
+    period: Option<u64>,
+    /// Sample in the kernel too, as one frame under the calling function; needs perf_event_paranoid 1 or root
+    #[arg(long, conflicts_with = "wall")]
+    kernel: bool,
+    /// The most of a thread's time that stopping it may take [default: 1.5; 3 with --wall; 5 without perf events]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_budget)]
+    hold_budget: Option<f64>,
+    /// Accepted for perf's sake: stacks are always recorded
+    #[arg(short = 'g', hide = true)]
+    _stacks: bool,
+    #[command(flatten)]
+    recording: Recording,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let event: Event =
+        args.event.as_deref().map(str::parse).transpose().map_err(anyhow::Error::msg)?.unwrap_or_default();
+    let event = Event { period: args.period.or(event.period), kernel: args.kernel || event.kernel, ..event };
+    let options = sample::Options {
+        frequency: args.frequency,
+        event: Some(event),
+        wall: args.wall,
+        hold_budget: args.hold_budget,
+    };
+    args.recording.run(|request| sample::record(request, &options))
+}
+
+fn parse_budget(text: &str) -> Result<f64, &'static str> {
+    let percent = text.trim().trim_end_matches('%').parse().ok().filter(|percent| (0.01..=100.0).contains(percent));
+    percent.map(|percent: f64| percent / 100.0).ok_or("give a percentage from 0.01 to 100")
 }

@@ -4,9 +4,12 @@
 //! an ordinary result, not a fault.
 #![allow(unsafe_code)]
 
+pub mod hold;
+pub mod interrupted;
 pub mod launch;
 pub mod maps;
 pub mod memory;
+pub mod perf;
 pub mod procfs;
 pub mod ptrace;
 pub mod signals;

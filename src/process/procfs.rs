@@ -1,6 +1,7 @@
 //! What `/proc` says of processes and threads. A task that has gone gives nothing.
 
 use std::fs;
+use std::io::{self, Read};
 use std::str::FromStr;
 
 fn text(path: String) -> Option<String> {
@@ -58,4 +59,71 @@ pub fn cpu_times(pid: u32) -> Option<(u64, u64)> {
     let mut next = || Some(ticks.next()?? * (1_000_000_000 / rustix::param::clock_ticks_per_second()));
     let (user, kernel) = (next()?, next()?);
     Some((user + next()?, kernel + next()?))
+}
+
+/// The numbers of the processors that are online.
+pub fn online_cpus() -> Vec<u32> {
+    let list = text("/sys/devices/system/cpu/online".into()).unwrap_or_default();
+    let range = |item: &str| {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    list.trim().split(',').filter_map(range).flatten().collect()
+}
+
+/// The scheduler's account of a thread. While it is unchanged, the thread has not run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Schedule {
+    /// In nanoseconds. For a thread that is running it is as old as the last timer tick.
+    pub cpu_time: u64,
+    /// How many times it has been put on a processor.
+    pub turns: u64,
+}
+
+pub fn schedule(pid: u32, tid: u32) -> Option<Schedule> {
+    let line = short_text(&format!("/proc/{pid}/task/{tid}/schedstat")).ok()?;
+    let mut fields = line.split_whitespace().map(|field| field.parse().ok());
+    Some(Schedule { cpu_time: fields.next()??, turns: fields.nth(1)?? })
+}
+
+/// What a thread is doing, as far as can be told without stopping it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// On a processor, or waiting for one.
+    Running,
+    /// `call` is the system call's number, unless the thread waits for a page or is stopped.
+    Blocked {
+        call: Option<i64>,
+        pc: u64,
+        sp: u64,
+    },
+    Ended,
+}
+
+/// This takes the same permission as tracing the thread does.
+pub fn state(pid: u32, tid: u32) -> io::Result<State> {
+    let line = match short_text(&format!("/proc/{pid}/task/{tid}/syscall")) {
+        // An ended thread's files belong to root until it is collected.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && status::<u64>(tid, "VmSize").is_some() => {
+            return Err(error);
+        }
+        line => line.unwrap_or_default(),
+    };
+    let hex = |field: &str| u64::from_str_radix(field.strip_prefix("0x")?, 16).ok().filter(|&value| value != 0);
+    Ok(match *line.split_whitespace().collect::<Vec<_>>() {
+        ["running"] => State::Running,
+        [call, .., sp, pc] => hex(pc).zip(hex(sp)).map_or(State::Ended, |(pc, sp)| State::Blocked {
+            call: call.parse().ok().filter(|&number| number >= 0),
+            pc,
+            sp,
+        }),
+        _ => State::Ended,
+    })
+}
+
+/// A file of one short line, in three system calls: these are read thousands of times a second.
+fn short_text(path: &str) -> io::Result<String> {
+    let mut line = [0; 256];
+    let length = fs::File::open(path)?.read(&mut line)?;
+    Ok(String::from_utf8_lossy(&line[..length]).into_owned())
 }

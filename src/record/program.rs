@@ -70,17 +70,20 @@ impl Program {
 
     /// The error for a process that we may read but whose threads we may not trace.
     pub fn denied(&self) -> Error {
-        let reason = match (procfs::status::<u32>(self.pid, "TracerPid"), procfs::setting("kernel/yama/ptrace_scope")) {
-            (Some(tracer @ 1..), _) => format!("process {tracer} is tracing it already; stop that debugger or tracer"),
-            (_, Some(1)) if !self.is_launched() => {
-                "kernel.yama.ptrace_scope is 1; start the program under emberprof instead".to_owned()
-            }
-            (_, Some(scope @ 2..)) => {
-                format!("kernel.yama.ptrace_scope is {scope}; ask an administrator to set it to 1")
-            }
-            _ => "ptrace is not allowed here; in a container, add the capability SYS_PTRACE".to_owned(),
-        };
-        Error::AttachDenied { pid: self.pid, reason }
+        Error::AttachDenied { pid: self.pid, reason: why_untraceable(self.pid, self.is_launched()) }
+    }
+}
+
+/// Why ptrace refuses a thread, and what would change that.
+pub fn why_untraceable(tid: u32, launched: bool) -> String {
+    match (procfs::status::<u32>(tid, "TracerPid"), procfs::setting("kernel/yama/ptrace_scope")) {
+        (Some(1..), _) => "a debugger or tracer has it already; stop that one".to_owned(),
+        (_, Some(1)) if !launched => {
+            "kernel.yama.ptrace_scope is 1; start the program under emberprof instead".to_owned()
+        }
+        (_, Some(scope @ 2..)) => format!("kernel.yama.ptrace_scope is {scope}; ask an administrator to set it to 1"),
+        _ if maps::read(tid).is_err() => "it is set-uid or has forbidden inspection; run emberprof as root".to_owned(),
+        _ => "ptrace is not allowed here; in a container, `--cap-add SYS_PTRACE` allows it".to_owned(),
     }
 }
 
@@ -112,7 +115,7 @@ fn check_access(pid: u32) -> Result<(), Error> {
         (_, Some(owner)) if owner != geteuid().as_raw() => {
             format!("it belongs to user {owner}; run emberprof as that user")
         }
-        _ => "it is set-uid or has forbidden inspection; run emberprof as root".to_owned(),
+        _ => why_untraceable(pid, false),
     };
     Err(Error::AttachDenied { pid, reason })
 }

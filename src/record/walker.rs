@@ -92,8 +92,15 @@ impl Walker {
     }
 
     /// Forgets a process that has ended, or has replaced its program.
-    pub fn forget(&mut self, pid: u32) {
-        self.processes.remove(&pid);
+    pub fn forget(&mut self, builder: &mut Builder, pid: u32) {
+        let runtimes = self.processes.remove(&pid).into_iter().flat_map(|process| process.runtimes);
+        runtimes.for_each(|mut runtime| runtime.retire(builder));
+    }
+
+    /// Gives the runtimes of the processes that are left their last word.
+    pub fn finish(self, builder: &mut Builder) {
+        let runtimes = self.processes.into_values().flat_map(|process| process.runtimes);
+        runtimes.for_each(|mut runtime| runtime.retire(builder));
     }
 
     /// Notes that a process's first thread has ended while others go on.

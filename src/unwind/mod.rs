@@ -55,6 +55,9 @@ pub trait Runtime: Send {
     fn finish(&mut self, _walk: &mut Walk, end: StackEnd) -> StackEnd {
         end
     }
+
+    /// Called once the process has ended or replaced its program, or the recording has ended: the last chance to name frames.
+    fn retire(&mut self, _builder: &mut Builder) {}
 }
 
 /// A stack that has been walked.

@@ -1,6 +1,7 @@
 //! The x86-64 processor.
 
 pub mod alloc;
+pub mod context;
 pub mod epilogue;
 pub mod patch;
 
