@@ -9,15 +9,19 @@ use super::{Binary, Reader};
 impl Binary {
     /// The range of the unwind entry (FDE) that covers `address`: a function, or one part of it.
     pub fn unwind_range_at(&self, address: u64) -> Option<Range<u64>> {
-        if let Some((header, bases)) = self.eh_frame_header()
-            && let (Some(table), Some((entries, bases))) = (header.table(), self.eh_frame(bases))
-            && let Ok(entry) = table.fde_for_address(&entries, &bases, address, EhFrame::cie_from_offset)
-        {
-            return Some(entry.initial_address()..entry.end_address());
-        }
-        let ranges = self.unwind_ranges();
-        let before = &ranges[..ranges.partition_point(|range| range.start <= address)];
-        before.last().filter(|range| range.contains(&address)).cloned()
+        self.eh_frame_range_at(address).or_else(|| {
+            let ranges = self.unwind_ranges();
+            let before = &ranges[..ranges.partition_point(|range| range.start <= address)];
+            before.last().filter(|range| range.contains(&address)).cloned()
+        })
+    }
+
+    /// As [`Self::unwind_range_at`], for only the entries that `.eh_frame_hdr` lists.
+    pub fn eh_frame_range_at(&self, address: u64) -> Option<Range<u64>> {
+        let (header, bases) = self.eh_frame_header()?;
+        let (entries, bases) = self.eh_frame(bases)?;
+        let entry = header.table()?.fde_for_address(&entries, &bases, address, EhFrame::cie_from_offset).ok()?;
+        Some(entry.initial_address()..entry.end_address())
     }
 
     /// The range of every unwind entry, by rising address.

@@ -48,7 +48,8 @@ impl Binary {
         self.target_name(*self.linkage().slots.get(&address)?)
     }
 
-    pub(super) fn stub_at(&self, address: u64) -> Option<Symbol<'_>> {
+    /// The entry of the procedure linkage table that holds `address`.
+    pub fn stub_at(&self, address: u64) -> Option<Symbol<'_>> {
         // Most nameless code is in no stub, and then the relocations need not be read.
         self.in_sections(&STUB_SECTIONS)(address).then_some(())?;
         let stubs = &self.linkage().stubs;

@@ -9,10 +9,16 @@ use object::Object;
 use super::{SourceFrame, Symbolizer};
 use crate::arch::disassemble::{Reference, Syntax, Text, Usage, disassemble};
 use crate::binary::Symbol;
-use crate::model::{Builder, Code, CodeLine, ObjectId};
+use crate::model::{Builder, Code, CodeLine, Frame, FrameKind, ObjectId};
 
 /// How many characters of a string a label shows.
 const LONGEST_STRING: usize = 40;
+
+/// Whether `code` has the instruction that `frame` stands for. A return address can lie just past its end.
+pub fn holds(code: &Code, frame: &Frame) -> bool {
+    let offset = frame.address.wrapping_sub(code.address).wrapping_sub((frame.kind == FrameKind::Return).into());
+    code.object == frame.object && frame.kind != FrameKind::Position && offset < code.bytes.len() as u64
+}
 
 impl Symbolizer {
     /// The code in `range`, with the source of each instruction and a name for each address that it refers to.

@@ -2,18 +2,17 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::path::Path;
 
 use super::Symbolizer;
-use crate::model::{Builder, FileId, FrameId, FrameKind, ObjectId, SourceDigest};
+use super::sources::{checksum, read_source};
+use crate::model::{Builder, FileId, FrameId, ObjectId, SourceDigest};
 
 /// A function is kept if it is no larger than its share of the weight times this many bytes. So a hot
 /// interpreter loop is kept whole, and a profile with no hot spot stays small.
 const BYTES_FOR_ALL_WEIGHT: u64 = 1 << 20;
 /// Every kept function costs names and lines beside its code, however short it is.
 const MOST_FUNCTIONS: usize = 24;
-pub(super) const LARGEST_SOURCE: u64 = 16 << 20;
 
 /// The binaries of a profile.
 pub(super) type Symbolizers<'a> = BTreeMap<ObjectId, &'a mut Symbolizer>;
@@ -24,7 +23,7 @@ pub(super) fn hottest_code(builder: &mut Builder, symbolizers: &mut Symbolizers,
     for &(frame, weight) in leaves {
         let frame = &builder.profile.frames[frame];
         let Some(symbolizer) = symbolizers.get_mut(&frame.object) else { continue };
-        let address = if frame.kind == FrameKind::Return { symbolizer.call_site(frame.address) } else { frame.address };
+        let address = symbolizer.address_of(frame.address, frame.kind);
         if let Some(range) = symbolizer.function_range(address) {
             *functions.entry((frame.object, range.start, range.end)).or_default() += u128::from(weight);
         }
@@ -56,15 +55,8 @@ pub(super) fn source_digests(builder: &mut Builder, symbolizers: &Symbolizers, l
             Some(symbolizer) => symbolizer.binary().open_beside(path).next(),
             None => crate::mapped::open_regular(path).ok(),
         };
-        if let Some(bytes) = source.and_then(read_source) {
-            profile.digests.push(SourceDigest { file, crc32: crc32fast::hash(&bytes) });
+        if let Some(bytes) = source.as_ref().and_then(read_source) {
+            profile.digests.push(SourceDigest { file, crc32: checksum(&bytes) });
         }
     }
-}
-
-/// All of a source file. Files under `/proc` state no size and can block, so only the stated size is read.
-pub(super) fn read_source(file: std::fs::File) -> Option<Vec<u8>> {
-    let size = file.metadata().ok().map(|metadata| metadata.len()).filter(|&size| size <= LARGEST_SOURCE)?;
-    let mut bytes = Vec::new();
-    file.take(size).read_to_end(&mut bytes).ok().map(|_| bytes)
 }

@@ -11,7 +11,7 @@ use index_vec::IndexVec;
 use super::keep::{self, Symbolizers};
 use super::{SourceFrame, Symbolizer, advice};
 use crate::binary::{Binary, Debuginfod};
-use crate::model::{Builder, FrameId, FrameKind, ObjectId};
+use crate::model::{Builder, FrameId, FrameKind, Mode, ObjectId};
 
 /// The background thread yields to the program. It cannot take its priority back and its last job has to
 /// be waited for, so at the lowest priority a busy machine would hold up the end of the recording.
@@ -99,10 +99,7 @@ impl Worker {
                 warning = failure;
                 symbolizer
             });
-            let name = |(frame, address, kind)| match kind {
-                FrameKind::Return => (frame, symbolizer.lookup_return(address)),
-                _ => (frame, symbolizer.lookup(address)),
-            };
+            let name = |(frame, address, kind)| (frame, symbolizer.lookup(symbolizer.address_of(address, kind)));
             if self.outcomes.send(Outcome { names: job.frames.into_iter().map(name).collect(), warning }).is_err() {
                 return;
             }
@@ -226,7 +223,9 @@ impl Namer {
 
 fn apply(outcome: Outcome, builder: &mut Builder) {
     for (frame, names) in outcome.names {
-        let places = SourceFrame::places(&names, builder.profile.frames[frame].object, builder);
+        // A traced frame is a function's entry, and its calls are not those of code that is inlined there.
+        let inlined = if builder.profile.run.mode == Mode::Trace { names.len().saturating_sub(1) } else { 0 };
+        let places = SourceFrame::places(&names[inlined..], builder.profile.frames[frame].object, builder);
         builder.profile.frames[frame].places = places;
     }
     if let Some(warning) = outcome.warning {

@@ -11,7 +11,7 @@ use super::dwarf::{DwarfNames, RawFrame};
 use super::ghc;
 use super::go::GoTable;
 use crate::binary::{Binary, Symbol, SymbolKind};
-use crate::model::{Builder, Function, Language, ObjectId, Place};
+use crate::model::{Builder, FrameKind, Function, Language, ObjectId, Place};
 
 /// One function that an address lies in.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -119,15 +119,10 @@ impl Symbolizer {
         frames
     }
 
-    /// The functions that made the call which returns to `address`.
-    pub fn lookup_return(&mut self, address: u64) -> Vec<SourceFrame> {
-        self.lookup(self.call_site(address))
-    }
-
-    /// An address within the call that returns to `address`. GHC has a table there instead of a call.
-    pub fn call_site(&self, address: u64) -> u64 {
-        let after_table = self.ghc.is_some() && ghc::info_tables::is_return_point(&self.binary, address);
-        if after_table { address } else { address.wrapping_sub(1) }
+    /// The address to look up for a frame: one within the call for a return address, unless GHC has a table there.
+    pub fn address_of(&self, address: u64, kind: FrameKind) -> u64 {
+        let follows_table = || self.ghc.is_some() && ghc::info_tables::is_return_point(&self.binary, address);
+        if kind == FrameKind::Return && !follows_table() { address.wrapping_sub(1) } else { address }
     }
 
     /// The bounds of the function that holds `address`, or of the part of it that does.

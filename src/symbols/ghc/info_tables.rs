@@ -14,7 +14,7 @@ const MOST_FIELDS: u32 = 1000;
 const LARGEST_PROCEDURE: u64 = 1 << 16;
 
 /// The two halves of the layout word, and the type, of the table that ends at `address`.
-fn table(binary: &Binary, address: u64) -> Option<[u32; 3]> {
+pub fn table(binary: &Binary, address: u64) -> Option<[u32; 3]> {
     let words = binary.bytes_at(address.checked_sub(SIZE).filter(|start| start % 8 == 0)?)?.as_chunks().0;
     Some(words.first_chunk()?.map(u32::from_le_bytes))
 }

@@ -22,6 +22,17 @@ pub fn built(binary: &Binary) -> bool {
     comments.split(|&byte| byte == 0).any(|comment| comment.starts_with(b"GHC "))
         || binary.has_section(".debug-ghc-link-info")
         || binary.name().starts_with("libHS")
+        || has_stripped_runtime(binary)
+}
+
+/// The runtime names itself among the constants. They are searched only if the program imports what its timer needs.
+fn has_stripped_runtime(binary: &Binary) -> bool {
+    let has = |section, text: &[u8]| {
+        binary.section(section).map(|section| memchr::memmem::find(section.data, text).is_some())
+    };
+    !binary.has_section(".comment")
+        && has(".dynstr", b"timerfd_create") != Some(false)
+        && has(".rodata", b"\0GHC RTS\0") == Some(true)
 }
 
 /// `Module.function` for one of GHC's symbols.

@@ -1,0 +1,129 @@
+//! A region's instructions, each with its weight and its source.
+
+use super::Region;
+use crate::arch::disassemble::{Instruction, Syntax, Text, Usage, Width, disassemble};
+use crate::model::{Code, FrameKind, Place, Profile};
+use crate::symbols::holds;
+
+/// How much of a region's function to list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    Whole,
+    /// The region, and up to this many instructions on each side that belong to no other region.
+    Around(usize),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Line<'a> {
+    pub instruction: Instruction,
+    pub weight: u64,
+    /// Innermost first.
+    pub places: &'a [Place],
+    /// The name or the value of what the instruction refers to.
+    pub label: Option<&'a str>,
+}
+
+impl Line<'_> {
+    /// Where the instruction jumps to, if it says.
+    pub fn jump_target(&self) -> Option<u64> {
+        self.instruction.reference.filter(|reference| reference.usage == Usage::Jump).map(|jump| jump.address)
+    }
+}
+
+/// The weight on instructions of each width.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+pub struct Widths {
+    pub scalar: u64,
+    pub vector128: u64,
+    pub vector256: u64,
+    pub vector512: u64,
+}
+
+/// What the profile's code shows of a region. There are no lines where it holds none of that code.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listing<'a> {
+    pub region: &'a Region,
+    /// By rising address. A function in several parts leaves gaps.
+    pub lines: Vec<Line<'a>>,
+}
+
+impl<'a> Listing<'a> {
+    pub fn new(profile: &'a Profile, region: &'a Region, syntax: Syntax, extent: Extent) -> Self {
+        let frames = || region.frames.iter().map(|&(frame, weight)| (&profile.frames[frame], weight));
+        let mut parts: Vec<_> = profile.code.iter().filter(|code| code.object == region.object).collect();
+        parts.sort_by_key(|code| code.address);
+        let starts: Vec<_> = frames().map(|(frame, _)| frame.address).collect();
+        let mut lines: Vec<Line> = Vec::new();
+        for code in parts {
+            let is_new = lines.last().is_none_or(|last| last.instruction.address < code.address);
+            if is_new && frames().any(|(frame, _)| holds(code, frame)) {
+                let first = lines.len();
+                lines.extend(decode(profile, code, &starts, syntax));
+                for (frame, weight) in frames().filter(|(frame, _)| holds(code, frame)) {
+                    let Some(line) = line_of(&mut lines[first..], frame.address, frame.kind) else { continue };
+                    line.weight = line.weight.saturating_add(weight);
+                    if line.places.is_empty() {
+                        line.places = &frame.places;
+                    }
+                }
+            }
+        }
+        if let Extent::Around(margin) = extent {
+            trim(&mut lines, region, margin);
+        }
+        Self { region, lines }
+    }
+
+    pub fn widths(&self) -> Widths {
+        let mut widths = Widths::default();
+        for line in &self.lines {
+            let sum = match line.instruction.width {
+                Some(Width::Scalar) => &mut widths.scalar,
+                Some(Width::Vector128) => &mut widths.vector128,
+                Some(Width::Vector256) => &mut widths.vector256,
+                Some(Width::Vector512) => &mut widths.vector512,
+                None => continue,
+            };
+            *sum = sum.saturating_add(line.weight);
+        }
+        widths
+    }
+}
+
+fn decode<'a>(
+    profile: &Profile,
+    code: &'a Code,
+    starts: &[u64],
+    syntax: Syntax,
+) -> impl Iterator<Item = Line<'a>> + use<'a> {
+    let labels: rustc_hash::FxHashMap<_, _> =
+        code.labels.iter().map(|(address, label)| (*address, label.as_str())).collect();
+    let text = Text { address: code.address, bytes: &code.bytes, data: &code.data, starts };
+    disassemble(profile.objects[code.object].arch, syntax, text).into_iter().map(move |instruction| {
+        let source = code.lines[..code.lines.partition_point(|line| line.address <= instruction.address)].last();
+        Line {
+            weight: 0,
+            places: source.map_or(&[], |line| &line.places),
+            label: instruction.reference.and_then(|reference| labels.get(&reference.address).copied()),
+            instruction,
+        }
+    })
+}
+
+/// The instruction that a frame's weight belongs to: for a return address the call before it, if there is one.
+fn line_of<'b, 'a>(lines: &'b mut [Line<'a>], address: u64, kind: FrameKind) -> Option<&'b mut Line<'a>> {
+    let before = lines.partition_point(|line| line.instruction.address < address);
+    let call =
+        before.checked_sub(1).filter(|&call| kind == FrameKind::Return && lines[call].instruction.width.is_some());
+    lines.get_mut(call.unwrap_or(before))
+}
+
+fn trim(lines: &mut Vec<Line>, region: &Region, margin: usize) {
+    let is_hot = |line: &Line| line.weight > 0;
+    let (Some(first), Some(last)) = (lines.iter().position(is_hot), lines.iter().rposition(is_hot)) else { return };
+    let is_free = |line: &&Line| region.room.contains(&line.instruction.address);
+    let after = lines[last + 1..].iter().take(margin).take_while(is_free).count();
+    let before = lines[..first].iter().rev().take(margin).take_while(is_free).count();
+    lines.truncate(last + 1 + after);
+    lines.drain(..first - before);
+}
