@@ -1,0 +1,5 @@
+//! To come.
+
+use crate::harness::Bench;
+
+pub fn run(_: &Bench) {}
