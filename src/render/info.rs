@@ -39,7 +39,7 @@ pub fn write(profile: &Profile, facts: &Facts, style: &TextStyle, out: &mut dyn 
     overview::write_remarks(&remarks, style, out)
 }
 
-fn fields(profile: &Profile, facts: &Facts) -> Vec<(&'static str, Option<String>)> {
+pub fn fields(profile: &Profile, facts: &Facts) -> Vec<(&'static str, Option<String>)> {
     let run = &profile.run;
     let kind = match run.mode {
         Mode::Cpu => "samples of CPU time",
