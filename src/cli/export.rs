@@ -1,15 +1,18 @@
 //! `emberprof export`.
 
+use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use super::input::Inputs;
+use super::input::{Inputs, Keep};
 use super::output::Output;
-use super::usage_error;
-use crate::export;
+use super::view::PageArgs;
+use super::{say, usage_error};
+use crate::export::{chrome, dot, firefox, folded, perfetto, pprof, svg};
 use crate::model::Profile;
+use crate::query::calls::{Filter, Timeline};
 
-/// Write a profile as one HTML page, a flame graph, or in another tool's format
+/// Write a profile as one HTML page, a graph, or in another tool's format
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -19,72 +22,115 @@ pub struct Args {
     format: Option<Format>,
     #[command(flatten)]
     output: Output,
-    /// The heading of a page or a graph [default: the profiled command]
+    #[command(flatten)]
+    page: PageArgs,
+    /// For html, include the text of source files
     #[arg(long)]
-    title: Option<String>,
+    source: bool,
+    /// For chrome and perfetto, drop the shortest calls to stay within this many megabytes [default: 256]
+    #[arg(long, value_name = "MB", value_parser = clap::value_parser!(u32).range(1..))]
+    max_size: Option<u32>,
+    /// For chrome and perfetto, keep every call
+    #[arg(long, conflicts_with = "max_size")]
+    all: bool,
+    #[command(flatten)]
+    keep: Keep,
 }
+
+const DEFAULT_MEGABYTES: u32 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
+    /// The page of `emberprof view`, which needs no network (.html)
+    Html,
     /// A flame graph (.svg)
     Svg,
+    /// A call graph for Graphviz (.dot, .gv)
+    Dot,
     /// A line of text for each stack (.folded, .collapsed, .txt)
     Folded,
     /// For go tool pprof, speedscope, Pyroscope and Parca (.pprof, .pb, .pb.gz)
     Pprof,
     /// For the Firefox Profiler (.firefox.json)
     Firefox,
+    /// Chrome's trace events (.json)
+    Chrome,
+    /// For the Perfetto UI (.pftrace, .perfetto-trace)
+    Perfetto,
 }
 
 /// The first ending that fits counts.
-const ENDINGS: &[(&str, Format)] = &[
-    (".svg", Format::Svg),
-    (".folded", Format::Folded),
-    (".collapsed", Format::Folded),
-    (".txt", Format::Folded),
-    (".pprof", Format::Pprof),
-    (".pprof.gz", Format::Pprof),
-    (".pb", Format::Pprof),
-    (".pb.gz", Format::Pprof),
-    (".firefox.json", Format::Firefox),
+const ENDINGS: [(Format, &[&str]); 8] = [
+    (Format::Html, &[".html", ".htm"]),
+    (Format::Svg, &[".svg"]),
+    (Format::Dot, &[".dot", ".gv"]),
+    (Format::Folded, &[".folded", ".collapsed", ".txt"]),
+    (Format::Pprof, &[".pprof", ".pprof.gz", ".pb", ".pb.gz"]),
+    (Format::Firefox, &[".firefox.json", ".firefox"]),
+    (Format::Chrome, &[".json", ".chrome"]),
+    (Format::Perfetto, &[".pftrace", ".perfetto-trace", ".perfetto"]),
 ];
 
 impl Format {
     fn of_file(path: &Path) -> Option<Self> {
         let name = path.to_string_lossy().to_lowercase();
-        ENDINGS.iter().find(|(ending, _)| name.ends_with(ending)).map(|&(_, format)| format)
-    }
-
-    fn is_binary(self) -> bool {
-        matches!(self, Self::Pprof)
+        ENDINGS.iter().find(|(_, endings)| endings.iter().any(|end| name.ends_with(end))).map(|&(format, _)| format)
     }
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let Some(format) = args.format.or_else(|| Format::of_file(args.output.file()?)) else {
-        let endings = ENDINGS.iter().map(|&(ending, _)| ending).collect::<Vec<_>>().join(" ");
-        return Err(usage_error(format!(
-            "name a format with --format, or give -o a file that ends in one of {endings}"
-        )));
-    };
-    if format.is_binary() && args.output.is_terminal() {
-        return Err(usage_error("this format is binary; name a file with -o, or redirect standard output"));
-    }
+    let format = args.format()?;
     let profile = args.inputs.load()?;
-    let title = args.title.unwrap_or_else(|| default_title(&profile, &args.inputs));
-    args.output.write(|out| match format {
-        Format::Svg => export::svg::write(&profile, &title, out),
-        Format::Folded => export::folded::write(&profile, out),
-        Format::Pprof => export::pprof::write(&profile, out),
-        Format::Firefox => export::firefox::write(&profile, &title, out),
-    })?;
+    let (output, title) = (&args.output, args.page.title(&profile, &args.inputs));
+    match format {
+        Format::Html => {
+            let page = args.page.page(&profile, &args.inputs, args.source)?;
+            output.write(|out| page.write(out))
+        }
+        Format::Svg => output.write(|out| svg::write(&profile, &title, out)),
+        Format::Dot => output.write(|out| dot::write(&profile, &args.keep.choice(), &title, out)),
+        Format::Folded => output.write(|out| folded::write(&profile, out)),
+        Format::Pprof => output.write(|out| pprof::write(&profile, out)),
+        Format::Firefox => output.write(|out| firefox::write(&profile, &title, out)),
+        Format::Chrome => args.write_timeline(&profile, chrome::write),
+        Format::Perfetto => args.write_timeline(&profile, perfetto::write),
+    }?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// The profiled command, or else the name of the first input.
-pub(super) fn default_title(profile: &Profile, inputs: &Inputs) -> String {
-    match (profile.run.command.as_slice(), inputs.files.first().and_then(|file| file.file_name())) {
-        ([], Some(name)) => name.to_string_lossy().into_owned(),
-        (command, _) => command.join(" "),
+impl Args {
+    /// The format to write, if the other arguments suit it.
+    fn format(&self) -> anyhow::Result<Format> {
+        let format = self.format.or_else(|| Format::of_file(self.output.file()?)).ok_or_else(|| {
+            let endings = ENDINGS.map(|(_, endings)| endings[0]).join(" ");
+            usage_error(format!("name a format with --format, or give -o a file that ends in one of {endings}"))
+        })?;
+        let (is_timeline, choice) = (matches!(format, Format::Chrome | Format::Perfetto), self.keep.choice());
+        let refusals = [
+            (format != Format::Html && (self.page.base.is_some() || self.source), "--base and --source are for html"),
+            (!is_timeline && (self.all || self.max_size.is_some()), "--max-size and --all are for chrome and perfetto"),
+            (
+                format != Format::Dot && !choice.is_everything(),
+                "--keep and --split are for dot; narrow other formats with --focus or --hide",
+            ),
+            (
+                matches!(format, Format::Pprof | Format::Perfetto) && self.output.is_terminal(),
+                "this format is binary; name a file with -o, or redirect standard output",
+            ),
+        ];
+        refusals.iter().find(|(applies, _)| *applies).map_or(Ok(format), |(_, reason)| Err(usage_error(reason)))
+    }
+
+    fn write_timeline(
+        &self,
+        profile: &Profile,
+        write: fn(&Timeline, Option<u64>, &mut dyn Write) -> io::Result<Option<String>>,
+    ) -> anyhow::Result<()> {
+        let timeline = Timeline::new(profile, &Filter::of(&self.inputs.reading.selection(), profile));
+        let limit = (!self.all).then(|| u64::from(self.max_size.unwrap_or(DEFAULT_MEGABYTES)) * 1_000_000);
+        if let Some(dropped) = self.output.write(|out| write(&timeline, limit, out))? {
+            say(format_args!("{dropped}; for everything add --all, or choose a part with --time or --thread"));
+        }
+        Ok(())
     }
 }

@@ -1,11 +1,99 @@
 //! `emberprof view`.
 
-use std::process::ExitCode;
+use std::env;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
 
-/// To come
+use anyhow::Context;
+
+use super::input::Inputs;
+use super::output::Progress;
+use super::say;
+use crate::export::html;
+use crate::model::Profile;
+use crate::query::sum::comparable;
+use crate::render::overview;
+
+/// Open a profile in the browser
+///
+/// The page is one file in the temporary folder, and its path is printed. It includes source text;
+/// to make a page for others, use `emberprof export -o profile.html`.
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(flatten)]
+    inputs: Inputs,
+    #[command(flatten)]
+    page: PageArgs,
+    /// Only write the page and print its path
+    #[arg(long)]
+    no_open: bool,
+}
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not built yet")
+/// The flags of the page, which `export` takes too.
+#[derive(clap::Args)]
+#[group(skip)]
+pub(super) struct PageArgs {
+    /// Show in the page what has changed since this earlier profile
+    #[arg(long, value_name = "BEFORE")]
+    pub base: Option<PathBuf>,
+    /// The heading of the page or graph [default: the profiled command]
+    #[arg(long)]
+    title: Option<String>,
+}
+
+impl PageArgs {
+    pub fn title(&self, profile: &Profile, inputs: &Inputs) -> String {
+        let file_name = || Some(inputs.files.first()?.file_name()?.to_string_lossy().into_owned());
+        self.title.clone().or_else(|| overview::command(profile)).or_else(file_name).unwrap_or_default()
+    }
+
+    /// Makes the page of `profile`, which was read from `inputs`.
+    pub fn page(&self, profile: &Profile, inputs: &Inputs, source: bool) -> anyhow::Result<html::Page> {
+        let load_base = |path: &PathBuf| {
+            let base = inputs.reading.load(&[path])?;
+            comparable(&base.run, &profile.run).with_context(|| format!("cannot compare with {}", path.display()))?;
+            anyhow::Ok(base)
+        };
+        let base = self.base.as_ref().map(load_base).transpose()?;
+        let (title, selection) = (&self.title(profile, inputs), inputs.reading.selection());
+        let options = html::Options { title, base: base.as_ref(), selection, source, limits: html::Limits::default() };
+        let _progress = Progress::start("making the page");
+        html::Page::new(profile, &options).context("cannot read the calls of the trace")
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let page = args.page.page(&args.inputs.load()?, &args.inputs, true)?;
+    let path = save(&page).with_context(|| {
+        format!("cannot write the page in {}; set TMPDIR to another folder", env::temp_dir().display())
+    })?;
+    writeln!(io::stdout(), "{}", path.display())?;
+    if !args.no_open && !open_in_browser(&path) {
+        say("found no browser; open that file in one, or set BROWSER");
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The file has to outlive this process, and only its owner can read it.
+fn save(page: &html::Page) -> io::Result<PathBuf> {
+    let mut out = BufWriter::new(tempfile::Builder::new().prefix("emberprof-").suffix(".html").tempfile()?);
+    page.write(&mut out)?;
+    Ok(out.into_inner()?.keep()?.1)
+}
+
+/// Starts the first of the commands in `BROWSER` that exists, or else the desktop's browser, and does not wait for it.
+fn open_in_browser(page: &Path) -> bool {
+    let has_desktop = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| env::var(name).is_ok_and(|it| !it.is_empty()));
+    let chosen = env::var("BROWSER").unwrap_or_default();
+    let commands = chosen.split(':').chain(has_desktop.then_some("xdg-open"));
+    commands.filter_map(shlex::split).any(|words| {
+        let Some((program, arguments)) = words.split_first() else { return false };
+        let mut command = Command::new(program);
+        command.args(arguments.iter().map(|word| word.replace("%s", &page.to_string_lossy())));
+        if !arguments.iter().any(|word| word.contains("%s")) {
+            command.arg(page);
+        }
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().is_ok()
+    })
 }

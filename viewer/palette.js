@@ -1,0 +1,74 @@
+// Colours. The heaviest libraries, languages or modules get a hue each, and functions a shade of it.
+
+import { clamp } from "./dom.js";
+import { moduleOf } from "./names.js";
+
+/** @import { Func } from "./page.js" */
+
+const HUES = [58, 245, 150, 310, 195, 100, 5, 278];
+const [GREW_HUE, SHRANK_HUE] = [28, 245];
+
+/** @type {Record<string, string>} */
+const LANGUAGE_NAMES = { cpp: "C++", javascript: "JavaScript", ocaml: "OCaml", sml: "Standard ML", unknown: "" };
+
+/** @type {Record<string, (func: Func) => string>} */
+export const GROUPINGS = {
+  library: ({ library }) => library,
+  language: ({ language }) => LANGUAGE_NAMES[language] ?? language[0].toUpperCase() + language.slice(1),
+  module: ({ name, library }) => moduleOf(name) || library,
+};
+
+export class Palette {
+  /**
+   * @param {Func[]} functions
+   * @param {Float64Array} weights The self weight of each function, which ranks the groups.
+   * @param {string} grouping
+   * @param {boolean} isDark
+   */
+  constructor(functions, weights, grouping, isDark) {
+    this.isDark = isDark;
+    const names = functions.map((func) => (func.kind === "code" ? GROUPINGS[grouping](func) : ""));
+    /** @type {Map<string, number>} */
+    const sums = new Map();
+    names.forEach((name, func) => name && sums.set(name, (sums.get(name) ?? 0) + weights[func]));
+    /** The groups that have a hue. All others share the next number, and grey. */
+    this.groups = [...sums]
+      .sort((a, b) => b[1] - a[1])
+      .slice(0, HUES.length)
+      .map(([name]) => name);
+    this.groupOf = names.map((name) => (this.groups.includes(name) ? this.groups.indexOf(name) : this.groups.length));
+  }
+
+  /** The colour of a function's boxes. @param {number} func */
+  fill(func, isInlined = false) {
+    // Multiples of the golden ratio spread neighbouring numbers evenly.
+    const shade = ((func * 0.618034) % 1) - 0.5;
+    return this.#colour(this.groupOf[func], shade, isInlined ? 0.5 : 1);
+  }
+
+  /** A stronger colour, for marks that have no text on them. @param {number} group */
+  mark(group) {
+    const [chroma, hue] = this.#hue(group);
+    return `oklch(${this.isDark ? 0.66 : 0.74} ${0.13 * chroma} ${hue})`;
+  }
+
+  /** Red for what grew, and blue for what shrank. @param {number} before @param {number} after */
+  change(before, after) {
+    const change = clamp((after - before) / Math.max(before, after, 1), -1, 1);
+    const strength = Math.abs(change) ** 0.75;
+    const lightness = this.isDark ? 0.36 + 0.16 * strength : 0.92 - 0.18 * strength;
+    return `oklch(${lightness} ${0.15 * strength} ${change > 0 ? GREW_HUE : SHRANK_HUE})`;
+  }
+
+  /** @param {number} group @param {number} shade @param {number} strength */
+  #colour(group, shade, strength) {
+    const [chroma, hue] = this.#hue(group);
+    const lightness = this.isDark ? 0.3 + 0.17 * strength : 0.98 - 0.15 * strength;
+    return `oklch(${lightness + 0.04 * shade * strength} ${0.1 * chroma * strength} ${hue + 16 * shade})`;
+  }
+
+  /** With no groups at all, everything gets the first hue. @param {number} group */
+  #hue(group) {
+    return group < this.groups.length || group === 0 ? [1, HUES[group]] : [0.12, 250];
+  }
+}

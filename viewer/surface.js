@@ -1,0 +1,183 @@
+// A canvas of labelled cells in rows, with scrolling, a tooltip and a keyboard cursor. The flame graph and the
+// chart are each one.
+
+import { blankCanvas, clamp, el, themed } from "./dom.js";
+import { nameForms } from "./names.js";
+import { firstWhere } from "./page.js";
+import { hideTooltip, showTooltip } from "./tooltip.js";
+
+/** @import { Child } from "./dom.js" */
+/** @import { Model } from "./model.js" */
+
+/**
+ * @typedef {object} Cell
+ * @property {number} x
+ * @property {number} width
+ * @property {number} function
+ * @property {boolean} [inlined]
+ * @property {string} [caption] For a cell that is not one function's.
+ */
+
+/**
+ * @template {Cell} T
+ * @typedef {object} Content
+ * @property {(width: number, mostRows: number) => T[][]} layOut Each row is in order of `x`.
+ * @property {(cell: T) => string} colour
+ * @property {(cell: T) => Child[]} describe
+ * @property {(cell: T) => void} activate
+ */
+
+const ROW_HEIGHT = 19;
+const LEAST_LABELLED_WIDTH = 24;
+
+/** @template {Cell} T */
+export class Surface {
+  canvas = el("canvas");
+  #sheet = el("div", {}, this.canvas);
+  /** @type {T[][]} */
+  #rows = [];
+  /** The cell under the pointer or the keyboard. @type {{row: number, cell: T} | null} */
+  #cursor = null;
+
+  /** @param {Model} model @param {string} label @param {Content<T>} content */
+  constructor(model, label, content) {
+    this.model = model;
+    this.content = content;
+    const ariaLabel = `${label}. Move with the arrow keys, and press Enter to zoom.`;
+    this.element = el("div", { className: "surface", tabIndex: 0, role: "application", ariaLabel }, this.#sheet);
+    this.element.onscroll = () => this.render();
+    this.element.onkeydown = (event) => this.#press(event);
+    this.element.onblur = this.canvas.onpointerleave = () => this.#point(null);
+    this.canvas.onpointermove = (event) => this.#point(this.#under(event), event);
+    this.canvas.onclick = (event) => this.#activate(this.#under(event)?.cell);
+    new ResizeObserver(() => this.element.clientWidth > 0 && this.render()).observe(this.element);
+  }
+
+  /** Lays out a screen more than shows, so that there is always more to scroll to if the stacks go on. */
+  render() {
+    const { clientWidth, clientHeight, scrollTop } = this.element;
+    this.#rows = this.content.layOut(clientWidth, Math.ceil((scrollTop + 2 * clientHeight) / ROW_HEIGHT));
+    this.#sheet.style.height = `${Math.max(this.#rows.length * ROW_HEIGHT, clientHeight)}px`;
+    const cursor = this.#cursor;
+    this.#cursor = cursor && this.#at(cursor.row, cursor.cell.x + cursor.cell.width / 2);
+    this.#paint();
+  }
+
+  /** Scrolls to the cell that `isWanted`, and leaves the keyboard's cursor on it. @param {(cell: T) => boolean} isWanted */
+  reveal(isWanted) {
+    const row = this.#rows.findIndex((cells) => cells.some(isWanted));
+    const cell = this.#rows[row]?.find(isWanted);
+    this.#cursor = cell ? { row, cell } : null;
+    this.element.scrollTop = Math.max(0, row - 8) * ROW_HEIGHT;
+    hideTooltip();
+    this.#paint();
+  }
+
+  #paint() {
+    const { clientWidth, clientHeight, scrollTop } = this.element;
+    const context = blankCanvas(this.canvas, clientWidth, clientHeight);
+    const [text, faint, muted, font] = ["text", "faint", "muted", "font"].map(themed);
+    const hatching = { cut: stripes(context, themed("cut")), omitted: stripes(context, themed("line")) };
+    const { page, chosen } = this.model;
+    const matches = this.model.matches();
+    context.translate(0, -scrollTop);
+    context.textBaseline = "middle";
+    const first = Math.floor(scrollTop / ROW_HEIGHT);
+    this.#rows.slice(first, first + Math.ceil(clientHeight / ROW_HEIGHT) + 1).forEach((cells, offset) => {
+      const y = (first + offset) * ROW_HEIGHT;
+      for (const cell of cells) {
+        const { name, kind } = page.functions[cell.function];
+        const isPlain = cell.caption !== undefined || kind === "root";
+        const width = cell.width > 2.5 ? cell.width - 1 : cell.width;
+        const isDimmed = matches !== null && !matches[cell.function];
+        context.globalAlpha = isDimmed ? 0.25 : 1;
+        context.fillStyle = isPlain ? faint : kind === "code" ? this.content.colour(cell) : hatching[kind];
+        context.fillRect(cell.x, y, width, ROW_HEIGHT - 1);
+        context.globalAlpha = 1;
+        const isChosen = !isPlain && cell.function === chosen;
+        if (cell === this.#cursor?.cell || (isChosen && width > 3)) {
+          [context.strokeStyle, context.lineWidth] = [text, cell === this.#cursor?.cell ? 2 : 1];
+          context.strokeRect(cell.x + 0.5, y + 0.5, width - 1, ROW_HEIGHT - 2);
+        }
+        if (width < LEAST_LABELLED_WIDTH) continue;
+        context.font = `${cell.inlined ? "italic " : ""}12px ${font}`;
+        context.fillStyle = isDimmed || isPlain ? muted : text;
+        const label = fitted(context, cell.caption === undefined ? nameForms(name) : [cell.caption], width - 7);
+        context.fillText(label, cell.x + 4, y + ROW_HEIGHT / 2, width - 6);
+      }
+    });
+  }
+
+  /** @param {number} row @param {number} x */
+  #at(row, x) {
+    const cells = this.#rows[row] ?? [];
+    const cell = cells[firstWhere(cells.length, (at) => cells[at].x + cells[at].width > x)];
+    return cell && cell.x <= x ? { row, cell } : null;
+  }
+
+  /** @param {MouseEvent} event */
+  #under({ offsetX, offsetY }) {
+    return this.#at(Math.floor((offsetY + this.element.scrollTop) / ROW_HEIGHT), offsetX);
+  }
+
+  /** @param {{row: number, cell: T} | null} cursor @param {{clientX: number, clientY: number}} [point] */
+  #point(cursor, point) {
+    const hasMoved = cursor?.cell !== this.#cursor?.cell;
+    this.#cursor = cursor;
+    this.canvas.style.cursor = cursor ? "pointer" : "";
+    if (hasMoved && this.element.isConnected) this.#paint();
+    if (cursor && point) showTooltip(point.clientX, point.clientY, this.content.describe(cursor.cell));
+    else hideTooltip();
+  }
+
+  /** @param {T | undefined} cell */
+  #activate(cell) {
+    hideTooltip();
+    if (cell) this.content.activate(cell);
+  }
+
+  /** @param {KeyboardEvent} event */
+  #press(event) {
+    if (event.key === "Enter") return this.#activate(this.#cursor?.cell);
+    if (!event.key.startsWith("Arrow") || event.altKey) return;
+    event.preventDefault();
+    const next = this.#neighbour(event.key);
+    if (!next) return;
+    const { scrollTop, clientHeight } = this.element;
+    const y = next.row * ROW_HEIGHT;
+    this.element.scrollTop = clamp(scrollTop, y + 2 * ROW_HEIGHT - clientHeight, y - ROW_HEIGHT);
+    const { left, top } = this.element.getBoundingClientRect();
+    this.#point(next, { clientX: left + next.cell.x, clientY: top + y + 4 - this.element.scrollTop });
+  }
+
+  /** Up and down lead to the widest cell that touches the cursor's. @param {string} key */
+  #neighbour(key) {
+    if (!this.#cursor) return this.#at(0, 0);
+    const { row, cell } = this.#cursor;
+    if (key === "ArrowLeft" || key === "ArrowRight") {
+      const beside = this.#rows[row][this.#rows[row].indexOf(cell) + (key === "ArrowLeft" ? -1 : 1)];
+      return beside && { row, cell: beside };
+    }
+    const nextRow = row + (key === "ArrowUp" ? -1 : 1);
+    const touches = (/** @type {T} */ it) => it.x + it.width > cell.x + 0.1 && it.x < cell.x + cell.width - 0.1;
+    const [widest] = (this.#rows[nextRow] ?? []).filter(touches).sort((a, b) => b.width - a.width);
+    return widest && { row: nextRow, cell: widest };
+  }
+}
+
+/** The first form that fits, or the start of the last. @param {CanvasRenderingContext2D} context @param {string[]} forms @param {number} width */
+function fitted(context, forms, width) {
+  const whole = forms.find((form) => form.length * 4 < width && context.measureText(form).width <= width);
+  if (whole !== undefined) return whole;
+  const start = forms[forms.length - 1].slice(0, Math.ceil(width / 4));
+  return `${start.slice(0, Math.floor((start.length * width) / context.measureText(`${start}…`).width))}…`;
+}
+
+/** @param {CanvasRenderingContext2D} context @param {string} colour */
+function stripes(context, colour) {
+  const tile = el("canvas", { width: 8, height: 8 });
+  const pen = /** @type {CanvasRenderingContext2D} */ (tile.getContext("2d"));
+  [pen.strokeStyle, pen.lineWidth] = [colour, 2.5];
+  pen.stroke(new Path2D("M-2 2L2 -2M0 8L8 0M6 10L10 6"));
+  return context.createPattern(tile, "repeat") ?? colour;
+}
