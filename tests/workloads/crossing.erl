@@ -1,0 +1,54 @@
+%% Erlang that leaves its own code, or replaces it.
+%% Build: erlc crossing.erl
+%% Run:   erl -noshell -s crossing MODE -s erlang halt
+%%        collect   litter > build keeps a heap so large that dirty schedulers collect it
+%%        dirty     outer > digest, which is a NIF on a dirty scheduler
+%%        reload    made_N > spin_N, in modules that are loaded where purged ones were
+%%        deep      hot under 50,000 frames of descend
+%%        parallel  left > hot and right > hot, each in a process of its own
+-module(crossing).
+-export([collect/0, dirty/0, reload/0, deep/0, parallel/0, hot/2]).
+
+hot(0, Acc) -> Acc;
+hot(N, Acc) -> hot(N - 1, (Acc * 31 + N) band 16#ffffff).
+
+collect() -> io:format("~b~n", [litter(8, 0)]).
+
+litter(0, Sum) -> Sum;
+litter(N, Sum) -> litter(N - 1, Sum + length(build(1000000, []))).
+
+build(0, Cells) -> Cells;
+build(N, Cells) -> build(N - 1, [{N, N} | Cells]).
+
+dirty() -> io:format("~b~n", [outer(binary:copy(<<"ember">>, 4000000), 30, 0)]).
+
+outer(_Bytes, 0, Sum) -> Sum;
+outer(Bytes, N, Sum) -> outer(Bytes, N - 1, Sum + digest(Bytes)).
+
+digest(Bytes) -> byte_size(crypto:hash(sha512, Bytes)).
+
+reload() -> lists:foreach(fun load_and_run/1, lists:seq(100, 115)).
+
+load_and_run(N) ->
+    Source = ["-module(made).", "-export([made_N/0]).", "made_N() -> spin_N() + 1.",
+              "spin_N() -> crossing:hot(15000000, 1) + 1."],
+    Numbered = fun(Text) -> lists:flatten(string:replace(Text, "N", integer_to_list(N), all)) end,
+    Parse = fun(Text) -> element(2, erl_parse:parse_form(element(2, erl_scan:string(Numbered(Text))))) end,
+    {ok, made, Code} = compile:forms(lists:map(Parse, Source)),
+    {module, made} = code:load_binary(made, "made.erl", Code),
+    apply(made, list_to_atom(Numbered("made_N")), []),
+    code:delete(made),
+    code:purge(made).
+
+deep() -> io:format("~b~n", [descend(50000)]).
+
+descend(0) -> hot(200000000, 1) + 1;
+descend(N) -> descend(N - 1) bxor N.
+
+parallel() ->
+    Workers = [spawn_monitor(Work) || Work <- [fun left/0, fun right/0]],
+    [receive {'DOWN', Ref, _, _, _} -> ok end || {_, Ref} <- Workers].
+
+left() -> hot(100000000, 1) + 1.
+
+right() -> hot(100000000, 2) + 1.
