@@ -32,7 +32,7 @@ fn has_stripped_runtime(binary: &Binary) -> bool {
     };
     !binary.has_section(".comment")
         && has(".dynstr", b"timerfd_create") != Some(false)
-        && has(".rodata", b"\0GHC RTS\0") == Some(true)
+        && has(".rodata", b"(\"GHC RTS\"") == Some(true)
 }
 
 /// `Module.function` for one of GHC's symbols.

@@ -1,1 +1,0 @@
-//! A disassembler plug-in for HotSpot.
