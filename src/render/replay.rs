@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use rustc_hash::FxHashMap;
 
 use super::style::{FAINT, GOOD, HOT, PLAIN, TextStyle};
-use crate::model::{FrameId, Profile, Step, ThreadId, Value};
+use crate::model::{FrameId, ObjectKind, Profile, Step, ThreadId, Value};
 use crate::query::calls::{Calls, Event, Item, Names, ValueList, entry_place, is_library_call, pair_leaves};
 use crate::text::printable;
 
@@ -216,8 +216,9 @@ impl Listing<'_> {
         match open {
             Some(open) => {
                 line.push_str(self.names.of(frame));
-                if self.layout.libraries && is_library_call(self.profile, frame) {
-                    write!(line, "@{}", printable(&self.profile.objects[self.profile.frames[frame].object].library))?;
+                let object = &self.profile.objects[self.profile.frames[frame].object];
+                if self.layout.libraries && object.kind != ObjectKind::Stub && is_library_call(self.profile, frame) {
+                    write!(line, "@{}", printable(&object.library))?;
                 }
                 // A full C++ name brings its own brackets.
                 let arguments: &[Value] = if values(open) { &open.values } else { &[] };

@@ -146,6 +146,14 @@ impl Compiled {
     }
 }
 
+struct Open {
+    scope: Scope,
+    /// Whether it may be shown.
+    shown: bool,
+    began: u64,
+    in_callees: u64,
+}
+
 /// The events of one thread that pass the rules.
 ///
 /// Whether a call is long enough, or leads to a wanted callee, is known only later. So its beginning
@@ -154,8 +162,7 @@ pub(super) struct Chosen<'a> {
     events: Peekable<CallEvents<'a>>,
     thread: ThreadId,
     rules: &'a Compiled,
-    /// Every open call's scope, and its beginning if it may be shown.
-    open: Vec<(Scope, Option<u64>)>,
+    open: Vec<Open>,
     /// How many open calls may be shown.
     depth: usize,
     /// The beginnings that have not qualified yet. They are those of the innermost calls.
@@ -171,23 +178,26 @@ impl<'a> Chosen<'a> {
 
     fn take(&mut self, CallEvent { time, step, frame, values }: CallEvent) {
         let thread = self.thread;
-        let event = |depth, began| Event { thread, time, step, frame, depth, began, unfinished: false, values };
+        let event =
+            |depth, began, in_callees| Event { thread, time, step, frame, depth, began, in_callees, unfinished: false, values };
         if step.opens() {
-            let (scope, shown) = self.rules.enter(self.open.last().map_or(self.rules.top, |open| open.0), frame);
-            self.open.push((scope, shown.then_some(time)));
+            let (scope, shown) = self.rules.enter(self.open.last().map_or(self.rules.top, |open| open.scope), frame);
+            self.open.push(Open { scope, shown, began: time, in_callees: 0 });
             if shown {
-                self.waiting.push(event(self.depth, time));
+                self.waiting.push(event(self.depth, time, 0));
                 self.depth += 1;
             }
-        } else if let Some((scope, Some(began))) = self.open.pop() {
-            self.depth -= 1;
-            let event = event(self.depth, began);
-            let qualifies =
-                event.duration() >= scope.least && (!self.rules.callers_only || self.rules.marks[frame].callers);
-            if qualifies || self.waiting.is_empty() {
+        } else if let Some(Open { scope, shown, began, in_callees }) = self.open.pop() {
+            let duration = time.saturating_sub(began);
+            let qualifies = duration >= scope.least && (!self.rules.callers_only || self.rules.marks[frame].callers);
+            if let Some(caller) = self.open.last_mut().filter(|_| qualifies) {
+                caller.in_callees += duration;
+            }
+            self.depth -= usize::from(shown);
+            if shown && (qualifies || self.waiting.is_empty()) {
                 self.ready.extend(self.waiting.drain(..));
-                self.ready.push_back(event);
-            } else {
+                self.ready.push_back(event(self.depth, began, in_callees));
+            } else if shown {
                 self.waiting.pop();
             }
         }

@@ -38,6 +38,8 @@ pub struct Event {
     pub depth: usize,
     /// When the call was opened, even if that was before the chosen time.
     pub began: u64,
+    /// At its end, the time of its callees, shown or not. Those that were too short count as its own time.
+    pub in_callees: u64,
     /// Whether the call was still open when its thread, the recording or the chosen time ended.
     pub unfinished: bool,
     pub values: Vec<Value>,

@@ -93,6 +93,8 @@ impl CallTree {
                     open.push((node, event.time, 0));
                 } else if let Some((node, since, in_callees)) = open.pop() {
                     let time = event.time.saturating_sub(since);
+                    // What its callees took is known for the whole call, not for a part of it.
+                    let in_callees = if since == event.began { in_callees.max(event.in_callees) } else { in_callees };
                     let (inclusive, own) = (Durations::one(time), Durations::one(time.saturating_sub(in_callees)));
                     tree.nodes[node].totals.add(&Totals { calls: 0, time, inclusive, own }, false);
                     if let Some(caller) = open.last_mut() {
