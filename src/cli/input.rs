@@ -82,6 +82,8 @@ pub struct Reading {
     /// The MLton executable that wrote the mlmon.out files; it is run to list its functions
     #[arg(long, value_name = "EXECUTABLE")]
     pub program: Option<PathBuf>,
+    #[command(flatten)]
+    pub perf: import::perf::Options,
 }
 
 /// What a thread was doing.
@@ -117,7 +119,7 @@ impl Reading {
     /// Reads the files, narrows each, sums them and prints their warnings.
     pub fn load(&self, paths: &[impl AsRef<Path>]) -> anyhow::Result<Profile> {
         let program = self.program.as_deref().map(Sources::ask).transpose()?;
-        let options = import::Options { program, ..Default::default() };
+        let options = import::Options { program, perf: self.perf.clone() };
         let (selection, progress) = (self.selection(), Progress::start(""));
         let (mut sum, mut only, mut recorded) = (Sum::default(), None, 0u64);
         for (at, path) in paths.iter().map(AsRef::as_ref).enumerate() {

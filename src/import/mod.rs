@@ -21,6 +21,7 @@ pub const FILE_IN_FOLDER: &str = "emberprof.data";
 pub struct Options {
     /// The functions of the executable that wrote an `mlmon.out`.
     pub program: Option<mlmon::Sources>,
+    pub perf: perf::Options,
 }
 
 /// Why an input could not be opened.
@@ -41,10 +42,12 @@ pub enum Cause {
     Empty,
     #[error("it is not an emberprof profile, perf.data, a uftrace.data folder, pprof, folded stacks or mlmon.out")]
     Unknown,
-    #[error("it is a folder that holds no recording of uftrace's or emberprof's; name a profile")]
+    #[error("it is a folder that holds no recording of uftrace's, perf's or emberprof's; name a profile")]
     Folder,
     #[error(transparent)]
     Uftrace(#[from] uftrace::Error),
+    #[error(transparent)]
+    Perf(#[from] perf::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -74,7 +77,7 @@ fn read_path(path: &Path, options: &Options) -> Result<Profile, Cause> {
     if metadata.is_dir() {
         read_folder(path, options)
     } else if metadata.is_file() {
-        read_bytes(mapped::map(&file)?, options)
+        read_bytes(mapped::map(&file)?, Some(path), options)
     } else {
         read_stream(file, options)
     }
@@ -84,20 +87,24 @@ fn read_folder(folder: &Path, options: &Options) -> Result<Profile, Cause> {
     if uftrace::recognises(folder) {
         return Ok(uftrace::read(folder)?);
     }
+    if let Some(profile) = perf::read_folder(folder, &options.perf)? {
+        return Ok(profile);
+    }
     let ours = mapped::open_regular(&folder.join(FILE_IN_FOLDER)).map_err(|_| Cause::Folder)?;
-    read_bytes(mapped::map(&ours)?, options)
+    read_bytes(mapped::map(&ours)?, None, options)
 }
 
 fn read_stream(mut stream: impl Read, options: &Options) -> Result<Profile, Cause> {
     let mut bytes = Vec::new();
     stream.read_to_end(&mut bytes)?;
-    read_bytes(bytes, options)
+    read_bytes(bytes, None, options)
 }
 
-fn read_bytes(file: impl AsRef<[u8]> + Send + Sync + 'static, options: &Options) -> Result<Profile, Cause> {
+fn read_bytes(file: impl AsRef<[u8]> + Send + Sync + 'static, path: Option<&Path>, options: &Options) -> Result<Profile, Cause> {
     match file.as_ref() {
         [] => Err(Cause::Empty),
         bytes if store::recognises(bytes) => Ok(store::read(file)?),
+        bytes if perf::recognises(bytes) => Ok(perf::read(bytes, path, &options.perf)?),
         bytes if pprof::recognises(bytes) => Ok(pprof::read(bytes)?),
         bytes if mlmon::recognises(bytes) => Ok(mlmon::read(bytes, options.program.as_ref())?),
         bytes if folded::recognises(bytes) => Ok(folded::read(bytes)?),

@@ -169,7 +169,7 @@ impl Modules {
     /// The frame of the function at an address. A call through the PLT counts for the library that defines it.
     pub fn frame(&self, image: Image, address: u64, builder: &mut Builder) -> FrameId {
         let Some(found) = self.find(image, address) else {
-            let unknown = builder.object(CodeObject { library: "[unknown]".to_owned(), ..CodeObject::default() });
+            let unknown = builder.object(CodeObject { library: "[unknown code]".to_owned(), ..CodeObject::default() });
             return builder.frame(unknown, address, FrameKind::Exact);
         };
         // Only a binary that is not position-independent lies this low, and its symbols have these very addresses.

@@ -1,0 +1,153 @@
+//! The events that were recorded, each of which decides the layout of its records.
+
+use perf_event_open_sys::bindings as sys;
+use rustc_hash::FxHashMap;
+
+use super::bytes::Bytes;
+
+/// What matters here of a `perf_event_attr`.
+#[derive(Clone, Debug, Default)]
+pub struct Event {
+    pub name: String,
+    kind: u32,
+    config: u64,
+    period_or_frequency: u64,
+    sample_type: u32,
+    pub read_format: u64,
+    flags: u64,
+    pub branch_sample_type: u64,
+    pub user_registers: u64,
+    clock: u32,
+    /// The most frames that the kernel puts in a call chain.
+    pub chain_limit: usize,
+}
+
+impl Event {
+    /// Fields that an older perf did not write count as zero.
+    fn parse(attribute: &[u8]) -> Self {
+        let word = |at: usize| attribute.get(at..).and_then(|rest| Bytes(rest).u64()).unwrap_or(0);
+        let (kind, config) = (word(0) as u32, word(8));
+        // Only a file that was closed properly has the names that the user wrote.
+        let name = match (kind, config.try_into().unwrap_or(u32::MAX)) {
+            (sys::PERF_TYPE_SOFTWARE, sys::PERF_COUNT_SW_CPU_CLOCK) => "cpu-clock".to_owned(),
+            (sys::PERF_TYPE_SOFTWARE, sys::PERF_COUNT_SW_TASK_CLOCK) => "task-clock".to_owned(),
+            (sys::PERF_TYPE_SOFTWARE, sys::PERF_COUNT_SW_PAGE_FAULTS) => "page-faults".to_owned(),
+            (sys::PERF_TYPE_HARDWARE, sys::PERF_COUNT_HW_CPU_CYCLES) => "cycles".to_owned(),
+            _ => format!("event-{kind}-{config:#x}"),
+        };
+        Self {
+            name,
+            kind,
+            config,
+            period_or_frequency: word(16),
+            sample_type: word(24) as u32,
+            read_format: word(32),
+            flags: word(40),
+            branch_sample_type: word(72),
+            user_registers: word(80),
+            clock: (word(88) >> 32) as u32,
+            chain_limit: Some(usize::from((word(104) >> 32) as u16)).filter(|&limit| limit > 0).unwrap_or(127),
+        }
+    }
+
+    pub fn has(&self, field: u32) -> bool {
+        self.sample_type & field != 0
+    }
+
+    /// The bytes that those of `fields` take which this event has, at a word each.
+    fn size_of(&self, fields: u32) -> usize {
+        8 * (self.sample_type & fields).count_ones() as usize
+    }
+
+    fn is_software(&self, counter: u32) -> bool {
+        self.kind == sys::PERF_TYPE_SOFTWARE && self.config == u64::from(counter)
+    }
+
+    /// Whether it counts nanoseconds.
+    pub fn is_clock(&self) -> bool {
+        self.is_software(sys::PERF_COUNT_SW_CPU_CLOCK) || self.is_software(sys::PERF_COUNT_SW_TASK_CLOCK)
+    }
+
+    /// Whether it is there only to follow mappings and threads.
+    pub fn is_dummy(&self) -> bool {
+        self.is_software(sys::PERF_COUNT_SW_DUMMY)
+    }
+
+    /// The weight of a sample at the rate that was asked for, where that is fixed.
+    pub fn period(&self) -> Option<u64> {
+        const BY_FREQUENCY: u64 = 1 << 10;
+        match self.flags & BY_FREQUENCY {
+            0 => Some(self.period_or_frequency).filter(|&period| period > 0),
+            _ => 1_000_000_000u64.checked_div(self.period_or_frequency).filter(|_| self.is_clock()),
+        }
+    }
+
+    /// Whether its times are those of `CLOCK_MONOTONIC`, as a jitdump's are.
+    pub fn is_monotonic(&self) -> bool {
+        const USE_CLOCKID: u64 = 1 << 25;
+        self.flags & USE_CLOCKID != 0 && self.clock == libc::CLOCK_MONOTONIC as u32
+    }
+
+    /// How its stacks were taken.
+    pub fn method(&self) -> &'static str {
+        match self.branch_sample_type & u64::from(sys::PERF_SAMPLE_BRANCH_CALL_STACK) {
+            _ if self.has(sys::PERF_SAMPLE_STACK_USER) => "stack copies",
+            1.. => "last branch records",
+            _ if self.has(sys::PERF_SAMPLE_CALLCHAIN) => "frame pointers",
+            _ => "no call graph",
+        }
+    }
+
+    /// The name without its unit and modifiers: `cycles` for `cpu_core/cycles/P` and for `cycles:u`.
+    pub fn plain_name(&self) -> &str {
+        let is_modifier = |text: &str| text.chars().all(|letter| "ukhpPGHSDIWeb".contains(letter));
+        match self.name.split('/').collect::<Vec<_>>()[..] {
+            [name, terms, ..] if terms.contains('=') => name,
+            [_, name, ..] => name,
+            _ => self.name.rsplit_once(':').filter(|(_, tail)| is_modifier(tail)).map_or(&self.name, |(name, _)| name),
+        }
+    }
+
+    /// The word of a record that holds `field`, which is the time or the event's id.
+    fn locate(&self, field: u32, is_sample: bool, body: &[u8]) -> Option<u64> {
+        use sys::{PERF_SAMPLE_ID as ID, PERF_SAMPLE_IDENTIFIER as IDENTIFIER, PERF_SAMPLE_TIME as TIME};
+        const ON_ALL_RECORDS: u64 = 1 << 18;
+        let (before_time, after_id) =
+            (IDENTIFIER | sys::PERF_SAMPLE_IP | sys::PERF_SAMPLE_TID, sys::PERF_SAMPLE_STREAM_ID | sys::PERF_SAMPLE_CPU | IDENTIFIER);
+        let (before, from_there_on) = match field {
+            TIME => (before_time, TIME | ID | after_id),
+            ID => (before_time | TIME | sys::PERF_SAMPLE_ADDR, ID | after_id),
+            _ => (0, IDENTIFIER),
+        };
+        if !self.has(field) || !is_sample && self.flags & ON_ALL_RECORDS == 0 {
+            return None;
+        }
+        let at = if is_sample { self.size_of(before) } else { body.len().checked_sub(self.size_of(from_there_on))? };
+        Bytes(body.get(at..)?).u64()
+    }
+}
+
+#[derive(Default)]
+pub struct Events {
+    pub list: Vec<Event>,
+    by_id: FxHashMap<u64, usize>,
+}
+
+impl Events {
+    pub fn add(&mut self, attribute: &[u8], ids: Bytes) {
+        self.by_id.extend(ids.each_word().map(|id| (id, self.list.len())));
+        self.list.push(Event::parse(attribute));
+    }
+
+    pub fn with_id(&self, id: u64) -> Option<usize> {
+        self.by_id.get(&id).copied()
+    }
+
+    /// The event that a record of the kernel's belongs to, and the record's time.
+    pub fn identify(&self, kind: u32, body: &[u8]) -> (usize, Option<u64>) {
+        let (first, is_sample) = (&self.list[0], kind == sys::PERF_RECORD_SAMPLE);
+        let field = if first.has(sys::PERF_SAMPLE_IDENTIFIER) { sys::PERF_SAMPLE_IDENTIFIER } else { sys::PERF_SAMPLE_ID };
+        let event = first.locate(field, is_sample, body).and_then(|id| self.with_id(id)).unwrap_or(0);
+        (event, self.list[event].locate(sys::PERF_SAMPLE_TIME, is_sample, body))
+    }
+}
