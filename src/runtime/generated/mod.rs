@@ -2,10 +2,12 @@
 
 mod archive;
 mod collector;
+mod instructions;
 mod watched;
 
 pub use archive::{Archive, Listing, Piece};
 pub use collector::GcMarks;
+pub use instructions::{instruction_at, stack_effect};
 pub use watched::{Found, Watched};
 
 /// The clock that samples are stamped with, in nanoseconds.

@@ -32,19 +32,19 @@ impl<T> Default for Watched<T> {
 impl<T> Watched<T> {
     /// What held `address` at `time`.
     ///
-    /// `stamp` is given a start. Where it can read nothing the process has ended, and what is known stays true.
+    /// Where `stamp` can read nothing the process has ended, and what is known stays true.
     pub fn at(
         &mut self,
         address: u64,
         time: u64,
-        stamp: impl FnOnce(u64) -> Option<u64>,
+        stamp: impl FnOnce(&T) -> Option<u64>,
         read: impl FnOnce() -> Option<Found<T>>,
     ) -> Option<&mut T> {
         if let Some(Entry { found, seen }) = self.entry(address) {
             let start = found.range.start;
             if time > *seen {
                 *seen = super::now();
-                if stamp(start).is_some_and(|stamp| stamp != found.stamp) {
+                if stamp(&found.value).is_some_and(|stamp| stamp != found.stamp) {
                     self.entries.remove(&start);
                 }
             }
