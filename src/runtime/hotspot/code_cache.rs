@@ -52,9 +52,15 @@ struct Layout {
 }
 
 enum CodeFields {
-    Addresses { begin: u64, end: u64 },
+    Addresses {
+        begin: u64,
+        end: u64,
+    },
     /// Since JDK 23.
-    Offsets { begin: u64, end: u64 },
+    Offsets {
+        begin: u64,
+        end: u64,
+    },
 }
 
 pub struct CodeCache {
@@ -67,7 +73,10 @@ impl CodeCache {
         let tables = setup.tables;
         let code = match tables.get("CodeBlob::_code_offset") {
             Ok(begin) => CodeFields::Offsets { begin, end: tables.get("CodeBlob::_data_offset")? },
-            Err(_) => CodeFields::Addresses { begin: tables.get("CodeBlob::_code_begin")?, end: tables.get("CodeBlob::_code_end")? },
+            Err(_) => CodeFields::Addresses {
+                begin: tables.get("CodeBlob::_code_begin")?,
+                end: tables.get("CodeBlob::_code_end")?,
+            },
         };
         let layout = Layout {
             heaps: heaps(tables, setup.memory).ok_or(Missing("CodeCache::_heaps"))?,
@@ -134,7 +143,8 @@ impl Layout {
                 FREE_SEGMENT => break,
                 0 => {
                     let block = Struct { address: heap.range.start + (segment << heap.segment_shift), memory };
-                    return (block.u8(self.block_used)? != 0).then(|| Struct { address: block.at(self.block_size), memory });
+                    return (block.u8(self.block_used)? != 0)
+                        .then(|| Struct { address: block.at(self.block_size), memory });
                 }
                 back => segment = segment.checked_sub(back.into())?,
             }
@@ -158,7 +168,8 @@ impl Layout {
             return None;
         }
         let mut name = family.clone();
-        let mut description = CodeObject { kind: ObjectKind::Stub, library: LIBRARY.to_owned(), ..CodeObject::default() };
+        let mut description =
+            CodeObject { kind: ObjectKind::Stub, library: LIBRARY.to_owned(), ..CodeObject::default() };
         let compiled = if is_method(&family) { Some(self.compiled.read(header, code.start)?) } else { None };
         if compiled.is_some() {
             description.kind = ObjectKind::Jit;
@@ -168,7 +179,8 @@ impl Layout {
         }
         let (stamp, piece) = (self.stamp(header, compiled.is_some())?, Piece::new(code.clone(), description));
         let frame_size = 8 * header.count(self.frame_words).unwrap_or(0);
-        let value = Blob { header: header.address, name, piece, frame_size, compiled, family, sites: FxHashMap::default() };
+        let value =
+            Blob { header: header.address, name, piece, frame_size, compiled, family, sites: FxHashMap::default() };
         Some(Found { range: code, stamp, value })
     }
 

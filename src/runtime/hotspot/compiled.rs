@@ -47,9 +47,15 @@ enum Storage {
 }
 
 enum Metadata {
-    InBlob { offset: u64 },
+    InBlob {
+        offset: u64,
+    },
     /// Since JDK 25, after the relocations.
-    Apart { data: u64, offset: u64, size: u64 },
+    Apart {
+        data: u64,
+        offset: u64,
+        size: u64,
+    },
 }
 
 pub struct Compiled {
@@ -79,7 +85,8 @@ impl Pointer {
 
 impl Layout {
     pub fn new(&Setup { tables, memory, coding, .. }: &Setup) -> Result<Self, Missing> {
-        let pointer = |new, form: fn(u64) -> Pointer, old| tables.get(old).map(Pointer::Address).or(tables.get(new).map(form));
+        let pointer =
+            |new, form: fn(u64) -> Pointer, old| tables.get(old).map(Pointer::Address).or(tables.get(new).map(form));
         let deoptimizers = [
             pointer("nmethod::_deopt_handler_offset", Pointer::Offset, "CompiledMethod::_deopt_handler_begin"),
             pointer("nmethod::_deopt_mh_handler_offset", Pointer::Offset, "CompiledMethod::_deopt_mh_handler_begin"),
@@ -94,7 +101,11 @@ impl Layout {
             entry_bytecode: tables.get("nmethod::_entry_bci")?,
             original_pc: tables.get("nmethod::_orig_pc_offset")?,
             descriptors: tables.get("nmethod::_scopes_pcs_offset")?,
-            verified_entry: pointer("nmethod::_verified_entry_offset", Pointer::ShortOffset, "nmethod::_verified_entry_point")?,
+            verified_entry: pointer(
+                "nmethod::_verified_entry_offset",
+                Pointer::ShortOffset,
+                "nmethod::_verified_entry_point",
+            )?,
             deoptimizers: deoptimizers.into_iter().flatten().collect(),
             scopes: pointer("nmethod::_scopes_data_offset", Pointer::Offset, "CompiledMethod::_scopes_data_begin")?,
             storage: match tables.get("nmethod::_immutable_data") {

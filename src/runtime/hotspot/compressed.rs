@@ -87,7 +87,8 @@ mod tests {
     fn garbage_gives_no_more_entries_than_it_has_bytes() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
-            let bytes: Vec<_> = (0..random.usize(..40)).map(|_| [random.u8(..), random.u8(..9), 255][random.usize(..3)]).collect();
+            let bytes: Vec<_> =
+                (0..random.usize(..40)).map(|_| [random.u8(..), random.u8(..9), 255][random.usize(..3)]).collect();
             let coding = Coding::of_release(random.u32(17..23));
             assert!(coding.line_table(&bytes).len() <= bytes.len());
             assert!(coding.scopes(&bytes, random.u32(..40)).unwrap_or_default().len() <= bytes.len());

@@ -31,10 +31,18 @@ impl Depth {
     }
 
     /// `is_safepoint` says of a call's return address that the frame has its fixed size there.
-    pub fn at(mut pc: u64, code: &Range<u64>, frame_size: u64, memory: &dyn Memory, is_safepoint: impl Fn(u64) -> bool) -> Option<Self> {
+    pub fn at(
+        mut pc: u64,
+        code: &Range<u64>,
+        frame_size: u64,
+        memory: &dyn Memory,
+        is_safepoint: impl Fn(u64) -> bool,
+    ) -> Option<Self> {
         let (mut moved, mut quiet, mut leaves, mut stores_of_fp) = (0i64, 0, false, Vec::new());
         for _ in 0..MOST_INSTRUCTIONS {
-            let Some(instruction) = instruction_at(pc, memory).filter(|_| code.contains(&pc) && quiet < QUIET) else { break };
+            let Some(instruction) = instruction_at(pc, memory).filter(|_| code.contains(&pc) && quiet < QUIET) else {
+                break;
+            };
             let Some(effect) = stack_effect(&instruction) else { break };
             moved = moved.wrapping_add(effect);
             quiet = if effect == 0 { quiet + 1 } else { 0 };

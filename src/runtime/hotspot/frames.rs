@@ -40,7 +40,9 @@ impl Caller {
     }
 
     fn by_layout(self, layout: &epilogue::Layout, walk: &Walk) -> Option<Self> {
-        let address = |&(base, offset): &epilogue::Slot| if base == X86_64::RBP { self.fp } else { self.sp }.wrapping_add_signed(offset);
+        let address = |&(base, offset): &epilogue::Slot| {
+            if base == X86_64::RBP { self.fp } else { self.sp }.wrapping_add_signed(offset)
+        };
         let saved_fp = layout.saved.iter().find(|(register, _)| *register == X86_64::RBP);
         let fp = saved_fp.map_or(Some(self.fp), |(_, slot)| walk.word(address(slot)).ok())?;
         let slot = address(&layout.return_address);
@@ -95,7 +97,9 @@ impl Blob {
             // A method that is no longer entered has a jump in place of its first instruction.
             Some(method) if pc <= method.verified_entry || self.frame_size == 0 => Shape::Measured(Depth::FRAMELESS),
             Some(method) if !walk.exact && method.describes(pc) => Shape::Measured(whole),
-            Some(method) => Shape::Measured(Depth::at(pc, code, self.frame_size, live, |pc| method.describes(pc)).unwrap_or(whole)),
+            Some(method) => {
+                Shape::Measured(Depth::at(pc, code, self.frame_size, live, |pc| method.describes(pc)).unwrap_or(whole))
+            }
             None if !walk.exact && self.frame_size > 0 => Shape::Measured(whole),
             None if self.is_dispatch() => Shape::Unknown,
             None => {
@@ -110,7 +114,9 @@ impl Jvm {
     pub(super) fn step_blob(&mut self, walk: &mut Walk) -> Result<(), StackEnd> {
         let (mut here, time, live) = (Caller::of(walk), walk.moment.time, walk.moment.live);
         let blob = self.code.blob(here.pc, time, live).ok_or(StackEnd::BadMemory)?;
-        if let Some(method) = blob.compiled.as_ref().filter(|method| !walk.exact && method.deoptimizers.contains(&here.pc)) {
+        if let Some(method) =
+            blob.compiled.as_ref().filter(|method| !walk.exact && method.deoptimizers.contains(&here.pc))
+        {
             here.pc = walk.word(here.sp.wrapping_add(method.original_pc))?;
             if !blob.piece.range.contains(&here.pc) {
                 return Err(StackEnd::BadMemory);
@@ -131,11 +137,15 @@ impl Jvm {
             Shape::Followed(layout) => here.by_layout(layout, walk),
             Shape::Unknown => None,
         };
-        let is_native = |caller: &Caller| !is_method && walk.binary_at(caller.pc).is_some() && walk.is_return_address(caller.pc);
-        if let Some(caller) = expected.filter(|caller| caller.sp > here.sp && (self.holds(*caller, walk) || is_native(caller))) {
+        let is_native =
+            |caller: &Caller| !is_method && walk.binary_at(caller.pc).is_some() && walk.is_return_address(caller.pc);
+        if let Some(caller) =
+            expected.filter(|caller| caller.sp > here.sp && (self.holds(*caller, walk) || is_native(caller)))
+        {
             return move_to(walk, caller);
         }
-        let chained = Caller::by_frame_pointer(here.fp, walk).ok().filter(|_| here.fp.wrapping_sub(here.sp) < LARGEST_STUB_FRAME);
+        let chained =
+            Caller::by_frame_pointer(here.fp, walk).ok().filter(|_| here.fp.wrapping_sub(here.sp) < LARGEST_STUB_FRAME);
         if let Some(caller) = chained.filter(is_native) {
             return move_to(walk, caller);
         }
@@ -146,7 +156,13 @@ impl Jvm {
             let (rax, r13) = (walk.regs.get(X86_64::RAX), walk.regs.get(X86_64::R13));
             let moved = |pc: Option<u64>| Some(Caller { pc: pc?, sp: r13?, ..here });
             let popped = rax.map(|pc| Caller { pc, ..here });
-            vec![frameless, moved(frameless.map(|caller| caller.pc)), moved(rax), popped, chained.filter(|_| !walk.exact)]
+            vec![
+                frameless,
+                moved(frameless.map(|caller| caller.pc)),
+                moved(rax),
+                popped,
+                chained.filter(|_| !walk.exact),
+            ]
         } else if is_method {
             // Of compiled methods, only the wrappers of native ones have a frame pointer.
             vec![whole, frameless.filter(|_| walk.exact), chained.filter(|_| here.fp - here.sp < 2 * frame_size)]
@@ -158,13 +174,23 @@ impl Jvm {
 
     /// Moves on to a caller that a whole frame names.
     pub(super) fn return_to(&mut self, walk: &mut Walk, caller: Caller) -> Result<(), StackEnd> {
-        if caller.sp > walk.regs.sp() && self.holds(caller, walk) { move_to(walk, caller) } else { Err(StackEnd::BadMemory) }
+        if caller.sp > walk.regs.sp() && self.holds(caller, walk) {
+            move_to(walk, caller)
+        } else {
+            Err(StackEnd::BadMemory)
+        }
     }
 
     /// Moves on to the first of some guesses that stands up.
-    pub(super) fn return_to_any(&mut self, walk: &mut Walk, guesses: impl IntoIterator<Item = Caller>) -> Result<(), StackEnd> {
+    pub(super) fn return_to_any(
+        &mut self,
+        walk: &mut Walk,
+        guesses: impl IntoIterator<Item = Caller>,
+    ) -> Result<(), StackEnd> {
         let is_near = |guess: &Caller| guess.sp.abs_diff(walk.regs.sp()) < LARGEST_STUB_FRAME;
-        let sound = guesses.into_iter().find(|guess| is_near(guess) && self.holds(*guess, walk) && self.has_caller(*guess, walk));
+        let sound = guesses
+            .into_iter()
+            .find(|guess| is_near(guess) && self.holds(*guess, walk) && self.has_caller(*guess, walk));
         move_to(walk, sound.ok_or(StackEnd::BadMemory)?)
     }
 
@@ -186,7 +212,8 @@ impl Jvm {
     fn has_caller(&mut self, frame: Caller, walk: &Walk) -> bool {
         let blob = self.code.blob(frame.pc, walk.moment.time, walk.moment.live);
         let size = blob.map(|blob| blob.frame_size).filter(|&size| size > 0);
-        size.and_then(|size| frame.by_depth(Depth::whole(size), walk).ok()).is_none_or(|caller| self.holds(caller, walk))
+        size.and_then(|size| frame.by_depth(Depth::whole(size), walk).ok())
+            .is_none_or(|caller| self.holds(caller, walk))
     }
 
     /// Saves the code of the blob at `pc` in the profile.

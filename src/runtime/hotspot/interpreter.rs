@@ -52,7 +52,10 @@ impl Interpreter {
 
     /// If `pc` is in a method's entry before the frame pointer is set, how many words of the frame are pushed.
     fn entering(&self, pc: u64) -> Option<u64> {
-        self.entries.iter().find(|entry| (entry.start..=entry.end + 2).contains(&pc)).map(|entry| pc.saturating_sub(entry.end))
+        self.entries
+            .iter()
+            .find(|entry| (entry.start..=entry.end + 2).contains(&pc))
+            .map(|entry| pc.saturating_sub(entry.end))
     }
 
     /// Whether `pc` is among the instructions that fill a new frame.
@@ -79,7 +82,8 @@ impl Jvm {
                 return self.return_to(walk, Caller { sp, ..Caller::by_frame_pointer(here.fp, walk)? });
             }
             // On the way out the frame is gone first. Then rbx is the caller's stack pointer.
-            let is_running = self.holds_interpreted(here, walk) && walk.moment.stack.u64(here.fp.wrapping_sub(LAST_SP)) == Some(0);
+            let is_running =
+                self.holds_interpreted(here, walk) && walk.moment.stack.u64(here.fp.wrapping_sub(LAST_SP)) == Some(0);
             let exits = [walk.word(here.sp)?, r13].map(|pc| Caller { pc, sp: rbx, ..here });
             if !is_running && self.return_to_any(walk, exits).is_ok() {
                 return Ok(());

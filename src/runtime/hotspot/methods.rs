@@ -152,7 +152,8 @@ impl Layout {
         let code_end = self.constant_part_size + part.u16(self.code_size)?;
         let rest = (8 * part.count(self.words)?).checked_sub(code_end)?.min(LONGEST_LINE_TABLE);
         let has_lines = part.u8(self.flags)? & 1 == 1;
-        let lines = coding.line_table(&method.memory.bytes(part.at(code_end), if has_lines { rest as usize } else { 0 })?);
+        let lines =
+            coding.line_table(&method.memory.bytes(part.at(code_end), if has_lines { rest as usize } else { 0 })?);
         let file_index = match self.file_index {
             FileIndex::InPool(offset) => names.pool.u16(offset)?,
             FileIndex::InClass(offset) => names.class.u16(offset)?,

@@ -42,7 +42,9 @@ struct HotSpot {
 
 enum State {
     /// The first Java thread is counted once the options are read and the interpreter is generated.
-    Starting { thread_count: Option<u64> },
+    Starting {
+        thread_count: Option<u64>,
+    },
     Running(Box<Jvm>),
     Unknown,
 }
@@ -88,12 +90,14 @@ impl HotSpot {
             Ok(jvm) => jvm,
             Err(Missing(what)) => {
                 tables.release(memory)?;
-                walk.builder.warn(format!("Java frames have no names: JDK {release} is not known ({path} lacks {what})"));
+                walk.builder
+                    .warn(format!("Java frames have no names: JDK {release} is not known ({path} lacks {what})"));
                 return Some(State::Unknown);
             }
         };
         if release > NEWEST_TRIED {
-            walk.builder.note(format!("JDK {release} was read as JDK {NEWEST_TRIED} is, which is the newest that is known"));
+            walk.builder
+                .note(format!("JDK {release} was read as JDK {NEWEST_TRIED} is, which is the newest that is known"));
         }
         let switch = Switch::find("DebugNonSafepoints", tables, memory);
         if !switch.is_some_and(|switch| if walk.moment.launched { switch.turn_on(memory) } else { switch.is_on }) {
@@ -110,7 +114,8 @@ impl Runtime for HotSpot {
     fn begin(&mut self, walk: &mut Walk) {
         let State::Starting { thread_count } = &mut self.state else { return };
         let live = walk.moment.live;
-        *thread_count = thread_count.or_else(|| Tables::read(&self.image, live)?.get("Threads::_number_of_threads").ok());
+        *thread_count =
+            thread_count.or_else(|| Tables::read(&self.image, live)?.get("Threads::_number_of_threads").ok());
         if thread_count.and_then(|address| live.i32(address)).is_some_and(|count| count > 0)
             && let Some(state) = self.meet(walk)
         {
@@ -137,10 +142,23 @@ impl Runtime for HotSpot {
 
 /// The threads of the collectors, and their operations on the thread that runs all safepoints.
 fn collects(function: &str) -> bool {
-    const THREADS: [&str; 5] =
-        ["ConcurrentGCThread::run", "WorkerThread::run", "GangWorker::loop", "AbstractGangWorker::run", "GCTaskThread::run"];
-    const OPERATIONS: [&str; 8] =
-        ["VM_G1", "VM_GenCollect", "VM_Serial", "VM_Parallel", "VM_Shenandoah", "VM_Z", "VM_X", "VM_CollectForMetadata"];
+    const THREADS: [&str; 5] = [
+        "ConcurrentGCThread::run",
+        "WorkerThread::run",
+        "GangWorker::loop",
+        "AbstractGangWorker::run",
+        "GCTaskThread::run",
+    ];
+    const OPERATIONS: [&str; 8] = [
+        "VM_G1",
+        "VM_GenCollect",
+        "VM_Serial",
+        "VM_Parallel",
+        "VM_Shenandoah",
+        "VM_Z",
+        "VM_X",
+        "VM_CollectForMetadata",
+    ];
     THREADS.iter().any(|name| function.starts_with(name))
         || OPERATIONS.iter().any(|name| function.starts_with(name)) && function.contains("::doit(")
 }

@@ -105,9 +105,7 @@ impl Runtime for Follower {
         walk.push(frame);
         walk.step_native().into()
     }
-}
 
-impl Follower {
     fn retire(&mut self, builder: &mut Builder) {
         if self.waiting.is_empty() {
             return;
