@@ -110,7 +110,7 @@ fn owner<'a>(
         let value = compiled.map(|compiled| Loaded::new(compiled, walk.builder));
         Some(Found { stamp: stamp(range.start, memory).unwrap_or_default(), range, value })
     };
-    functions.at(address, walk.moment.time, |start| stamp(start, memory), read)
+    functions.at(address, walk.moment.time, |start, _| stamp(start, memory), read)
 }
 
 fn stamp(start: u64, memory: &dyn Memory) -> Option<u64> {

@@ -32,19 +32,19 @@ impl<T> Default for Watched<T> {
 impl<T> Watched<T> {
     /// What held `address` at `time`.
     ///
-    /// Where `stamp` can read nothing the process has ended, and what is known stays true.
+    /// `stamp` is given a start. Where it reads nothing the process has ended, and what is known stays true.
     pub fn at(
         &mut self,
         address: u64,
         time: u64,
-        stamp: impl FnOnce(&T) -> Option<u64>,
+        stamp: impl FnOnce(u64, &T) -> Option<u64>,
         read: impl FnOnce() -> Option<Found<T>>,
     ) -> Option<&mut T> {
         if let Some(Entry { found, seen }) = self.entry(address) {
             let start = found.range.start;
             if time > *seen {
                 *seen = super::now();
-                if stamp(&found.value).is_some_and(|stamp| stamp != found.stamp) {
+                if stamp(start, &found.value).is_some_and(|stamp| stamp != found.stamp) {
                     self.entries.remove(&start);
                 }
             }
@@ -76,7 +76,7 @@ mod tests {
     fn a_thing_lasts_until_a_later_sample_finds_another_stamp() {
         let mut watched = Watched::default();
         let mut look = |address, time, stamp: Option<u64>, range| {
-            watched.at(address, time, |_| stamp, || Some(Found { range, stamp: stamp?, value: stamp? })).copied()
+            watched.at(address, time, |_, _| stamp, || Some(Found { range, stamp: stamp?, value: stamp? })).copied()
         };
         assert_eq!(look(15, 0, Some(1), 10..20), Some(1));
         assert_eq!(look(16, 0, Some(2), 10..20), Some(1), "an earlier sample needs no second look");

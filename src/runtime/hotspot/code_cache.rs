@@ -99,7 +99,7 @@ impl CodeCache {
     /// The blob that held `pc` at `time`.
     pub fn blob(&mut self, pc: u64, time: u64, memory: &dyn Memory) -> Option<&mut Blob> {
         let layout = &self.layout;
-        let stamp = |blob: &Blob| layout.stamp(Struct { address: blob.header, memory }, blob.compiled.is_some());
+        let stamp = |_, blob: &Blob| layout.stamp(Struct { address: blob.header, memory }, blob.compiled.is_some());
         self.blobs.at(pc, time, stamp, || layout.read(pc, memory))
     }
 

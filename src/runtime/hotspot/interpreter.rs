@@ -30,14 +30,14 @@ pub struct Interpreter {
 impl Interpreter {
     pub fn new(tables: &Tables, memory: &dyn Memory) -> Result<Self, Missing> {
         let (queue, start) = (tables.get("AbstractInterpreter::_code")?, tables.get("StubQueue::_stub_buffer")?);
-        let (used, size) = (tables.get("StubQueue::_queue_end")?, tables.get("InterpreterCodelet::_size")?);
+        let (used, size) = (tables.get("StubQueue::_buffer_limit")?, tables.get("InterpreterCodelet::_size")?);
         let description = tables.get("InterpreterCodelet::_description")?;
         let read = || {
             let queue = Struct { address: memory.u64(queue)?, memory };
             let mut codelet = queue.follow(start)?;
             let (code, mut entries) = (codelet.address..codelet.at(queue.count(used)?), Vec::new());
-            while code.contains(&codelet.address) {
-                let length = codelet.count(size).filter(|&length| length > 0)?;
+            while let Some(length) = codelet.count(size).filter(|&length| length > 0 && code.contains(&codelet.address))
+            {
                 if codelet.text(description).is_some_and(|text| text.starts_with("method entry point")) {
                     let bytes = memory.bytes(codelet.address, length as usize)?;
                     let enter = bytes.windows(ENTER.len()).position(|bytes| bytes == ENTER).unwrap_or(bytes.len());

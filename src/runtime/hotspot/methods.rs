@@ -40,7 +40,6 @@ enum FileIndex {
 }
 
 pub struct Method {
-    address: u64,
     /// The classes' generation at the last look, and the stamp that the look found.
     checked: std::cell::Cell<(u64, u64)>,
     function: Function,
@@ -91,9 +90,9 @@ impl Methods {
         }
         let generation = self.generation.0;
         // A stamp takes several reads, and javac has hundreds of interpreted methods on its stacks.
-        let stamp = |method: &Method| {
+        let stamp = |address, method: &Method| {
             if method.checked.get().0 != generation {
-                let names = layout.names(Struct { address: method.address, memory });
+                let names = layout.names(Struct { address, memory });
                 // Memory that was given back may be unreadable, and so is that of a process that has ended.
                 let stamp = names.and_then(|names| names.stamp()).or_else(|| layout.generation(memory).map(|_| 0))?;
                 method.checked.set((generation, stamp));
@@ -162,7 +161,6 @@ impl Layout {
         let file = self.constant(names.pool, file_index).and_then(|symbol| self.text(symbol));
         let (name, stamp) = (format!("{}.{}", class_title(&class), self.text(names.name)?), names.stamp()?);
         let value = Method {
-            address: method.address,
             checked: (generation, stamp).into(),
             function: Function { name, library: LIBRARY.to_owned(), file: None, language: Language::Java },
             file: file.map(|file| format!("{folder}{file}")),

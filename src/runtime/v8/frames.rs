@@ -49,7 +49,7 @@ impl V8 {
         }
         let (heap, hints) = (Heap { layout: &self.layout, memory: live }, hints(walk));
         let mut reader = Reader { heap, time, functions: &mut self.functions, builder: walk.builder };
-        let Some(code) = self.code.at(pc, time, |code| code.stamp(heap), || reader.read(pc, &hints)) else {
+        let Some(code) = self.code.at(pc, time, |_, code| code.stamp(heap), || reader.read(pc, &hints)) else {
             // The code has been moved or freed since the sample, or it is not V8's.
             let Some(frame) = self.by_closure(walk) else { return Step::NotMine };
             walk.push(frame);

@@ -83,7 +83,7 @@ impl Functions {
                 value: Source { function: builder.function(function), script },
             })
         };
-        self.sources.at(shared, time, |_| stamp(), read).cloned()
+        self.sources.at(shared, time, |_, _| stamp(), read).cloned()
     }
 
     /// Bytecode does not lead to its function, but a frame's closure and feedback do: those are the `hints`.
@@ -104,7 +104,7 @@ impl Functions {
                     ^ heap.field(array, 8)?,
             )
         };
-        if self.bytecode.at(array, time, |_| stamp(), || None).is_none() {
+        if self.bytecode.at(array, time, |_, _| stamp(), || None).is_none() {
             let offsets = [heap.layout.function_shared, 16, 24];
             let mut pointers =
                 hints.iter().flat_map(|&hint| offsets.into_iter().filter_map(move |offset| heap.field(hint, offset)));
@@ -119,11 +119,11 @@ impl Functions {
             return self.bytecode.at(
                 array,
                 time,
-                |_| None,
+                |_, _| None,
                 || Some(Found { range: array..array + 1, stamp: stamp()?, value }),
             );
         }
-        self.bytecode.at(array, time, |_| None, || None)
+        self.bytecode.at(array, time, |_, _| None, || None)
     }
 }
 
