@@ -1,7 +1,7 @@
 //! Where a command's result goes: standard output or a file, and progress on standard error.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -9,10 +9,11 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget};
 
 use crate::render::style::TextStyle;
+use crate::store;
 use crate::text::printable;
 
 /// The `-o` flag.
@@ -64,9 +65,16 @@ pub fn write_file<T, E: Into<anyhow::Error>>(
     produce: impl FnOnce(&mut dyn Write) -> Result<T, E>,
 ) -> anyhow::Result<T> {
     let replace = || {
+        ensure!(!is_recording(path), "it holds a recording, which would be lost; choose another name or remove it");
         let existing = fs::metadata(path).ok();
-        if existing.as_ref().is_some_and(|found| !found.is_file()) || path.starts_with("/dev/fd") {
-            return buffered(File::options().write(true).open(path)?, produce);
+        if let Some(found) = &existing {
+            // Opening it shows that it may be written. A stream, or a name for an open file, cannot be replaced.
+            let file = File::options().append(true).open(path)?;
+            if !found.is_file()
+                || ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|it| path.starts_with(it))
+            {
+                return buffered(file, produce);
+            }
         }
         // A link stays a link: it is its target that is replaced.
         let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
@@ -75,12 +83,19 @@ pub fn write_file<T, E: Into<anyhow::Error>>(
             .prefix(".emberprof-")
             .permissions(permissions)
             .tempfile_in(target.parent().unwrap_or(&target))
-            .map_err(|error| io::Error::from(error.kind()))?;
+            .map_err(|error| anyhow!("no file can be made in its folder ({})", error.kind()))?;
         let result = buffered(draft.as_file_mut(), produce)?;
         draft.persist(&target).map_err(|failure| failure.error)?;
         Ok(result)
     };
     replace().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Whether this is a profile in our own format. Only a regular file is looked into, since a pipe cannot be read twice.
+pub fn is_recording(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let mut read_start = || File::open(path)?.take(64).read_to_end(&mut start);
+    path.is_file() && read_start().is_ok() && store::recognises(&start)
 }
 
 fn buffered<T, E: Into<anyhow::Error>>(

@@ -1,6 +1,8 @@
 //! `emberprof report`, and the summary with which a recording closes.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -9,8 +11,9 @@ use anyhow::bail;
 use super::input::{Inputs, Keep, percentage};
 use super::output::{Output, Progress, style_of};
 use super::{DEFAULT_PROFILE, usage_error};
-use crate::model::{Mode, Note, Profile};
+use crate::model::{Mode, Profile};
 use crate::query::facts::Facts;
+use crate::query::gc::{has_collector_threads, merge_collector_threads};
 use crate::query::graph::Choice;
 use crate::query::label::{Grain, Label};
 use crate::query::outline::{self, Line, Pruning};
@@ -26,6 +29,9 @@ use crate::text::printable;
 /// How many rows a table has on a terminal, and in the summary of a recording.
 pub(super) const SCREENFUL: usize = 40;
 const SUMMARY_ROWS: usize = 10;
+
+/// Near callers say why a function ran, and far ones are the same for all.
+const CALLER_LEVELS: usize = 8;
 
 /// Show where the time or memory of a profile went
 #[derive(clap::Args)]
@@ -51,9 +57,9 @@ pub struct Args {
     /// Leave out rows whose total is below this percentage [default: 1 in trees, else 0]
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     min_percent: Option<f64>,
-    /// Show at most this many levels of a tree
-    #[arg(long, value_name = "LEVELS", default_value = "256")]
-    depth: std::num::NonZeroUsize,
+    /// Show at most this many levels [default: 8 of --callers, all of --tree]
+    #[arg(long, value_name = "LEVELS")]
+    depth: Option<NonZeroUsize>,
     /// Show every round of recursion in a tree
     #[arg(long)]
     unfold: bool,
@@ -118,7 +124,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let mut profile = args.inputs.load()?;
     let progress = Progress::start("adding up");
-    if grain == Grain::Function && !args.inputs.reading.selection().narrows() {
+    if grain == Grain::Function && !args.inputs.reading.selection().narrows() && has_collector_threads(&profile) {
         merge_collector_threads(&mut profile);
     }
     let facts = Facts::of(&profile);
@@ -190,7 +196,7 @@ impl Args {
         let by_function = matches!(grain, Grain::Function | Grain::Line);
         let pruning = Pruning {
             least_percent: self.min_percent.unwrap_or(1.0),
-            depth: self.depth.get(),
+            depth: self.depth.map_or(if self.tree { usize::MAX } else { CALLER_LEVELS }, NonZeroUsize::get),
             fold_recursion: !self.unfold,
             keeps: &choice.functions(profile),
             starts: if by_function && !focus.is_empty() { Some(&focused) } else { None },
@@ -210,17 +216,12 @@ pub(super) fn row_limit(asked: Option<usize>, on_screen: bool) -> usize {
     asked.or(on_screen.then_some(SCREENFUL)).filter(|&limit| limit > 0).unwrap_or(usize::MAX)
 }
 
-fn merge_collector_threads(profile: &mut Profile) {
-    if rows::merge_collector_threads(profile) {
-        let text = "the garbage collector's own threads are one row; `report --state gc` shows their functions".into();
-        profile.notes.push(Note { warning: false, text });
-    }
-}
-
 /// Prints the summary with which a recording into `path` closes, on standard error.
 pub fn print_summary(profile: &Profile, path: &Path) {
-    let mut profile = profile.clone();
-    merge_collector_threads(&mut profile);
+    let mut profile = Cow::Borrowed(profile);
+    if has_collector_threads(&profile) {
+        merge_collector_threads(profile.to_mut());
+    }
     let mut text = Vec::new();
     // One write keeps it whole beside the output of the program's children, and a failure has nowhere to go.
     let _ = write_summary(&profile, path, &mut text).and_then(|()| io::stderr().write_all(&text));

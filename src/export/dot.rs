@@ -10,8 +10,8 @@ use crate::query::graph::{Choice, Graph, Node, Shown};
 use crate::query::keep::{Expression, Share};
 use crate::query::tally::percent;
 use crate::render::mlprof::Layout;
+use crate::render::names::shorten;
 use crate::render::number::{amount, grouped, percentage};
-use crate::render::table::shorten;
 use crate::text::printable;
 
 /// Unless functions are chosen, a graph has about this many at most, since more cannot be read or laid out.
@@ -45,7 +45,7 @@ pub fn write(profile: &Profile, choice: &Choice, title: &str, out: &mut dyn Writ
     writeln!(out, "digraph calls {{")?;
     writeln!(
         out,
-        "  graph [label={}, labelloc=t, fontsize=16, fontname=Helvetica]",
+        "  graph [label={}, labelloc=t, ranksep=0.3, fontsize=16, fontname=Helvetica]",
         quoted(&[&shorten(title, 100), &*legend])
     )?;
     writeln!(out, "  node [shape=box, style=\"filled,rounded\", color=\"#00000055\", fontname=Helvetica]")?;

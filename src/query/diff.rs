@@ -112,13 +112,12 @@ fn repeated_names(rows: &[Row]) -> impl Iterator<Item = &str> {
     rows.iter().map(|row| row.label.name.as_str()).filter(move |&name| !seen.insert(name))
 }
 
-/// The variance of a sampled weight. Samples arrive as a Poisson process, so it is the weight times that of one sample.
+/// The variance of a weight, if samples arrive as a Poisson process.
 fn variance(profile: &Profile, tally: Tally) -> f64 {
-    let one_sample = match profile.run.mode {
-        Mode::Alloc => profile.run.period.unwrap_or(0),
-        _ if profile.flat.is_some() => profile.run.period.unwrap_or(0),
-        Mode::Trace => 0,
-        Mode::Cpu | Mode::Wall | Mode::Event => tally.weight.checked_div(tally.count).unwrap_or(0),
-    };
-    tally.weight as f64 * one_sample as f64
+    match profile.run.mode {
+        Mode::Trace => 0.0,
+        Mode::Cpu | Mode::Event if profile.flat.is_none() => tally.squares,
+        // A long sleep or a large block is measured, not estimated: chance has a say once in each period.
+        _ => tally.weight as f64 * profile.run.period.unwrap_or(0) as f64,
+    }
 }

@@ -11,7 +11,7 @@ use super::timeline::has_times;
 use crate::model::{Activity, FrameId, Mode, Profile, Sample, StackEnd, StackId, Unit};
 
 /// Sums over a whole profile.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Facts {
     pub total: Tally,
     /// How many stacks were taken. In a trace that is one for each call.

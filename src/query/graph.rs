@@ -15,7 +15,7 @@ use super::tree::CallTree;
 use crate::model::{FlatCounts, FlatGraph, FlatName, Profile};
 
 /// A function, or one copy of it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub row: Row,
     /// Where it is defined: a file and a line, a file, or at least a library.
@@ -33,7 +33,7 @@ impl Node {
 }
 
 /// One copy of a function.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Instance {
     pub node: Node,
     /// An index into [`Graph::functions`].
@@ -109,7 +109,7 @@ impl Graph {
             weight: count.saturating_mul(scale),
             count,
             gc: gc.saturating_mul(scale),
-            blocked: 0,
+            ..Tally::default()
         };
         let node = |name: &FlatName, counts: FlatCounts| {
             let function = &profile.functions[name.function];

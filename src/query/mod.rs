@@ -4,6 +4,7 @@ pub mod calls;
 pub mod diff;
 pub mod edges;
 pub mod facts;
+pub mod gc;
 pub mod graph;
 pub mod heap;
 pub mod keep;
@@ -16,3 +17,8 @@ pub mod sum;
 pub mod tally;
 pub mod timeline;
 pub mod tree;
+
+#[cfg(test)]
+pub mod fixture;
+#[cfg(test)]
+mod tests;

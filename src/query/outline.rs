@@ -13,6 +13,12 @@ use super::tree::{CallTree, Growing, NodeId};
 /// The most functions in a cycle of calls that is recognised as recursion.
 const LONGEST_CYCLE: usize = 16;
 
+/// A path of callers with this part of its function's weight is shown, however light that is in the whole.
+const MAIN_CALLER: f64 = 0.1;
+
+/// So many direct callers are shown even of a function that is called a little from everywhere.
+const FEWEST_CALLERS: usize = 3;
+
 /// What to leave out of an outline.
 #[derive(Clone, Copy)]
 pub struct Pruning<'a> {
@@ -29,7 +35,7 @@ pub struct Pruning<'a> {
 }
 
 /// One line of an outline. Its descendants follow it, the heaviest child first.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Line {
     pub row: Row,
     pub depth: usize,
@@ -41,8 +47,11 @@ pub struct Line {
 
 /// Callees under their callers.
 pub fn callees(tree: &CallTree, pruning: Pruning<'_>) -> Vec<Line> {
-    let (tree, recursive) = reshape(tree, pruning);
-    let heavy = |node: &&NodeId| percent(tree.nodes[**node].total.weight, tree.total().weight) >= pruning.least_percent;
+    let (tree, recursive) = reshape(tree, pruning, false);
+    let heavy = |node: &&NodeId| {
+        let total = tree.nodes[**node].total;
+        total != Tally::default() && percent(total.weight, tree.total().weight) >= pruning.least_percent
+    };
     let children = |node, depth| tree.children(node).iter().rev().filter(heavy).map(move |&child| (child, depth));
     let mut pending: Vec<(NodeId, usize)> = children(NodeId::ROOT, 0).collect();
     let mut lines = Vec::new();
@@ -61,23 +70,28 @@ pub fn callees(tree: &CallTree, pruning: Pruning<'_>) -> Vec<Line> {
 ///
 /// The whole inverted tree can be quadratic in the depth of the stacks, so only heavy lines are opened.
 pub fn callers(tree: &CallTree, pruning: Pruning<'_>) -> Vec<Line> {
-    let (tree, recursive) = reshape(tree, Pruning { starts: None, ..pruning });
-    let heavy_groups = |nodes: &mut dyn Iterator<Item = (NodeId, Tally)>, depth: usize| {
+    let (tree, recursive) = reshape(tree, Pruning { starts: None, ..pruning }, pruning.starts.is_some());
+    let heavy_groups = |nodes: &mut dyn Iterator<Item = (NodeId, Tally)>, depth: usize, least_percent: f64| {
         let mut by_label: FxHashMap<LabelId, Vec<(NodeId, Tally)>> = FxHashMap::default();
         for (node, tally) in nodes.filter(|&(node, _)| node != NodeId::ROOT) {
             by_label.entry(tree.nodes[node].label).or_default().push((node, tally));
         }
         let mut groups: Vec<_> = (by_label.into_iter())
             .map(|(label, nodes)| (label, nodes.iter().map(|&(_, tally)| tally).sum::<Tally>(), nodes, depth))
-            .filter(|(_, total, ..)| percent(total.weight, tree.total().weight) >= pruning.least_percent)
             .collect();
         groups.sort_by_key(|&(label, total, ..)| (total.weight, Reverse(tree.labels[label].order())));
-        groups
+        let light = groups.partition_point(|(_, total, ..)| percent(total.weight, tree.total().weight) < least_percent);
+        let spared = if depth == 1 { FEWEST_CALLERS } else { 0 };
+        groups.split_off(light.min(groups.len().saturating_sub(spared)))
     };
-    let mut pending = heavy_groups(&mut innermost(&tree, pruning.starts), 0);
-    let mut lines = Vec::new();
+    let mut pending = heavy_groups(&mut innermost(&tree, pruning.starts), 0, pruning.least_percent);
+    let (mut lines, mut least_percent) = (Vec::new(), 0.0);
     while let Some((label, total, nodes, depth)) = pending.pop() {
-        let callers = heavy_groups(&mut nodes.iter().map(|&(node, tally)| (tree.nodes[node].parent, tally)), depth + 1);
+        if depth == 0 {
+            least_percent = pruning.least_percent.min(MAIN_CALLER * percent(total.weight, tree.total().weight));
+        }
+        let mut parents = nodes.iter().map(|&(node, tally)| (tree.nodes[node].parent, tally));
+        let callers = heavy_groups(&mut parents, depth + 1, least_percent);
         let continues = depth + 1 >= pruning.depth && !callers.is_empty();
         let row = Row { label: tree.labels[label].clone(), total, ..Row::default() };
         lines.push(Line { row, depth, recursive: nodes.iter().any(|(node, _)| recursive.contains(node)), continues });
@@ -103,7 +117,9 @@ fn innermost(
 }
 
 /// The tree without skipped labels and repeated cycles, and the nodes at which cycles were folded.
-fn reshape(tree: &CallTree, pruning: Pruning<'_>) -> (CallTree, FxHashSet<NodeId>) {
+///
+/// A skipped function's weight stays in its callers' totals. With `absorb` it is also its caller's self weight.
+fn reshape(tree: &CallTree, pruning: Pruning<'_>, absorb: bool) -> (CallTree, FxHashSet<NodeId>) {
     let test = |test: &dyn Fn(&Label) -> bool| tree.labels.iter().map(test).collect::<IndexVec<LabelId, bool>>();
     let (kept, starts) = (test(pruning.keeps), test(pruning.starts.unwrap_or(&|_| true)));
     let mut shaped = Growing::new(tree.nodes[NodeId::ROOT].label);
@@ -114,15 +130,14 @@ fn reshape(tree: &CallTree, pruning: Pruning<'_>) -> (CallTree, FxHashSet<NodeId
         path.truncate(depth + 1);
         let (node, (mut moved, mut started)) = (&tree.nodes[id], path[depth]);
         started |= starts[node.label];
-        if started && kept[node.label] {
+        let shown = started && kept[node.label];
+        if shown {
             let round = if pruning.fold_recursion { earlier_round(&shaped, moved, node.label) } else { None };
             recursive.extend(round);
             moved = round.unwrap_or_else(|| shaped.child(moved, node.label));
-            shaped.nodes[moved].own += node.own;
-        } else {
-            // The time of a skipped function stays in its callers' totals, and is nobody's self time.
-            shaped.nodes[moved].total += node.own;
         }
+        let target = &mut shaped.nodes[moved];
+        *(if shown || absorb { &mut target.own } else { &mut target.total }) += node.own;
         path.push((moved, started));
     }
     (shaped.finish(tree.labels.clone()), recursive)

@@ -12,7 +12,7 @@ use super::tree::{CallTree, NodeId};
 use crate::model::*;
 
 /// One line of a flat report.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Row {
     pub label: Label,
     /// The samples whose innermost place this is. In a trace, its count is the number of calls.
@@ -144,22 +144,4 @@ fn durations(profile: &Profile) -> FxHashMap<FunctionId, CallTotal> {
         }
     }
     durations
-}
-
-/// Moves the samples of a garbage collector's own threads to one function, whose insides are the runtime's affair.
-pub fn merge_collector_threads(profile: &mut Profile) -> bool {
-    let of_collector = |sample: &Sample| sample.activity == Activity::GcThread;
-    if !profile.samples.iter().any(of_collector) {
-        return false;
-    }
-    let function =
-        profile.functions.push(Function { name: "[garbage collector threads]".into(), ..Function::default() });
-    let object = profile.objects.push(CodeObject::default());
-    let places = vec![Place::in_function(function)];
-    let frame = profile.frames.push(Frame { object, address: 0, kind: FrameKind::Position, places });
-    let stack = profile.stacks.add(StackId::EMPTY, frame);
-    for sample in profile.samples.iter_mut().filter(|sample| of_collector(sample)) {
-        (sample.stack, sample.end) = (stack, StackEnd::Root);
-    }
-    true
 }

@@ -6,7 +6,7 @@ use std::ops::AddAssign;
 use crate::model::{Activity, Sample};
 
 /// What some samples add up to. Sums saturate, since a file can hold any numbers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tally {
     /// In the unit of the run.
     pub weight: u64,
@@ -16,11 +16,14 @@ pub struct Tally {
     pub gc: u64,
     /// The part of `weight` for which the thread was blocked.
     pub blocked: u64,
+    /// The sum of the squared weights of single samples, which estimates the variance of `weight`.
+    pub squares: f64,
 }
 
 impl From<&Sample> for Tally {
     fn from(sample: &Sample) -> Self {
-        let mut tally = Self { weight: sample.weight, count: sample.count, ..Self::default() };
+        let squares = if sample.count == 0 { 0.0 } else { (sample.weight as f64).powi(2) / sample.count as f64 };
+        let mut tally = Self { weight: sample.weight, count: sample.count, squares, ..Self::default() };
         match sample.activity {
             Activity::Running => {}
             Activity::Blocked => tally.blocked = sample.weight,
@@ -36,6 +39,7 @@ impl AddAssign for Tally {
         self.count = self.count.saturating_add(other.count);
         self.gc = self.gc.saturating_add(other.gc);
         self.blocked = self.blocked.saturating_add(other.blocked);
+        self.squares += other.squares;
     }
 }
 

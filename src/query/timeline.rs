@@ -8,7 +8,7 @@ use super::tally::Tally;
 use crate::model::{FunctionId, Mode, Profile};
 
 /// What happened in one stretch of the run.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Slice {
     pub start: u64,
     pub total: Tally,
@@ -51,7 +51,7 @@ pub fn slices(profile: &Profile, most: u64) -> Vec<Slice> {
         let mut levels = heap::levels(&profile.samples).into_iter().peekable();
         let mut live = 0;
         for (at, slice) in slices.iter_mut().enumerate() {
-            slice.live = Some(live);
+            slice.live = Some(if levels.peek().is_some_and(|level| level.time == slice.start) { 0 } else { live });
             while let Some(level) = levels.next_if(|level| index(level.time) == at) {
                 live = level.bytes;
                 slice.live = slice.live.max(Some(live));

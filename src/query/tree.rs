@@ -21,7 +21,7 @@ impl NodeId {
 }
 
 /// One call path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Node {
     pub parent: NodeId,
     pub label: LabelId,

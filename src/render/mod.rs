@@ -5,6 +5,7 @@ pub mod diff;
 pub mod info;
 pub mod json;
 pub mod mlprof;
+pub mod names;
 pub mod number;
 pub mod overview;
 pub mod replay;
@@ -13,3 +14,6 @@ pub mod style;
 pub mod table;
 pub mod timeline;
 pub mod uftrace;
+
+#[cfg(test)]
+mod tests;

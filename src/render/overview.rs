@@ -105,7 +105,8 @@ fn stacks(profile: &Profile, facts: &Facts) -> Remark {
     let cut = facts.cuts().fold(0, |sum: u64, (_, count)| sum.saturating_add(count));
     let Some((commonest, _)) = facts.cuts().max_by_key(|&(_, count)| count) else {
         let all_complete = facts.samples > 0 && facts.complete() == facts.samples && profile.run.mode != Mode::Trace;
-        return all_complete.then(|| (Note { warning: false, text: "every stack is complete".into() }, false));
+        let text = format!("every stack is complete{}", if profile.run.lost == 0 { ", and none was lost" } else { "" });
+        return all_complete.then_some((Note { warning: false, text }, false));
     };
     let reasons: Vec<String> =
         facts.cuts().map(|(end, count)| format!("{}: {}", end.describe(), grouped(count))).collect();

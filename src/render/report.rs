@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use super::names::short_library;
 use super::number::{self, grouped, percentage};
 use super::style::{FAINT, TextStyle, heat};
 use super::table::{self, Column, Name};
@@ -43,7 +44,7 @@ pub fn heading(grain: Grain) -> &'static str {
 pub fn location_columns<'a>(labels: impl Iterator<Item = &'a Label> + Clone) -> [Column; 3] {
     let mut libraries = labels.clone().map(|label| &label.library).filter(|library| !library.is_empty());
     let several = libraries.next().is_some_and(|first| libraries.any(|other| other != first));
-    let library = |label: &Label| if several { label.library.clone() } else { String::new() };
+    let library = |label: &Label| if several { short_library(&label.library).to_owned() } else { String::new() };
     let address = |label: &Label| label.address.map(|address| format!("{address:#x}")).unwrap_or_default();
     let line = |label: &Label| match (&label.file, label.line) {
         (Some(file), Some(line)) => format!("{}:{line}", file.rsplit('/').next().unwrap_or(file)),
@@ -82,22 +83,21 @@ impl Report<'_> {
 
         if !rest.is_empty() {
             let weight = rest.iter().map(|row| row.own).sum::<Tally>().weight;
-            let share = percentage(weight, self.facts.total.weight);
-            writeln!(
-                out,
-                "{}",
-                self.style.paint(FAINT, format!("… and {} more, with {share}", grouped(rest.len() as u64)))
-            )?;
+            let mut text = format!("… and {} more", grouped(rest.len() as u64));
+            if weight > 0 {
+                text += &format!(", with {}", percentage(weight, self.facts.total.weight));
+            }
+            writeln!(out, "{}", self.style.paint(FAINT, text))?;
         }
         Ok(())
     }
 
     pub fn outline(&self, lines: &[Line], direction: Direction, out: &mut dyn Write) -> io::Result<()> {
         let rows: Vec<&Row> = lines.iter().map(|line| &line.row).collect();
-        let mut columns = Vec::from(self.share_columns(["Total", "%"], &rows, |row| row.total.weight, 4));
+        let mut columns = Vec::from(self.share_columns(["Total", "%"], &rows, |row| row.total.weight, 1));
         if direction == Direction::Callees {
-            let [amounts, shares] = self.share_columns(["Self", "%"], &rows, |row| row.own.weight, 5);
-            columns.extend([amounts.expendable(5), shares.expendable(2)]);
+            let [amounts, shares] = self.share_columns(["Self", "%"], &rows, |row| row.own.weight, 3);
+            columns.extend([amounts.expendable(2), shares]);
         }
         columns.extend(self.state_columns(&rows));
         columns.extend(self.count_column(&rows, |row| match (direction, self.profile.run.mode) {

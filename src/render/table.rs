@@ -1,11 +1,11 @@
 //! Columns of figures beside a column of names, fitted to a width.
 
-use std::borrow::Cow;
 use std::io::{self, Write};
 
 use anstyle::Style;
 use unicode_width::UnicodeWidthStr;
 
+use super::names::shorten;
 use super::style::{FAINT, HEADING, PLAIN, TextStyle, fit};
 use crate::query::label::Label;
 use crate::text::printable;
@@ -16,7 +16,7 @@ const GAP: &str = "  ";
 const ROOM_FOR_NAMES: usize = 32;
 
 /// The widest that a column of text gets where width is limited.
-const WIDEST_TEXT: usize = 26;
+const WIDEST_TEXT: usize = 24;
 
 /// One column before the names. One whose cells are all empty is left out.
 pub struct Column {
@@ -88,8 +88,9 @@ pub fn write(
     let room = |widths: &[usize]| {
         style.width.unwrap_or(usize::MAX).saturating_sub(widths.iter().map(|width| width + GAP.len()).sum())
     };
-    let wanted = names.iter().map(|name| name.before.width() + name.name.width().min(ROOM_FOR_NAMES)).max();
-    while room(&widths) < wanted.unwrap_or(0) {
+    let needs = |it: &Name<'_>| it.before.width() + (printable(it.name).width() + it.after.width()).min(ROOM_FOR_NAMES);
+    let wanted = style.width.map_or(0, |_| names.iter().map(needs).fold(heading.width(), usize::max));
+    while room(&widths) < wanted {
         let expendable = (0..columns.len()).filter(|&at| columns[at].expendable > 0);
         let Some(at) = expendable.max_by_key(|&at| columns[at].expendable) else { break };
         columns.remove(at);
@@ -111,45 +112,4 @@ pub fn write(
         writeln!(out, "{}", line.trim_end())?;
     }
     Ok(())
-}
-
-/// A function's name within `width` columns. Nested type arguments and parameters go first, the deepest soonest.
-pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
-    if name.width() <= width {
-        return Cow::Borrowed(name);
-    }
-    let mut shorter = String::new();
-    for depth in (0..3).rev() {
-        shorter = without_nesting(name, depth);
-        if shorter.width() <= width {
-            break;
-        }
-    }
-    Cow::Owned(fit(&shorter, width).into_owned())
-}
-
-/// `name` with an ellipsis for what is inside more than `most` brackets.
-///
-/// The brackets of Rust's `<Type as Trait>::method` hold the main part of the name, and do not count.
-fn without_nesting(name: &str, most: usize) -> String {
-    let mut kept = String::new();
-    let (mut depth, mut previous) = (0usize, None);
-    for character in name.chars() {
-        let in_operator = || kept.trim_end_matches('<').ends_with("operator");
-        let outer = depth;
-        match (previous, character) {
-            (None, _) | (Some('-'), '>') => {}
-            (_, '<') if in_operator() => {}
-            (_, '<' | '(') => depth += 1,
-            (_, '>' | ')') => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        if depth.min(outer) <= most {
-            kept.push(character);
-        } else if !kept.ends_with('…') {
-            kept.push('…');
-        }
-        previous = Some(character);
-    }
-    kept
 }

@@ -3,22 +3,21 @@
 mod options;
 
 use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 
 use self::options::Options;
-use super::output::{Output, write_file};
+use super::output::{Output, is_recording, write_file};
 use super::warn;
 use crate::import::mlmon::{self, Sources};
 use crate::model::{Profile, Unit};
 use crate::query::graph::Graph;
 use crate::query::sum::Sum;
 use crate::render::mlprof::{Layout, Measure};
-use crate::{export, import, store, text};
+use crate::{export, import, text};
 
 /// Runs the front end on the arguments after its name.
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
@@ -56,10 +55,11 @@ fn load(options: &Options) -> anyhow::Result<(Profile, bool)> {
         files.extend(text::decode(&bytes).split_whitespace().map(PathBuf::from));
     }
     // Our own profiles hold their names. Their program is no MLton program, and must not be run.
-    if is_our_own(&options.program) {
+    if is_recording(&options.program) {
         files.insert(0, options.program.clone());
     }
-    let sources = if files.iter().any(|file| is_our_own(file)) { None } else { Some(Sources::ask(&options.program)?) };
+    let sources =
+        if files.iter().any(|file| is_recording(file)) { None } else { Some(Sources::ask(&options.program)?) };
 
     let mut sum = Sum::default();
     for file in &files {
@@ -89,12 +89,4 @@ fn read(path: &Path, sources: Option<&Sources>) -> anyhow::Result<Profile> {
         bytes => anyhow::Ok(mlmon::read(&bytes?, sources)?),
     };
     parse().with_context(|| format!("cannot read {}", path.display()))
-}
-
-/// Only a regular file is looked into, since a pipe could not be read again.
-fn is_our_own(path: &Path) -> bool {
-    let mut start = Vec::new();
-    path.is_file()
-        && File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)).is_ok()
-        && store::recognises(&start)
 }

@@ -3,6 +3,8 @@
 /// A line that is missing or wrong.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadLine {
+    #[error("it is empty")]
+    Empty,
     #[error("it ends after line {line}, where {wanted} should follow")]
     Missing { line: usize, wanted: &'static str },
     #[error("line {line} is `{found}`, where {wanted} should be")]
@@ -21,7 +23,8 @@ impl<'a> Lines<'a> {
 
     /// What `parse` makes of the next line, even an empty one.
     pub fn any<T>(&mut self, wanted: &'static str, parse: impl FnOnce(&'a str) -> Option<T>) -> Result<T, BadLine> {
-        let line = self.rest.next().ok_or(BadLine::Missing { line: self.read, wanted })?;
+        let missing = if self.read == 0 { BadLine::Empty } else { BadLine::Missing { line: self.read, wanted } };
+        let line = self.rest.next().ok_or(missing)?;
         self.read += 1;
         parse(line).ok_or_else(|| BadLine::Wrong { line: self.read, found: line.chars().take(40).collect(), wanted })
     }

@@ -9,14 +9,16 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::model::{ObjectKind, Profile};
 
+/// A function's name and source file.
+type Definition = (String, Option<String>);
+
 /// The binaries of the profiles so far.
 #[derive(Default)]
 pub struct Libraries {
     /// What each library is called in the sum.
     names: FxHashMap<String, String>,
     by_build: FxHashMap<String, String>,
-    /// Keyed by a function's name and source file.
-    by_function: FxHashMap<(String, String), String>,
+    by_function: FxHashMap<Definition, String>,
 }
 
 impl Libraries {
@@ -27,10 +29,10 @@ impl Libraries {
     pub fn rename(&mut self, profile: &Profile) -> BTreeMap<String, String> {
         let binaries = || profile.objects.iter().filter(|object| object.kind == ObjectKind::Binary);
         let present: FxHashSet<&str> = binaries().map(|object| object.library.as_str()).collect();
-        let mut defined: FxHashMap<&str, Vec<(String, String)>> = FxHashMap::default();
+        let mut defined: FxHashMap<&str, Vec<Definition>> = FxHashMap::default();
         for function in profile.functions.iter().filter(|function| !self.names.contains_key(&function.library)) {
-            let key = function.file.map(|file| (function.name.clone(), profile.files[file].clone()));
-            defined.entry(&function.library).or_default().extend(key);
+            let file = function.file.map(|file| profile.files[file].clone());
+            defined.entry(&function.library).or_default().push((function.name.clone(), file));
         }
         for object in binaries() {
             let functions = defined.remove(object.library.as_str()).unwrap_or_default();
@@ -48,12 +50,12 @@ impl Libraries {
         changed.map(|library| (library.to_owned(), self.names[library].clone())).collect()
     }
 
-    /// Functions that any program may hold, as of a standard library, are outweighed where a program's own differ.
-    fn owner_of_most(&self, functions: &[(String, String)]) -> Option<&String> {
+    /// Any two programs share a few names, such as `main`, so a bare majority would not do.
+    fn owner_of_most(&self, functions: &[Definition]) -> Option<&String> {
         let mut votes: FxHashMap<&String, usize> = FxHashMap::default();
         for library in functions.iter().filter_map(|function| self.by_function.get(function)) {
             *votes.entry(library).or_default() += 1;
         }
-        votes.into_iter().find(|&(_, votes)| 3 * votes >= 2 * functions.len()).map(|(library, _)| library)
+        votes.into_iter().find(|&(_, votes)| 4 * votes >= 3 * functions.len()).map(|(library, _)| library)
     }
 }

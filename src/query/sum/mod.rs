@@ -58,7 +58,11 @@ impl Sum {
         }
         let ids = self.merge_tables(&mut profile);
         if !std::mem::replace(&mut self.started, true) {
-            profile.flat.iter_mut().flat_map(|flat| &mut flat.names).for_each(|it| it.function = ids.functions[it.function]);
+            profile
+                .flat
+                .iter_mut()
+                .flat_map(|flat| &mut flat.names)
+                .for_each(|it| it.function = ids.functions[it.function]);
             self.builder.profile.flat = profile.flat;
         }
         self.add_samples(&profile.samples, &ids);
@@ -183,3 +187,6 @@ pub fn add_calls(sum: &mut CallTotal, more: &CallTotal) {
     sum.least = sum.least.min(more.least);
     sum.greatest = sum.greatest.max(more.greatest);
 }
+
+#[cfg(test)]
+mod tests;

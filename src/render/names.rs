@@ -1,0 +1,106 @@
+//! Shortens the long names of C++ and Rust, giving up first what says least.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use unicode_width::UnicodeWidthStr;
+
+use super::style::fit;
+
+/// A function's name within `width` columns.
+pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
+    let steps: [fn(&str) -> String; 5] = [
+        without_parameters,
+        without_modules,
+        |name| without_nesting(name, 2),
+        |name| without_nesting(name, 1),
+        |name| without_nesting(name, 0),
+    ];
+    let mut name = Cow::Borrowed(name);
+    for step in steps {
+        if name.width() <= width {
+            return name;
+        }
+        name = Cow::Owned(step(&name));
+    }
+    Cow::Owned(fit(&name, width).into_owned())
+}
+
+/// A library's name, without its version and hash if they make it long.
+pub fn short_library(library: &str) -> &str {
+    const LONG: usize = 16;
+    let Some((stem, _)) = library.split_once(".so").filter(|_| library.len() > LONG) else { return library };
+    let is_hash = |text: &str| text.len() >= 8 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    stem.rsplit_once('-').filter(|(_, last)| is_hash(last)).map_or(stem, |(stem, _)| stem)
+}
+
+fn without_parameters(name: &str) -> String {
+    let Some(inside) = name.trim_end_matches(" const").strip_suffix(')') else { return name.to_owned() };
+    let mut depth = 1;
+    let open = inside.rfind(|character| {
+        depth += i32::from(character == ')') - i32::from(character == '(');
+        depth == 0
+    });
+    open.filter(|&open| open + 1 < inside.len()).map_or_else(|| name.to_owned(), |open| format!("{}(…)", &name[..open]))
+}
+
+/// Drops unnamed namespaces, and the lower-case qualifiers of what is named inside angle brackets.
+fn without_modules(name: &str) -> String {
+    static QUALIFIERS: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"([<&, ])([a-z_][a-z_0-9]*::)+").expect("the pattern is valid"));
+    QUALIFIERS.replace_all(&name.replace("(anonymous namespace)::", ""), "$1").into_owned()
+}
+
+/// `name` with an ellipsis for what is inside more than `most` angle brackets.
+///
+/// The brackets of Rust's `<Type as Trait>::method` hold the main part of the name, and do not count.
+fn without_nesting(name: &str, most: usize) -> String {
+    let mut kept = String::new();
+    let (mut depth, mut previous) = (0usize, None);
+    for character in name.chars() {
+        let outer = depth;
+        match (previous, character) {
+            (None, _) | (Some('-'), '>') => {}
+            (_, '<') if kept.ends_with("operator") || kept.ends_with("operator<") => {}
+            (_, '<') => depth += 1,
+            (_, '>') => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        if depth.min(outer) <= most {
+            kept.push(character);
+        } else if !kept.ends_with('…') {
+            kept.push('…');
+        }
+        previous = Some(character);
+    }
+    kept
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parameters_go_first_then_qualifiers_then_type_arguments() {
+        let cpp = "ns::Map<std::pair<int, long>>::operator<<(std::vector<Key<int>> const&, void (*)(int)) const";
+        for (name, width, short) in [
+            (cpp, 100, cpp),
+            (cpp, 50, "ns::Map<std::pair<int, long>>::operator<<(…)"),
+            (cpp, 40, "ns::Map<pair<int, long>>::operator<<(…)"),
+            (cpp, 35, "ns::Map<pair<…>>::operator<<(…)"),
+            (cpp, 25, "ns::Map<…>::operator<<(…)"),
+            ("<a::Walk<fn(u8) -> u8> as core::iter::Iterator>::next", 30, "<Walk<…> as Iterator>::next"),
+            ("net/http.(*conn).serve", 21, "net/http.(…onn).serve"),
+            ("関数の名前がとても長い", 10, "関数…長い"),
+        ] {
+            assert_eq!(shorten(name, width), short);
+        }
+    }
+
+    #[test]
+    fn only_long_library_names_are_cut() {
+        let libraries = ["libc.so.6", "libLLVM.so.22.1-rust-stable", "librustc_driver-6108105cd7e839cf.so"];
+        assert_eq!(libraries.map(short_library), ["libc.so.6", "libLLVM", "librustc_driver"]);
+    }
+}
