@@ -44,7 +44,8 @@ fn main() -> ExitCode {
     }
     let rounds = flags.iter().any(|flag| flag == "--once").then_some(1);
     let mut status = ExitCode::SUCCESS;
-    for (name, run) in AREAS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name)) {
+    for (name, run) in AREAS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
+    {
         println!("\n### {name}\n\n| Measure | emberprof | Peer | Ratio | Target |\n|---|---|---|---|---|");
         // A peer that is not installed fails its own area with a message, and the others still run.
         if std::panic::catch_unwind(|| run(&Bench::new(rounds))).is_err() {

@@ -32,13 +32,21 @@ fn overhead(bench: &Bench) {
 fn compiler(bench: &Bench) {
     bench.copy("tests/workloads/big.rs");
     let (rustc, dwarf) = ("rustc -O -C codegen-units=1 big.rs", format!("{PERF} --call-graph dwarf"));
-    let [ours, perf] = bench.least(3, [
-        &|| bench.seconds_to_answer(RECORD, rustc, "emberprof report"),
-        &|| bench.seconds_to_answer(&dwarf, rustc, "perf report --stdio --no-inline"),
-    ]);
+    let [ours, perf] = bench.least(
+        3,
+        [&|| bench.seconds_to_answer(RECORD, rustc, "emberprof report"), &|| {
+            bench.seconds_to_answer(&dwarf, rustc, "perf report --stdio --no-inline")
+        }],
+    );
     let peer = "perf `--call-graph dwarf`";
     beside("rustc: from its exit to the report", Seconds(ours), "perf `--no-inline`", Seconds(perf), "1/2, goal 1/10");
-    beside("rustc: file", Bytes(bench.size("emberprof.data")), peer, Bytes(bench.size("perf.data")), "1/30, goal 1/100");
+    beside(
+        "rustc: file",
+        Bytes(bench.size("emberprof.data")),
+        peer,
+        Bytes(bench.size("perf.data")),
+        "1/30, goal 1/100",
+    );
     // perf does not say which of its stacks are whole, so its stack copies are unwound here, by the same rules as ours.
     let complete = |file: &str| {
         let info = bench.json(&format!("emberprof info --json {file}"));

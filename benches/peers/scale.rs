@@ -18,7 +18,8 @@ pub fn run(bench: &Bench) {
         let record = |command: &str| format!("emberprof record -q {mode} -- {command}");
         let [ours, alone] = bench.fastest(2, [&record(&large), &large]);
         beside(&format!("{job}: time"), Seconds(ours), "alone", Seconds(alone), "");
-        let [small, large] = [small, large].map(|command| (bench.peak_heap(&record(&command)), bench.size("emberprof.data")));
+        let [small, large] =
+            [small, large].map(|command| (bench.peak_heap(&record(&command)), bench.size("emberprof.data")));
         beside(&format!("{job}: heap"), Bytes(large.0), "a tenth of the job", Bytes(small.0), "at most 10×");
         beside(&format!("{job}: file"), Bytes(large.1), "a tenth of the job", Bytes(small.1), "at most 10×");
     }

@@ -4,6 +4,7 @@ mod annotate;
 mod diff;
 mod doctor;
 mod export;
+mod generate;
 mod hsdis;
 mod import;
 mod info;
@@ -49,6 +50,8 @@ enum Command {
     Lookup(lookup::Args),
     Hsdis(hsdis::Args),
     Doctor(doctor::Args),
+    Completions(generate::Completions),
+    Man(generate::Man),
     /// Stand in for MLton's mlprof, with its options
     Mlprof(Verbatim),
     /// Stand in for qprof, with its options
@@ -80,6 +83,8 @@ pub fn main() -> ExitCode {
         Command::Lookup(args) => lookup::run(args),
         Command::Hsdis(args) => hsdis::run(args),
         Command::Doctor(args) => doctor::run(args),
+        Command::Completions(args) => generate::completions(args),
+        Command::Man(args) => generate::man(args),
         Command::Mlprof(args) => mlprof::run(args.arguments),
         Command::Qprof(args) => qprof::run(args.arguments),
         Command::Uftrace(args) => uftrace::run(args.arguments),

@@ -1,8 +1,9 @@
 //! `emberprof record`.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
-use super::recording::Recording;
+use super::recording::{Recording, parse_seconds};
 use crate::record::sample::{self, DEFAULT_FREQUENCY, Event};
 
 /// Sample a program: where its CPU time, real time or allocations go
@@ -33,6 +34,9 @@ pub struct Args {
     /// The most of a thread's time that stopping it may take [default: 1.5; 3 with --wall; 5 without perf events]
     #[arg(long, value_name = "PERCENT", value_parser = parse_budget)]
     hold_budget: Option<f64>,
+    /// Start a new file after this long, as FILE.0001, FILE.0002 and so on; each can be read alone
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    rotate: Option<Duration>,
     /// Accepted for perf's sake: stacks are always recorded
     #[arg(short = 'g', hide = true)]
     _stacks: bool,
@@ -49,6 +53,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         event: Some(event),
         wall: args.wall,
         hold_budget: args.hold_budget,
+        rotate: args.rotate,
     };
     args.recording.run(|request| sample::record(request, &options))
 }

@@ -1,9 +1,11 @@
 //! Opens the binaries that a process has mapped, wherever they are by now.
 
 use std::fs::File;
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
@@ -17,6 +19,12 @@ use crate::unwind::Memory;
 const LARGEST_REBUILT: u64 = 512 << 20;
 /// The start of a binary holds its headers and its build id, which tell it from any other.
 const FINGERPRINT: usize = 1024;
+
+/// A binary that was built lately may soon be overwritten in place, as `cp` does it, which would change or
+/// remove the pages of a mapping under us. So within these limits such a binary is copied instead.
+const FRESH: Duration = Duration::from_secs(24 * 3600);
+const LARGEST_COPIED: u64 = 8 << 20;
+const MOST_COPIED: u64 = 64 << 20;
 
 /// What tells one file from another, and from itself after it was overwritten.
 #[derive(PartialEq, Eq, Hash)]
@@ -36,7 +44,10 @@ enum Identity {
 
 /// Each binary is opened once, however many processes map it.
 #[derive(Default)]
-pub struct Binaries(FxHashMap<Identity, Option<Arc<Binary>>>);
+pub struct Binaries {
+    opened: FxHashMap<Identity, Option<Arc<Binary>>>,
+    copied: u64,
+}
 
 impl Binaries {
     /// The binary behind one of a process's mappings. Generated code has none.
@@ -59,14 +70,24 @@ impl Binaries {
                 let found = file.metadata().ok()?;
                 let (size, modified) = (found.size(), (found.mtime(), found.mtime_nsec()));
                 let identity = Identity::File { device: found.dev(), inode: found.ino(), size, modified };
-                self.once(identity, || Some(Binary::from_file(&file, path).ok()?.with_root(&root)))
+                let is_fresh = found.modified().is_ok_and(|time| time.elapsed().unwrap_or_default() < FRESH);
+                let copy = is_fresh
+                    && size <= LARGEST_COPIED
+                    && self.copied < MOST_COPIED
+                    && !self.opened.contains_key(&identity);
+                self.copied += if copy { size } else { 0 };
+                let open = || match copy {
+                    true => Binary::from_bytes(path, contents(&file).ok()?).ok(),
+                    false => Binary::from_file(&file, path).ok(),
+                };
+                self.once(identity, || Some(open()?.with_root(&root)))
             }
             None => self.once(in_memory(), || Binary::from_bytes(path, rebuild(pid, mapping)?).ok()),
         }
     }
 
     fn once(&mut self, identity: Identity, open: impl FnOnce() -> Option<Binary>) -> Option<Arc<Binary>> {
-        self.0.entry(identity).or_insert_with(|| open().map(Arc::new)).clone()
+        self.opened.entry(identity).or_insert_with(|| open().map(Arc::new)).clone()
     }
 }
 
@@ -78,6 +99,11 @@ pub fn is_loaded(binary: &Binary, bias: u64, memory: &dyn Memory) -> bool {
     let expected = binary.bytes_at(address).unwrap_or_default();
     let expected = &expected[..expected.len().min(FINGERPRINT)];
     memory.bytes(address.wrapping_add(bias), expected.len()).is_some_and(|found| found == expected)
+}
+
+fn contents(mut file: &File) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes).map(|_| bytes)
 }
 
 fn starts_as_mapped(file: &File, pid: u32, mapping: &Mapping) -> bool {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::output::Output;
 use super::{Error, Program, Request, Target};
-use crate::model::{Builder, FrameId, Run};
+use crate::model::{Builder, Code, FrameId, Run};
 use crate::process::{now, procfs};
 use crate::symbols::Namer;
 
@@ -25,6 +25,10 @@ pub struct Session {
     /// The weight on each innermost frame, by which the code that is worth saving is chosen.
     leaves: FxHashMap<FrameId, u64>,
     limit: Option<Duration>,
+    /// The reading of the clock when the recording began. A later file's own times start later.
+    origin: u64,
+    /// Generated code that has been written, for a later file to have too.
+    generated: Option<Vec<Code>>,
     next_flush: u64,
 }
 
@@ -44,6 +48,8 @@ impl Session {
             ..run
         };
         let mut session = Self {
+            origin: run.clock_origin,
+            generated: None,
             builder: Builder::new(run),
             namer: Namer::new(request.naming.clone()),
             path: request.output.clone(),
@@ -66,7 +72,7 @@ impl Session {
 
     /// The time in the profile of a reading of `CLOCK_MONOTONIC`.
     pub fn time(&self, clock: u64) -> u64 {
-        clock.saturating_sub(self.builder.profile.run.clock_origin)
+        clock.saturating_sub(self.origin)
     }
 
     /// Whether to stop although the program lives: time is up, the user said so, or the file cannot be written.
@@ -94,16 +100,40 @@ impl Session {
 
     /// Writes what is new now.
     pub fn flush(&mut self) {
-        self.builder.profile.run.duration = self.time(now());
         self.next_flush = now() + FLUSH_INTERVAL;
-        self.weigh_leaves();
+        self.prepare(now());
         self.write(|output, builder| output.writer.flush(builder));
+    }
+
+    /// Prepares for [`Session::continue_in`], which needs more to be remembered.
+    pub fn expect_more_files(&mut self) {
+        self.generated = Some(Vec::new());
+    }
+
+    /// Makes the file whole, and goes on in another that can be read alone. Only for samples that are never freed.
+    pub fn continue_in(&mut self, path: PathBuf) {
+        let clock = now();
+        self.prepare(clock);
+        self.namer.settle(&mut self.builder, self.leaves.drain());
+        self.write(|output, builder| output.writer.flush(builder));
+        let next = Output::create(&path);
+        if let Err(error) = std::mem::replace(&mut self.output, next).and_then(|full| full.writer.finish()) {
+            self.output = Err(error);
+            return;
+        }
+        self.path = path;
+        let profile = &mut self.builder.profile;
+        profile.code = self.generated.as_mut().map(std::mem::take).unwrap_or_default();
+        let run = &mut profile.run;
+        run.started = run.started.map(|started| started + run.duration);
+        (run.clock_origin, run.lost, run.cpu_time, run.kernel_time) = (clock, 0, None, None);
+        self.flush();
+        self.begin();
     }
 
     /// Names what is left and closes the file, whose path it gives. The recording ended at `clock`.
     pub fn finish(mut self, clock: u64) -> Result<PathBuf, Error> {
-        self.builder.profile.run.duration = self.time(clock);
-        self.weigh_leaves();
+        self.prepare(clock);
         let closed = self.output.and_then(|mut output| {
             self.namer.finish(&mut self.builder, self.leaves);
             output.writer.flush(&mut self.builder)?;
@@ -115,12 +145,18 @@ impl Session {
         }
     }
 
-    fn weigh_leaves(&mut self) {
-        let profile = &self.builder.profile;
-        for sample in &profile.samples {
+    /// Readies what has come since the last write, up to `clock`, to be written. Call it once for each write.
+    fn prepare(&mut self, clock: u64) {
+        let profile = &mut self.builder.profile;
+        profile.run.duration = clock.saturating_sub(profile.run.clock_origin);
+        for sample in &mut profile.samples {
+            sample.time = sample.time.saturating_sub(profile.run.clock_origin - self.origin);
             if let Some(leaf) = profile.stacks.leaf(sample.stack) {
                 *self.leaves.entry(leaf).or_default() += sample.weight;
             }
+        }
+        if let Some(generated) = &mut self.generated {
+            generated.extend_from_slice(&profile.code);
         }
     }
 

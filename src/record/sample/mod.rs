@@ -3,11 +3,13 @@
 mod by_events;
 mod by_polling;
 mod choice;
+mod cpu_clock;
 mod drain;
 mod event;
 mod ledger;
 mod pace;
 mod rings;
+mod rotation;
 mod threads;
 
 use std::io;
@@ -16,8 +18,11 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+pub use choice::why_no_events;
+use cpu_clock::CpuClock;
 pub use event::Event;
-pub use rings::largest_rings;
+pub use rings::stack_copy_allowed;
+use rotation::Rotation;
 use threads::Threads;
 
 use super::{Error, Outcome, Program, Request, Session, Snapshot, Walker};
@@ -41,11 +46,13 @@ pub struct Options {
     pub wall: bool,
     /// The part of a thread's time that holds may take, if not the usual one.
     pub hold_budget: Option<f64>,
+    /// Start a new file after this long, again and again. The files are numbered from `FILE.0001`.
+    pub rotate: Option<Duration>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { frequency: DEFAULT_FREQUENCY, event: None, wall: false, hold_budget: None }
+        Self { frequency: DEFAULT_FREQUENCY, event: None, wall: false, hold_budget: None, rotate: None }
     }
 }
 
@@ -88,7 +95,7 @@ impl Recorder {
     /// Explains a hold that was refused. A thread that has just ended refuses one too, which needs no word.
     fn hold_failed(&mut self, tid: u32, error: &io::Error, consequence: &str) {
         if error.kind() == io::ErrorKind::PermissionDenied && procfs::status::<u64>(tid, "VmSize").is_some() {
-            let reason = super::program::why_untraceable(tid, self.session.builder.profile.run.attached.is_none());
+            let reason = super::why_untraceable(tid, self.session.builder.profile.run.attached.is_none());
             self.session.builder.warn(format!("some threads could not be held, so {consequence}: {reason}"));
         }
     }
@@ -103,7 +110,12 @@ pub fn record(request: &Request, options: &Options) -> Result<Outcome, Error> {
         (false, true) => (Mode::Cpu, Unit::Nanoseconds),
         (false, false) => (Mode::Event, Unit::Count),
     };
-    let session = Session::create(request, Run { mode, unit, ..Run::default() })?;
+    let mut rotation = options.rotate.map(|every| Rotation::new(&request.output, every));
+    let output = rotation.as_mut().map_or_else(|| request.output.clone(), Rotation::next_path);
+    let mut session = Session::create(&Request { output, ..request.clone() }, Run { mode, unit, ..Run::default() })?;
+    if rotation.is_some() {
+        session.expect_more_files();
+    }
     let mut recorder = Recorder { session, walker: Walker::new(program.is_launched()), threads: Threads::default() };
     let holder = Holder::new(program.is_launched().then_some(program.pid)).map_err(Error::system("handle signals"))?;
     let mut sampler = choice::choose(&program, options, &mut recorder.session.builder)?;
@@ -116,7 +128,7 @@ pub fn record(request: &Request, options: &Options) -> Result<Outcome, Error> {
 
     // The kernel lets go of whatever a thread still traces when that thread ends.
     std::thread::scope(|scope| {
-        scope.spawn(|| run(&mut *sampler, &mut recorder, holder, &program, &mut clock));
+        scope.spawn(|| run(&mut *sampler, &mut recorder, holder, &program, &mut clock, rotation));
     });
     let ended = now();
     sampler.finish(&mut recorder);
@@ -145,6 +157,7 @@ fn run(
     mut holder: Holder,
     program: &Program,
     clock: &mut CpuClock,
+    mut rotation: Option<Rotation>,
 ) {
     let mut postponed = 0;
     while !recorder.session.should_stop(program) {
@@ -156,6 +169,11 @@ fn run(
                 clock.read(&mut recorder.session.builder.profile.run);
             }
             recorder.session.tick();
+            if let Some(rotation) = rotation.as_mut().filter(|rotation| rotation.is_due()) {
+                clock.read(&mut recorder.session.builder.profile.run);
+                recorder.session.continue_in(rotation.next_path());
+                *clock = CpuClock::start(program.pid);
+            }
         }
         let descriptors = [program.as_fd(), holder.as_fd()].into_iter().chain(sampler.bell());
         let mut watched: Vec<_> = descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
@@ -164,34 +182,5 @@ fn run(
         if !watched[0].revents().is_empty() {
             break;
         }
-    }
-}
-
-/// The CPU time that a program and its descendants have used since the recording began.
-struct CpuClock {
-    pid: u32,
-    /// In user code and in the kernel.
-    start: (u64, u64),
-}
-
-impl CpuClock {
-    fn start(pid: u32) -> Self {
-        Self { pid, start: Self::family_times(pid) }
-    }
-
-    fn family_times(pid: u32) -> (u64, u64) {
-        let times = procfs::family(pid).into_iter().filter_map(procfs::cpu_times);
-        times.fold((0, 0), |sum, times| (sum.0 + times.0, sum.1 + times.1))
-    }
-
-    fn read(&self, run: &mut Run) {
-        self.set(run, Self::family_times(self.pid));
-    }
-
-    /// A process that has gone takes its times with it, so they are never lowered.
-    fn set(&self, run: &mut Run, (user, kernel): (u64, u64)) {
-        let (user, kernel) = (user.saturating_sub(self.start.0), kernel.saturating_sub(self.start.1));
-        run.cpu_time = run.cpu_time.max(Some(user + kernel));
-        run.kernel_time = run.kernel_time.max(Some(kernel));
     }
 }

@@ -30,7 +30,7 @@ pub struct Events {
 /// Samples process `pid` and its descendants. The size of the stack copy in `sampling` is chosen here.
 pub fn open(pid: u32, sampling: Sampling) -> io::Result<Events> {
     let rings = largest_rings()?;
-    let stack = LARGEST_STACK_COPY.min((rings[0].size() / FEWEST_SAMPLES) as u32);
+    let stack = stack_copy(&rings);
     let sampling = Sampling { stack, ..sampling };
     let (mut seen, mut followed, mut descriptors) = (FxHashSet::default(), Vec::new(), Vec::new());
     for _ in 0..MOST_PASSES {
@@ -57,8 +57,17 @@ pub fn open(pid: u32, sampling: Sampling) -> io::Result<Events> {
     Ok(Events { drain, stack_copy: stack.into(), followed, descriptors })
 }
 
+/// The bytes of stack that a sample would have now, and whether that is the most that one can.
+pub fn stack_copy_allowed() -> io::Result<(u64, bool)> {
+    largest_rings().map(|rings| stack_copy(&rings)).map(|stack| (stack.into(), stack == LARGEST_STACK_COPY))
+}
+
+fn stack_copy(rings: &[Ring]) -> u32 {
+    rings.iter().map(|ring| (ring.size() / FEWEST_SAMPLES) as u32).fold(LARGEST_STACK_COPY, u32::min)
+}
+
 /// One ring for each processor. The kernel says whether a size is allowed only by refusing it.
-pub fn largest_rings() -> io::Result<Vec<Ring>> {
+fn largest_rings() -> io::Result<Vec<Ring>> {
     let (cpus, mut size) = (procfs::online_cpus(), LARGEST_RING);
     if cpus.is_empty() {
         return Err(io::Error::other("/sys does not list the processors"));
