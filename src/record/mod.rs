@@ -15,6 +15,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use binaries::Binaries;
+pub use output::Output;
 pub use program::{Program, check_processor, why_untraceable};
 pub use session::Session;
 pub use walker::{Snapshot, Walker};
