@@ -1,0 +1,89 @@
+//! What the supervisor needs to know of a stopped thread's registers.
+
+use libc::user_regs_struct;
+
+use super::assembled;
+
+#[allow(unsafe_code)]
+mod assembly {
+    std::arch::global_asm!(include_str!("remote.s"));
+}
+
+assembled! {
+    /// The code that [`Registers::for_call`] sends a thread to.
+    pub fn routine = emberprof_remote..emberprof_remote_end
+}
+
+/// Results by which the kernel tells itself to make a system call again.
+const RESTART_SYS: i64 = -512;
+const RESTART_NO_HANDLER: i64 = -514;
+const RESTART_BLOCK: i64 = -516;
+
+/// The registers of a stopped thread.
+#[derive(Clone, Copy)]
+pub struct Registers(pub user_regs_struct);
+
+impl Registers {
+    pub fn pc(&self) -> u64 {
+        self.0.rip
+    }
+
+    pub fn set_pc(&mut self, pc: u64) {
+        self.0.rip = pc;
+    }
+
+    pub fn stack_pointer(&self) -> u64 {
+        self.0.rsp
+    }
+
+    /// The address of the thread's area, or 0.
+    pub fn area(&self) -> u64 {
+        self.0.gs_base
+    }
+
+    pub fn set_area(&mut self, address: u64) {
+        self.0.gs_base = address;
+    }
+
+    pub fn is_64_bit(&self) -> bool {
+        self.0.cs == 0x33
+    }
+
+    /// The number and first argument of the system call that the thread is in.
+    pub fn system_call(&self) -> (i64, u64) {
+        (self.0.orig_rax as i64, self.0.rdi)
+    }
+
+    pub fn result(&self) -> i64 {
+        self.0.rax as i64
+    }
+
+    /// Makes a system call that has failed with `EINTR` start again unless a handler runs, and tells whether there is one.
+    ///
+    /// Calls such as `epoll_wait` fail so for a stop, or for an ignored signal that only a traced thread is woken by.
+    pub fn hide_interruption(&mut self) -> bool {
+        let (number, _) = self.system_call();
+        let interrupted = number >= 0 && number != libc::SYS_close && self.result() == -i64::from(libc::EINTR);
+        if interrupted {
+            self.0.rax = RESTART_NO_HANDLER as u64;
+        }
+        interrupted
+    }
+
+    /// The registers with which the thread makes a system call in the [`routine`] at `address`, and the bytes that
+    /// must be at their stack pointer for it to find its way back alone.
+    pub fn for_call(&self, address: u64, number: i64, arguments: [u64; 6], signal_mask: u64) -> (Self, Vec<u8>) {
+        let old = &self.0;
+        let (rax, rip) = match self.result() {
+            _ if self.system_call().0 < 0 => (old.rax, old.rip),
+            RESTART_NO_HANDLER..=RESTART_SYS => (old.orig_rax, old.rip - 2),
+            RESTART_BLOCK => (libc::SYS_restart_syscall as u64, old.rip - 2),
+            _ => (old.rax, old.rip),
+        };
+        let saved = [signal_mask, rax, old.rdi, old.rsi, old.rdx, old.r10, old.r8, old.r9, old.rcx, old.r11, rip];
+        let [rdi, rsi, rdx, r10, r8, r9] = arguments;
+        let (rsp, orig_rax) = (old.rsp.wrapping_sub(128 + size_of_val(&saved) as u64), u64::MAX);
+        let new = user_regs_struct { rip: address, rax: number as u64, orig_rax, rsp, rdi, rsi, rdx, r10, r8, r9, ..*old };
+        (Self(new), saved.iter().flat_map(|word| word.to_le_bytes()).collect())
+    }
+}

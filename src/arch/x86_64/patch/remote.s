@@ -1,0 +1,26 @@
+# Makes one system call for the supervisor, which sets the registers for it and takes the thread back right after it.
+# The rest runs only if the supervisor dies meanwhile, and puts back all that it changed.
+# Stack: the signal mask, rax, rdi, rsi, rdx, r10, r8, r9, rcx, r11, rip, and the red zone. No flag is changed.
+.pushsection .rodata.emberprof_remote, "a"
+.globl emberprof_remote, emberprof_remote_end
+emberprof_remote:
+    syscall
+    mov eax, 14                     # rt_sigprocmask(SIG_SETMASK, &mask, NULL, 8)
+    mov edi, 2
+    mov rsi, rsp
+    mov edx, 0
+    mov r10d, 8
+    syscall
+    pop rax
+    pop rax
+    pop rdi
+    pop rsi
+    pop rdx
+    pop r10
+    pop r8
+    pop r9
+    pop rcx
+    pop r11
+    ret 128
+emberprof_remote_end:
+.popsection
