@@ -19,6 +19,15 @@ const RESTART_SYS: i64 = -512;
 const RESTART_NO_HANDLER: i64 = -514;
 const RESTART_BLOCK: i64 = -516;
 
+const USER_CODE_SEGMENT: u64 = 0x33;
+
+/// The offset and value of the instruction pointer in each signal frame of a stack, where the flags and `cs` follow it.
+pub fn interrupted_places(stack: &[u8]) -> impl Iterator<Item = (usize, u64)> {
+    let triples = stack.as_chunks::<8>().0.windows(3).map(|words| [words[0], words[2]].map(u64::from_le_bytes));
+    let frames = triples.enumerate().filter(|(_, [_, segments])| segments & 0xffff_ffff == USER_CODE_SEGMENT);
+    frames.map(|(index, [pc, _])| (8 * index, pc))
+}
+
 /// The registers of a stopped thread.
 #[derive(Clone, Copy)]
 pub struct Registers(pub user_regs_struct);
@@ -46,12 +55,12 @@ impl Registers {
     }
 
     pub fn is_64_bit(&self) -> bool {
-        self.0.cs == 0x33
+        self.0.cs == USER_CODE_SEGMENT
     }
 
-    /// The number and first argument of the system call that the thread is in.
-    pub fn system_call(&self) -> (i64, u64) {
-        (self.0.orig_rax as i64, self.0.rdi)
+    /// The number and first arguments of the system call that the thread is in.
+    pub fn system_call(&self) -> (i64, [u64; 2]) {
+        (self.0.orig_rax as i64, [self.0.rdi, self.0.rsi])
     }
 
     pub fn result(&self) -> i64 {
