@@ -35,9 +35,8 @@ mod code {
 }
 
 /// Collects the events of one thread into blocks.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Encoder {
-    thread: ThreadId,
     /// The time before the block's first event, and that of its last.
     times: Range<u64>,
     steps: Vec<u8>,
@@ -52,10 +51,6 @@ fn put_small(out: &mut Vec<u8>, value: u64) {
 }
 
 impl Encoder {
-    pub fn new(thread: ThreadId) -> Self {
-        Self { thread, times: 0..0, steps: Vec::new(), delays: Vec::new(), values: Vec::new() }
-    }
-
     /// Adds an event. The frame of one that closes a call is not stored, and a time that falls is taken to stand still.
     #[inline(always)]
     pub fn push(&mut self, time: u64, step: Step, frame: FrameId, values: &[Value]) {
@@ -102,12 +97,12 @@ impl Encoder {
     }
 
     /// The events since the last block, for [`Writer::append_calls`], if there are any.
-    pub fn take_block(&mut self, packer: &mut Packer) -> io::Result<Option<Vec<u8>>> {
+    pub fn take_block(&mut self, thread: ThreadId, packer: &mut Packer) -> io::Result<Option<Vec<u8>>> {
         if self.steps.is_empty() {
             return Ok(None);
         }
         let mut block = Vec::new();
-        put(&mut block, self.thread.raw().into());
+        put(&mut block, thread.raw().into());
         put(&mut block, std::mem::replace(&mut self.times.start, self.times.end));
         for column in [&mut self.steps, &mut self.delays, &mut self.values] {
             put(&mut block, column.len() as u64);
@@ -133,11 +128,11 @@ impl Packer {
 pub fn write(source: &dyn CallSource, threads: usize, writer: &mut Writer<impl Write>) -> io::Result<()> {
     let mut packer = Packer::new()?;
     for thread in (0..threads).map(ThreadId::new) {
-        let (mut encoder, mut events) = (Encoder::new(thread), source.events(thread).peekable());
+        let (mut encoder, mut events) = (Encoder::default(), source.events(thread).peekable());
         while let Some(event) = events.next().transpose()? {
             encoder.push(event.time, event.step, event.frame, &event.values);
             if encoder.is_full() || events.peek().is_none() {
-                encoder.take_block(&mut packer)?.map_or(Ok(()), |block| writer.append_calls(&block))?;
+                encoder.take_block(thread, &mut packer)?.map_or(Ok(()), |block| writer.append_calls(&block))?;
             }
         }
     }
@@ -210,7 +205,8 @@ impl Column {
     fn value(&mut self) -> Result<Value, Error> {
         let (kind, number) = (self.number()?, self.number()?);
         let mut text = || {
-            let bytes = self.bytes[self.read..].get(..number as usize).ok_or_else(|| Error::invalid("a string is cut"))?;
+            let bytes =
+                self.bytes[self.read..].get(..number as usize).ok_or_else(|| Error::invalid("a string is cut"))?;
             self.read += bytes.len();
             Ok::<_, Error>(String::from_utf8_lossy(bytes).into_owned())
         };
@@ -320,10 +316,10 @@ mod tests {
     }
 
     fn encode(events: &[CallEvent]) -> Vec<Vec<u8>> {
-        let (mut encoder, mut packer) = (Encoder::new(ThreadId::new(0)), Packer::new().unwrap());
+        let (mut encoder, mut packer) = (Encoder::default(), Packer::new().unwrap());
         let block = |events: &[CallEvent]| {
             events.iter().for_each(|event| encoder.push(event.time, event.step, event.frame, &event.values));
-            encoder.take_block(&mut packer).unwrap().unwrap()
+            encoder.take_block(ThreadId::new(0), &mut packer).unwrap().unwrap()
         };
         events.chunks(40).map(block).collect()
     }

@@ -6,10 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use super::held::{Held, change_registers, registers};
 use super::space::Space;
 use super::waiting::{consume, peek};
-use super::{Began, Client, Errand, JobControl, Mode, Obstacle, SpaceId, Supervisor, complain};
+use super::{Began, Client, Ending, Errand, JobControl, Mode, Obstacle, SpaceId, Supervisor, complain};
+use crate::arch::x86_64::patch::remote::Registers;
 use crate::process::memory::Remote;
-use crate::process::procfs;
 use crate::process::ptrace::{self, Report};
+use crate::process::{interrupted, procfs};
 use crate::unwind::Memory;
 
 /// How many reports are handled before the rings are read again.
@@ -28,7 +29,7 @@ impl Supervisor {
         match report {
             Report::Ended(status) => {
                 // Until it is consumed, the client can still read the thread's name.
-                self.forget(tid, client);
+                self.forget(tid, Ending::Left, client);
                 consume(tid);
                 self.status = self.status.or((tid == self.root).then_some(status));
                 return;
@@ -51,13 +52,17 @@ impl Supervisor {
         let _ = ptrace::resume(tid, signal);
     }
 
-    pub(super) fn forget(&mut self, tid: u32, client: &mut impl Client) {
+    pub(super) fn forget(&mut self, tid: u32, ending: Ending, client: &mut impl Client) {
         self.early.remove(&tid);
         let Some(thread) = self.threads.remove(&tid) else { return };
         if thread.area.is_some() && !self.leaving {
-            client.ended(tid);
+            client.ended(tid, ending);
         }
-        if self.spaces.get_mut(&thread.space).is_some_and(|space| space.threads.remove(&tid) && space.threads.is_empty()) {
+        if self
+            .spaces
+            .get_mut(&thread.space)
+            .is_some_and(|space| space.threads.remove(&tid) && space.threads.is_empty())
+        {
             self.spaces.remove(&thread.space);
         }
     }
@@ -68,7 +73,7 @@ impl Supervisor {
         let _ = change_registers(tid, |registers| {
             let resumption = space.patch_at(registers.pc()).map(|patch| patch.after_signal(registers.pc()));
             space.interrupted |= resumption.is_some();
-            registers.hide_interruption() | resumption.map(|pc| registers.set_pc(pc)).is_some()
+            hide_interruption(registers) | resumption.map(|pc| registers.set_pc(pc)).is_some()
         });
         if thread.area.is_some() && !self.leaving {
             client.signalled(tid);
@@ -77,8 +82,8 @@ impl Supervisor {
 
     fn executed(&mut self, pid: u32, client: &mut impl Client) {
         // Whichever thread calls `exec` takes over the id of the first.
-        self.forget(ptrace::event_message(pid).map_or(pid, |former| former as u32), client);
-        self.forget(pid, client);
+        self.forget(ptrace::event_message(pid).map_or(pid, |former| former as u32), Ending::Replaced, client);
+        self.forget(pid, Ending::Replaced, client);
         let space = self.add_space(Space::default());
         self.add_thread(pid, pid, space, Some(Errand::Settle));
     }
@@ -100,7 +105,7 @@ impl Supervisor {
         match job {
             Some(job) => self.stopped(tid, job, client),
             // It was killed at birth, and its end may have been reported already.
-            None => self.forget(tid, client),
+            None => self.forget(tid, Ending::Left, client),
         }
         Some(())
     }
@@ -112,7 +117,7 @@ impl Supervisor {
         };
         thread.held = Some(job);
         let (space, errand) = (thread.space, thread.errand.take().filter(|_| !self.leaving));
-        let _ = change_registers(tid, |registers| job == JobControl::Running && registers.hide_interruption());
+        let _ = change_registers(tid, |registers| job == JobControl::Running && hide_interruption(registers));
         match errand {
             Some(Errand::Settle) if self.run_privileged(tid, client) => return,
             Some(Errand::Settle) => self.settle(space, client),
@@ -226,10 +231,15 @@ impl Supervisor {
         });
         let outcome = if restarted.is_ok() { "was not recorded" } else { "ran without its privileges" };
         client.warn(format!("{} is set-uid or set-gid, and {outcome}; record it as root", path.display()));
-        self.forget(tid, client);
+        self.forget(tid, Ending::Left, client);
         let _ = ptrace::detach(tid, 0);
         true
     }
+}
+
+/// Keeps a stop, or an ignored signal that only a traced thread is woken by, from failing a system call.
+fn hide_interruption(registers: &mut Registers) -> bool {
+    interrupted::restarted(&registers.0).map(|restarted| registers.0 = restarted).is_some()
 }
 
 /// The flags of the call that a thread is creating another in, and whether the new one gets a stack of its own.

@@ -49,8 +49,8 @@ pub trait Client {
     /// A thread is about to run its first hook.
     fn began(&mut self, thread: Began);
 
-    /// A thread has ended, has replaced its program or is being let go. Its area still holds what it wrote.
-    fn ended(&mut self, tid: u32);
+    /// A thread will run no more hooks. Its area still holds what it wrote.
+    fn ended(&mut self, tid: u32, ending: Ending);
 
     /// A thread is about to get a signal.
     fn signalled(&mut self, _tid: u32) {}
@@ -71,6 +71,15 @@ pub struct Began {
     pub area: Rc<Area>,
     /// The thread whose stack it continues, after `fork` or `vfork`. That thread is stopped, or has just been.
     pub forked_from: Option<u32>,
+}
+
+/// Why a thread is no longer a client's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// It has exited or is being let go. `/proc` still has its name.
+    Left,
+    /// It runs another program by now.
+    Replaced,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -197,9 +206,14 @@ impl Supervisor {
         Ok(supervisor)
     }
 
-    /// The status of the first process, as a shell gives it, once it has ended.
-    pub fn status(&self) -> Option<i32> {
-        self.status
+    /// Whether the first process has ended, or nothing is traced any more.
+    pub fn is_done(&self) -> bool {
+        self.status.is_some() || self.threads.is_empty()
+    }
+
+    /// Whether a child that was taken before its `exec` has got past it.
+    pub fn has_executed(&self) -> bool {
+        self.next_space > 1
     }
 
     /// Deals with what has happened, and sleeps for a moment if nothing has.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::held::registers;
 use super::waiting::is_dead;
-use super::{Client, Mode, Obstacle, Supervisor};
+use super::{Client, Ending, Mode, Obstacle, Supervisor};
 use crate::process::ptrace;
 
 /// How long a thread gets to stop, before the others are let run in case it waits for one, as a parent does in `vfork`.
@@ -29,7 +29,10 @@ impl Supervisor {
                 }
             }
             // A first thread that has exited neither stops nor is reported, while others live.
-            self.running().into_iter().filter(|&tid| is_dead(tid)).for_each(|tid| self.forget(tid, client));
+            self.running()
+                .into_iter()
+                .filter(|&tid| is_dead(tid))
+                .for_each(|tid| self.forget(tid, Ending::Left, client));
             if self.running().is_empty() || attempt == ATTEMPTS {
                 return;
             }
@@ -58,7 +61,7 @@ impl Supervisor {
         }
         self.spaces.values().for_each(|space| space.cut_lifelines());
         for (&tid, area) in self.threads.iter().filter_map(|(tid, thread)| Some((tid, thread.area.as_ref()?))) {
-            client.ended(tid);
+            client.ended(tid, Ending::Left);
             area.wake();
         }
         for _ in 0..ATTEMPTS {
@@ -100,7 +103,8 @@ impl Supervisor {
     fn warn_of_leftovers(&mut self, tid: u32, obstacle: Obstacle, client: &mut impl Client) {
         self.spaces.entry(self.threads[&tid].space).and_modify(|space| space.incomplete = true);
         if !is_dead(tid) {
-            client.warn(format!("process {} keeps its hooks, which now do nothing: {obstacle}", self.threads[&tid].pid));
+            client
+                .warn(format!("process {} keeps its hooks, which now do nothing: {obstacle}", self.threads[&tid].pid));
         }
     }
 }

@@ -87,7 +87,12 @@ impl Space {
     }
 
     /// Has the loader tell us of each library from now on, and tells whether there is a loader.
-    pub fn hook_loader(&mut self, held: &mut Held, stopped: &[u32], client: &mut impl Client) -> Result<bool, Obstacle> {
+    pub fn hook_loader(
+        &mut self,
+        held: &mut Held,
+        stopped: &[u32],
+        client: &mut impl Client,
+    ) -> Result<bool, Obstacle> {
         let modules = find_modules(held.tid, &[], client)?;
         let Some((module, patch)) = modules.iter().find_map(|(_, module)| Some((module, plan_loader_hook(module)?)))
         else {

@@ -88,11 +88,17 @@ impl Installed {
     }
 
     /// Sends threads that are at one of the `places`, or will be when a signal handler returns, into the trampolines.
-    fn redirect(&self, held: &Held, stopped: &[u32], places: impl Iterator<Item = (u64, usize)>) -> Result<(), Obstacle> {
+    fn redirect(
+        &self,
+        held: &Held,
+        stopped: &[u32],
+        places: impl Iterator<Item = (u64, usize)>,
+    ) -> Result<(), Obstacle> {
         if stopped.is_empty() {
             return Ok(());
         }
-        let absolute = |(at, offset): (u64, usize)| (at.wrapping_add(self.module.bias), self.region.start + offset as u64);
+        let absolute =
+            |(at, offset): (u64, usize)| (at.wrapping_add(self.module.bias), self.region.start + offset as u64);
         let (places, mut stack): (FxHashMap<_, _>, _) = (places.map(absolute).collect(), vec![0; SEARCHED_STACK]);
         for &tid in stopped {
             change_registers(tid, |registers| places.get(&registers.pc()).map(|&pc| registers.set_pc(pc)).is_some())?;

@@ -47,7 +47,10 @@ impl Step<'_> {
     /// Whether it is a branch or a call that can be pointed at a trampoline where it stands.
     pub fn reaches_far(&self) -> bool {
         let step = &self.instruction;
-        step.is_jmp_near() || step.is_jcc_near() || step.is_call_near() || self.is_call() && self.relative_field.is_some()
+        step.is_jmp_near()
+            || step.is_jcc_near()
+            || step.is_call_near()
+            || self.is_call() && self.relative_field.is_some()
     }
 
     /// Whether it can raise a signal in a program whose stack and globals are sound.
@@ -172,7 +175,8 @@ impl<'a> Body<'a> {
             if let Some((Point::Call(callee), next)) = departure.zip(self.steps.get_mut(index + 1)) {
                 next.arrival = wanted(Point::AfterCall(callee));
             }
-            self.steps[index].departure = departure.filter(|&point| point != Point::Call(Callee::Unknown)).and_then(wanted);
+            self.steps[index].departure =
+                departure.filter(|&point| point != Point::Call(Callee::Unknown)).and_then(wanted);
         }
         for &pad in within(&survey.image.landing_pads, self.range.clone()) {
             if let Some(index) = self.step_at(pad).filter(|&index| self.steps[index].start() == pad) {
@@ -193,11 +197,13 @@ impl<'a> Body<'a> {
             FlowControl::IndirectBranch if step.is_jmp_near_indirect() => {
                 (!self.is_dispatch(survey, function, index)).then(|| Point::TailCall(survey.callee(step)))
             }
-            FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch if leaves() => match survey.callee(step) {
-                Callee::Function(callee) if survey.facts[callee].fragment => None,
-                Callee::Unknown if survey.image.function_at(step.near_branch64()).is_some() => None,
-                callee => Some(Point::TailCall(callee)),
-            },
+            FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch if leaves() => {
+                match survey.callee(step) {
+                    Callee::Function(callee) if survey.facts[callee].fragment => None,
+                    Callee::Unknown if survey.image.function_at(step.near_branch64()).is_some() => None,
+                    callee => Some(Point::TailCall(callee)),
+                }
+            }
             _ => None,
         }
     }

@@ -76,7 +76,9 @@ impl<H: Hooks> Emitter<'_, H> {
         let destination = self.destination(index);
         match slot {
             Some(slot) => self.short_jump(Stage::Detour, step.end() - 1, &[], step.end(), slot, destination),
-            None if step.relative_field.is_none() => self.patch.edit(Stage::Detour, step.end() - 4, &[], Some(destination)),
+            None if step.relative_field.is_none() => {
+                self.patch.edit(Stage::Detour, step.end() - 4, &[], Some(destination))
+            }
             None => {
                 let call = [&vec![ADDRESS_SIZE; step.bytes.len() - 5][..], &[CALL]].concat();
                 self.patch.edit(Stage::Detour, step.start(), &call, Some(destination));

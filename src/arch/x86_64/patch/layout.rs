@@ -277,5 +277,7 @@ fn price(candidate: &Candidate, body: &Body) -> usize {
         true => cost::FAR_DETOUR,
         false => cost::SLOT,
     });
-    moved.sum::<usize>() + detours.sum::<usize>().min(cost::CALL / 2) + cost::SLOT * usize::from(candidate.way == Way::Hop)
+    moved.sum::<usize>()
+        + detours.sum::<usize>().min(cost::CALL / 2)
+        + cost::SLOT * usize::from(candidate.way == Way::Hop)
 }

@@ -51,6 +51,18 @@ impl<'a> Image<'a> {
         self.functions[index].range.contains(&address).then_some(index)
     }
 
+    /// Where the code that begins `range` ends, for a symbol that states no size: after the last instruction that it
+    /// falls or branches to.
+    pub fn end_of_flow(&self, range: Range<u64>) -> u64 {
+        let mut furthest = range.start;
+        let last = survey::decoder(self, range.clone()).into_iter().find(|step| {
+            let target = survey::direct_target(step).filter(|target| range.contains(target) && !step.is_call_near());
+            furthest = furthest.max(target.unwrap_or(0));
+            survey::ends_flow(step) && furthest < step.next_ip()
+        });
+        last.map_or(range.end, |last| last.next_ip())
+    }
+
     /// The index of the function that begins at `address`.
     pub fn function_starting(&self, address: u64) -> Option<usize> {
         self.functions.binary_search_by_key(&address, |function| function.range.start).ok()

@@ -6,7 +6,7 @@ use super::{Code, area, assembled};
 /// The most aligned words that are recorded of one string.
 pub const TEXT_WORDS: usize = 17;
 /// What an event's stack pointer lacks: the pushed word, the return address and three saved registers.
-const PUSHED: u32 = 40;
+const PUSHED: u16 = 40;
 
 #[allow(unsafe_code)]
 mod assembly {
@@ -88,6 +88,20 @@ impl Source {
         named.or(number("r").filter(|number| *number >= 8)).map(Self::General).or(number("xmm").map(Self::Vector))
     }
 
+    /// The register that DWARF gives this number.
+    pub fn from_dwarf(register: gimli::Register) -> Option<Self> {
+        Self::register(gimli::X86_64::register_name(register)?)
+    }
+
+    /// Where the second word of a `long double` is.
+    pub fn next_word(self) -> Self {
+        match self {
+            Self::Stack(words) => Self::Stack(words.saturating_add(1)),
+            Self::X87 { .. } => Self::X87 { high: true },
+            register => register,
+        }
+    }
+
     /// Pushes the word. The stack pointer is `depth` bytes below the return address.
     fn push(self, depth: u32, code: &mut Code) {
         match self {
@@ -131,7 +145,7 @@ pub struct Probe<'a> {
 
 impl Probe<'_> {
     /// How far below the program's own stack pointer the event's is.
-    pub fn stack_drop(&self) -> u32 {
+    pub fn stack_drop(&self) -> u16 {
         PUSHED + if self.red_zone { 128 } else { 0 }
     }
 
@@ -144,7 +158,11 @@ impl Probe<'_> {
                 if let Capture::IndirectText(_) = capture {
                     code.call(offset!(emberprof_peek));
                 }
-                code.call(if let Capture::Word(_) = capture { offset!(emberprof_word) } else { offset!(emberprof_text) });
+                code.call(if let Capture::Word(_) = capture {
+                    offset!(emberprof_word)
+                } else {
+                    offset!(emberprof_text)
+                });
             }
             code.push(&[&[0x68], &meaning.to_le_bytes()[..]].concat()); // push meaning
             code.call(if self.goroutine { offset!(emberprof_go_event) } else { offset!(emberprof_event) });
@@ -168,13 +186,9 @@ impl Record {
         self.0[0]
     }
 
-    pub fn stack_pointer(self) -> u64 {
-        self.0[0] & Self::LOW_48
-    }
-
-    /// Tells the goroutine from all others, in an event that has it.
-    pub fn goroutine(self) -> u32 {
-        (self.0[0] >> 16) as u32
+    /// The address `drop` bytes above the event's stack pointer. For Go, only its low 16 bits are that.
+    pub fn place(self, drop: u16) -> u64 {
+        (self.0[0] & Self::LOW_48) + u64::from(drop)
     }
 
     /// How many time-stamp counts the event is after `ticks`, which must be within some hours of it.

@@ -67,18 +67,6 @@ impl Registers {
         self.0.rax as i64
     }
 
-    /// Makes a system call that has failed with `EINTR` start again unless a handler runs, and tells whether there is one.
-    ///
-    /// Calls such as `epoll_wait` fail so for a stop, or for an ignored signal that only a traced thread is woken by.
-    pub fn hide_interruption(&mut self) -> bool {
-        let (number, _) = self.system_call();
-        let interrupted = number >= 0 && number != libc::SYS_close && self.result() == -i64::from(libc::EINTR);
-        if interrupted {
-            self.0.rax = RESTART_NO_HANDLER as u64;
-        }
-        interrupted
-    }
-
     /// The registers with which the thread makes a system call in the [`routine`] at `address`, and the bytes that
     /// must be at their stack pointer for it to find its way back alone.
     pub fn for_call(&self, address: u64, number: i64, arguments: [u64; 6], signal_mask: u64) -> (Self, Vec<u8>) {
@@ -92,7 +80,8 @@ impl Registers {
         let saved = [signal_mask, rax, old.rdi, old.rsi, old.rdx, old.r10, old.r8, old.r9, old.rcx, old.r11, rip];
         let [rdi, rsi, rdx, r10, r8, r9] = arguments;
         let (rsp, orig_rax) = (old.rsp.wrapping_sub(128 + size_of_val(&saved) as u64), u64::MAX);
-        let new = user_regs_struct { rip: address, rax: number as u64, orig_rax, rsp, rdi, rsi, rdx, r10, r8, r9, ..*old };
+        let new =
+            user_regs_struct { rip: address, rax: number as u64, orig_rax, rsp, rdi, rsi, rdx, r10, r8, r9, ..*old };
         (Self(new), saved.iter().flat_map(|word| word.to_le_bytes()).collect())
     }
 }

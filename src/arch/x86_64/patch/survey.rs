@@ -115,6 +115,11 @@ impl<'a> Survey<'a> {
         within(&self.pins, range)
     }
 
+    /// Whether a function's address is taken or exported, so that any indirect call may lead to it.
+    pub fn is_referenced(&self, function: usize) -> bool {
+        self.labels.binary_search(&self.image.functions[function].range.start).is_ok()
+    }
+
     /// Whether the address of some instruction of a function, other than its first, is taken.
     pub(super) fn has_labels(&self, function: usize) -> bool {
         let range = &self.image.functions[function].range;
@@ -163,7 +168,8 @@ impl<'a> Survey<'a> {
                         None => {}
                     }
                     if step.is_ip_rel_memory_operand() && step.mnemonic() != Mnemonic::Lea {
-                        facts.flaw = facts.flaw.or(range.contains(&step.memory_displacement64()).then_some(Refusal::NotCode));
+                        facts.flaw =
+                            facts.flaw.or(range.contains(&step.memory_displacement64()).then_some(Refusal::NotCode));
                     }
                 }
                 (FlowControl::Call, Some(target)) if target != range.start && range.contains(&target) => {
@@ -193,7 +199,8 @@ impl<'a> Survey<'a> {
             callees.dedup();
         }
         if facts.jumps_indirectly {
-            let own = found.labels[first_label..].iter().filter(|&&label| label != range.start && range.contains(&label));
+            let own =
+                found.labels[first_label..].iter().filter(|&&label| label != range.start && range.contains(&label));
             found.dispatchers.push((function, own.copied().collect(), found.data[first_datum..].to_vec()));
         }
         if ended && facts.flaw.is_none() {
@@ -279,7 +286,8 @@ impl<'a> Survey<'a> {
                     found.pins.extend(believed.map(|(target, _)| target));
                 }
             }
-            let tabled = found.pins.len() > before || within(&self.labels, range.start + 1..range.end).len() > labels.len();
+            let tabled =
+                found.pins.len() > before || within(&self.labels, range.start + 1..range.end).len() > labels.len();
             if !labels.is_empty() && !tabled {
                 self.facts[*function].flaw = Some(Refusal::ComputedJump);
             }
@@ -296,7 +304,9 @@ fn taken_address(step: &Instruction) -> Option<u64> {
         (Mnemonic::Lea, _) if step.is_ip_rel_memory_operand() => Some(step.ip_rel_memory_address()),
         (Mnemonic::Mov, OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64) => Some(step.immediate(1)),
         // Code at a fixed address indexes its tables without taking their address first.
-        (Mnemonic::Movsxd, OpKind::Memory) if step.memory_base() == Register::None => Some(step.memory_displacement64()),
+        (Mnemonic::Movsxd, OpKind::Memory) if step.memory_base() == Register::None => {
+            Some(step.memory_displacement64())
+        }
         _ => None,
     }
 }
