@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 
-use super::input::{Reading, percentage};
+use super::input::{Inputs, Reading, percentage};
 use super::output::Output;
 use super::report::{By, row_limit};
 use super::{say, usage_error, warn};
@@ -13,6 +13,7 @@ use crate::query::diff::{Comparison, Diff};
 use crate::query::facts::Facts;
 use crate::query::graph::Choice;
 use crate::query::keep::Expression;
+use crate::query::skip::Skipping;
 use crate::render::{self, json, overview};
 
 /// Compare two profiles, largest change first
@@ -50,6 +51,8 @@ pub struct Args {
     after_program: Option<PathBuf>,
     #[command(flatten)]
     reading: Reading,
+    #[command(flatten)]
+    skipping: Skipping,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -58,9 +61,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let choice = Choice { keep: args.keep, split: Vec::new() };
     let grain = args.by.grain(&choice)?;
-    let before = args.reading.load(&[&args.before])?;
-    let after =
-        Reading { program: args.after_program.or(args.reading.program), ..args.reading }.load(&[&args.after])?;
+    let load =
+        |path: &PathBuf, reading| Inputs { files: vec![path.clone()], reading, skipping: args.skipping.clone() }.load();
+    let before = load(&args.before, args.reading.clone())?;
+    let after = load(&args.after, Reading { program: args.after_program.or(args.reading.program), ..args.reading })?;
     let diff =
         Diff::of(&before, &after, Comparison { grain, choice: &choice, totals: args.total, normalise: args.normalize })
             .with_context(|| format!("cannot compare {}", args.after.display()))?;

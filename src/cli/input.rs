@@ -12,6 +12,7 @@ use crate::model::{Activity, Note, Profile};
 use crate::query::graph::Choice;
 use crate::query::keep::{Expression, Pattern};
 use crate::query::select::{Moment, Selection, TimeRange, Who};
+use crate::query::skip::Skipping;
 use crate::query::sum::Sum;
 use crate::render::number;
 
@@ -24,11 +25,15 @@ pub struct Inputs {
     pub files: Vec<PathBuf>,
     #[command(flatten)]
     pub reading: Reading,
+    #[command(flatten)]
+    pub skipping: Skipping,
 }
 
 impl Inputs {
     pub fn load(&self) -> anyhow::Result<Profile> {
-        self.reading.load(&self.files)
+        let mut profile = self.reading.load(&self.files)?;
+        self.skipping.apply(&mut profile)?;
+        Ok(profile)
     }
 }
 

@@ -13,6 +13,7 @@ pub mod outline;
 pub mod regions;
 pub mod rows;
 pub mod select;
+pub mod skip;
 pub mod sum;
 pub mod tally;
 pub mod timeline;

@@ -137,21 +137,23 @@ impl Selection {
         for (stack, caller, frame) in profile.stacks.iter() {
             stacks[stack] = stacks[caller] | frames[frame];
         }
-        let keeps = |thread: ThreadId, stack: StackId| threads[thread] && self.keeps_stack(stacks[stack]);
+        profile.samples.retain(|sample| threads[sample.thread] && self.time.contains(sample.time));
+        // The peak is that of the heap, so it is found before stacks are left out.
+        let live_at = self.live.map(|moment| match moment {
+            Moment::End => self.time.end,
+            Moment::Peak => heap::peak(&heap::levels(&profile.samples)).time,
+        });
         profile.samples.retain(|sample| {
-            keeps(sample.thread, sample.stack)
-                && self.time.contains(sample.time)
+            self.keeps_stack(stacks[sample.stack])
                 && (self.activities.is_empty() || self.activities.contains(&sample.activity))
+                && live_at.is_none_or(|time| heap::is_live_at(sample, time))
         });
         // Call totals cover the whole run, so they say nothing of a part of it.
-        profile.trace.totals.retain(|total| self.time == TimeRange::ALL && keeps(total.thread, total.stack));
-        if let Some(moment) = self.live {
-            let time = match moment {
-                Moment::End => self.time.end,
-                Moment::Peak => heap::peak(&heap::levels(&profile.samples)).time,
-            };
-            profile.samples.retain(|sample| heap::is_live_at(sample, time));
-        }
+        let whole_run = self.time == TimeRange::ALL;
+        profile
+            .trace
+            .totals
+            .retain(|total| whole_run && threads[total.thread] && self.keeps_stack(stacks[total.stack]));
         // These describe the whole run, and would pass what was left out for unsampled.
         (profile.run.cpu_time, profile.run.kernel_time, profile.run.heap) = (None, None, None);
         Ok(())

@@ -8,6 +8,7 @@ use super::label::{Grain, Label};
 use super::outline::{self, Line, Pruning};
 use super::rows::rows_by;
 use super::select::{Moment, Selection, TimeRange, Who};
+use super::skip::Skipping;
 use super::tree::CallTree;
 use super::{heap, timeline};
 use crate::model::*;
@@ -146,6 +147,30 @@ fn selections_narrow_by_time_thread_and_function() {
         assert_eq!(profile.total() / MS, weight, "{selection:?}");
     }
     assert!(Selection { live: Some(Moment::End), ..all() }.apply(&mut whole).is_err());
+}
+
+#[test]
+fn skipped_frames_are_charged_to_their_callers() {
+    let mut whole =
+        profile(&[("main;script;libc!sort;compare+less", 4), ("main;script;libc!free", 2), ("libc!exit", 1)]);
+    whole.functions.iter_mut().filter(|it| it.name == "script").for_each(|it| it.language = Language::Python);
+    let patterns = |text| vec![Regex::new(text).unwrap()];
+    let none = Skipping::default;
+    for (skipping, hot) in [
+        (Skipping { no_inline: true, ..none() }, ["compare 4 4", "free 2 2"]),
+        (Skipping { no_native: true, ..none() }, ["script 6 6", "exit 1 1"]),
+        (Skipping { skip_library: patterns("libc"), ..none() }, ["less 4 4", "script 2 6"]),
+        (Skipping { skip: patterns("less|compare"), ..none() }, ["sort 4 4", "free 2 2"]),
+    ] {
+        let mut profile = whole.clone();
+        skipping.apply(&mut profile).unwrap();
+        assert_eq!(functions(&profile)[..2], hot);
+    }
+
+    whole.run.mode = Mode::Trace;
+    Skipping { skip: patterns("free"), ..none() }.apply(&mut whole).unwrap();
+    let script = rows_by(&whole, Grain::Function, &Choice::default()).remove(1);
+    assert_eq!((script.label.name.as_str(), script.own.weight, script.own.count), ("script", 2 * MS, 0));
 }
 
 #[test]

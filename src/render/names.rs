@@ -8,8 +8,11 @@ use unicode_width::UnicodeWidthStr;
 
 use super::style::fit;
 
-/// A function's name within `width` columns.
+/// The name of a function or a file within `width` columns.
 pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
+    if name.starts_with('/') {
+        return path_end(name, width);
+    }
     let steps: [fn(&str) -> String; 5] = [
         without_parameters,
         without_modules,
@@ -25,6 +28,15 @@ pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
         name = Cow::Owned(step(&name));
     }
     Cow::Owned(fit(&name, width).into_owned())
+}
+
+/// As many of a path's last parts as fit.
+fn path_end(path: &str, width: usize) -> Cow<'_, str> {
+    if path.width() <= width {
+        return Cow::Borrowed(path);
+    }
+    let ends = path.rmatch_indices('/').map(|(at, _)| &path[at..]).take_while(|end| end.width() < width);
+    ends.last().map_or_else(|| fit(path, width), |end| Cow::Owned(format!("…{end}")))
 }
 
 /// A library's name, without its version and hash if they make it long.
@@ -92,6 +104,7 @@ mod tests {
             (cpp, 25, "ns::Map<…>::operator<<(…)"),
             ("<a::Walk<fn(u8) -> u8> as core::iter::Iterator>::next", 30, "<Walk<…> as Iterator>::next"),
             ("net/http.(*conn).serve", 21, "net/http.(…onn).serve"),
+            ("/usr/src/build/objects/list.c", 20, "…/objects/list.c"),
             ("関数の名前がとても長い", 10, "関数…長い"),
         ] {
             assert_eq!(shorten(name, width), short);
