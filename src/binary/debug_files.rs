@@ -162,3 +162,18 @@ fn by_build_id(id: &str) -> Vec<PathBuf> {
 pub(super) fn path_of(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn links_in_another_root_stay_inside_it() {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::write(root.path().join("inside.debug"), "theirs").unwrap();
+        std::os::unix::fs::symlink("/inside.debug", root.path().join("link.debug")).unwrap();
+        let binary = Binary::open("/proc/self/exe").unwrap().with_root(root.path());
+        let found = binary.open_beside(Path::new("/../link.debug")).map(|file| std::io::read_to_string(file).unwrap());
+        assert_eq!(found.collect::<Vec<_>>(), ["theirs"]);
+    }
+}

@@ -1,22 +1,45 @@
 //! A file's bytes, kept together with the headers that were parsed from them.
 
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use object::read::macho::{FatArch, MachOFatFile};
 use object::{Architecture, File, FileKind, macho};
 
 use super::{Error, sectionless};
-use crate::mapped::Mmap;
+use crate::mapped::{self, Mmap};
+
+/// A file up to this size is copied, which costs no more than mapping it and cannot change under us.
+const LARGEST_COPIED: u64 = 512 << 10;
 
 pub enum Bytes {
-    Mapped(Mmap),
+    /// With the state that the file was in.
+    Mapped(Mmap, Metadata),
     Owned(Vec<u8>),
 }
 
 impl Bytes {
+    pub fn of(file: &fs::File) -> io::Result<Self> {
+        let state = file.metadata()?;
+        if state.len() > LARGEST_COPIED {
+            return Ok(Self::Mapped(mapped::map(file)?, state));
+        }
+        let mut bytes = vec![0; state.len() as usize];
+        file.read_exact_at(&mut bytes, 0).map(|()| Self::Owned(bytes))
+    }
+
+    /// Whether `path` is still the mapped file, and has other contents by now.
+    pub fn differs_from(&self, path: &Path) -> bool {
+        let (Self::Mapped(_, then), Ok(now)) = (self, fs::metadata(path)) else { return false };
+        (then.dev(), then.ino()) == (now.dev(), now.ino())
+            && (then.len(), then.modified().ok()) != (now.len(), now.modified().ok())
+    }
+
     fn all(&self) -> &[u8] {
         match self {
-            Self::Mapped(map) => map,
+            Self::Mapped(map, _) => map,
             Self::Owned(bytes) => bytes,
         }
     }

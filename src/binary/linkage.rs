@@ -1,13 +1,14 @@
 //! The stubs and slots through which a binary reaches functions that the loader binds.
 
-use object::read::elf::{Rela, SectionHeader};
+use object::read::elf::{ElfFile64, Rela, SectionHeader};
+use object::read::macho::{MachOFile64, Section};
 use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, SymbolIndex};
 use rustc_hash::FxHashMap;
 
 use super::{Binary, Symbol, SymbolKind};
 use crate::arch::disassemble::stubs;
 
-const STUB_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
+const STUB_SECTIONS: [&str; 5] = [".plt", ".plt.sec", ".plt.got", ".iplt", "__stubs"];
 const SLOT_SECTIONS: [&str; 2] = [".got", ".got.plt"];
 
 #[derive(Default)]
@@ -76,7 +77,14 @@ impl Binary {
     }
 
     fn read_slots(&self) -> FxHashMap<u64, Target> {
-        let object::File::Elf64(file) = self.file() else { return FxHashMap::default() };
+        match self.file() {
+            object::File::Elf64(file) => self.elf_slots(file),
+            object::File::MachO64(file) => mach_o_slots(file).unwrap_or_default(),
+            _ => FxHashMap::default(),
+        }
+    }
+
+    fn elf_slots(&self, file: &ElfFile64) -> FxHashMap<u64, Target> {
         let (endian, is_slot) = (file.endian(), self.in_sections(&SLOT_SECTIONS));
         let tables = file.elf_section_table().iter().filter_map(|section| section.rela(endian, file.data()).ok()?);
         let relocations = tables.flat_map(|(table, _)| table).filter(|entry| is_slot(entry.r_offset(endian)));
@@ -90,6 +98,9 @@ impl Binary {
 
     fn target_name(&self, target: Target) -> Option<&str> {
         match target {
+            Target::Named(index) if self.is_mach_o() => {
+                self.file().symbol_by_index(index).ok()?.name().ok()?.strip_prefix('_')
+            }
             Target::Named(index) => self.file().dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok(),
             Target::Local(address) => self.symbol_starting_at(address).map(|symbol| symbol.name),
         }
@@ -101,4 +112,22 @@ impl Binary {
         let spans: Vec<_> = sections.map(|section| (section.address(), section.size())).collect();
         move |address| spans.iter().any(|&(start, size)| address.wrapping_sub(start) < size)
     }
+}
+
+/// Each section of slots has a run of the table of indirect symbols, one entry for a slot.
+fn mach_o_slots(file: &MachOFile64) -> Option<FxHashMap<u64, Target>> {
+    let (endian, mut commands) = (file.endian(), file.macho_load_commands().ok()?);
+    let tables = std::iter::from_fn(|| commands.next().ok()?).find_map(|command| command.dysymtab().ok()?)?;
+    let indirect = tables.indirect_symbols(endian, file.data()).ok()?;
+    let slots = file.sections().filter(|section| section.kind() != object::SectionKind::Text).flat_map(|section| {
+        let symbols = section.macho_section().indirect_symbols(endian, indirect).unwrap_or_default();
+        let slot = move |(index, symbol): (u64, &object::U32<_, object::macho::IndirectSymbol>)| {
+            Some((
+                section.address().checked_add(8 * index)?,
+                Target::Named(SymbolIndex(symbol.get(endian).index()? as usize)),
+            ))
+        };
+        (0..).zip(symbols).filter_map(slot)
+    });
+    Some(slots.collect())
 }

@@ -79,8 +79,8 @@ impl Binary {
     /// A binary that is open already. `path` is where its process sees it, and need not exist any more.
     pub fn from_file(file: &File, path: impl Into<PathBuf>) -> Result<Self, Error> {
         let path = path.into();
-        match mapped::map(file) {
-            Ok(map) => Self::parse(path, Bytes::Mapped(map)),
+        match Bytes::of(file) {
+            Ok(bytes) => Self::parse(path, bytes),
             Err(source) => Err(Error::Unreadable { path, source }),
         }
     }
@@ -171,6 +171,12 @@ impl Binary {
     /// The whole file.
     pub fn data(&self) -> &[u8] {
         self.image.data()
+    }
+
+    /// Whether the file has been written to since it was mapped, as `cp` does. Nothing more may be read from it
+    /// then. A linker makes a new file instead, which leaves the mapped one as it was.
+    pub fn was_overwritten(&self) -> bool {
+        self.image.borrow_owner().differs_from(&self.path)
     }
 
     pub fn segments(&self) -> &[Segment] {

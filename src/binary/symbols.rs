@@ -110,7 +110,8 @@ impl Binary {
 
     /// The variable or constant that holds `address`.
     pub fn data_symbol_at(&self, address: u64) -> Option<Symbol<'_>> {
-        self.enclosing(self.data_symbols.get_or_init(|| self.index(false)), address)
+        let index = self.data_symbols.get_or_init(|| self.index(false));
+        self.enclosing(index, address).or_else(|| self.best(index.at(address)))
     }
 
     /// One symbol for each function, by rising address and under its most public name. Stubs are left out.

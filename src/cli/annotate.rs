@@ -9,7 +9,7 @@ use anyhow::{bail, ensure};
 
 use super::input::Input;
 use super::output::Output;
-use super::usage_error;
+use super::{usage_error, warn};
 use crate::arch::disassemble::Syntax;
 use crate::binary::{self, Binary};
 use crate::model::{Mode, Profile};
@@ -72,7 +72,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut reader = open(&args)?;
     let leaves = Leaves::of(reader.profile());
     let (regions, detailed, extent) = match &args.function {
-        Some(name) => (find_function(&mut reader, &leaves, name)?, usize::MAX, Extent::Whole),
+        Some(name) => {
+            let found =
+                find_function(&mut reader, &leaves, name).inspect_err(|_| reader.lost_binaries().for_each(warn));
+            (found?, usize::MAX, Extent::Whole)
+        }
         None => {
             let (regions, detailed) = hottest(reader.profile(), &leaves, &args)?;
             (regions, detailed, Extent::Around(args.context))

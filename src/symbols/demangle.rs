@@ -61,7 +61,9 @@ fn cpp(symbol: &str) -> Option<String> {
     // A dot starts a suffix that a compiler added, and a bare word would be read as a type.
     let mangled = symbol.split('.').next().filter(|mangled| mangled.starts_with("_Z"))?;
     let options = cpp_demangle::DemangleOptions::new().no_return_type();
-    cpp_demangle::Symbol::new(mangled).ok()?.demangle_with_options(&options).ok()
+    let name = cpp_demangle::Symbol::new(mangled).ok()?.demangle_with_options(&options).ok()?;
+    // An empty parameter pack leaves its comma behind.
+    Some(name.replace(", >", ">").replace(", )", ")"))
 }
 
 /// `camlList__map_236` in OCaml 4, and `camlList.map_236` or `camlList$map_236` in OCaml 5.
@@ -103,6 +105,7 @@ mod tests {
             ("_ZN2ns1fEi", "ns::f(int)", Language::Cpp),
             ("_ZN2ns1fEi.isra.0.cold", "ns::f(int)", Language::Cpp),
             ("_Z3maxIiET_S0_S0_", "max<int>(int, int)", Language::Cpp),
+            ("_ZN3BoxIiJEE3getEv", "Box<int>::get()", Language::Cpp),
             ("_Znwm@plt", "operator new(unsigned long)@plt", Language::Cpp),
             ("_ZN4demo4work17h0123456789abcdefE.llvm.77", "demo::work", Language::Rust),
             ("_ZN18_$LT$demo..Row$GT$3new17h0123456789abcdefE.cold", "<demo::Row>::new", Language::Rust),

@@ -93,17 +93,26 @@ impl Worker {
 
     fn work(self) {
         while let Some(job) = self.next_job() {
-            let (mut slot, mut warning) = (lock(&job.source.symbolizer), None);
-            let symbolizer = slot.get_or_insert_with(|| {
-                let (symbolizer, failure) = prepare(job.source.binary.clone(), self.debuginfod.as_deref());
-                warning = failure;
-                symbolizer
-            });
-            let name = |(frame, address, kind)| (frame, symbolizer.lookup(symbolizer.address_of(address, kind)));
-            if self.outcomes.send(Outcome { names: job.frames.into_iter().map(name).collect(), warning }).is_err() {
+            if self.outcomes.send(self.name(job)).is_err() {
                 return;
             }
         }
+    }
+
+    fn name(&self, Job { source, frames }: Job) -> Outcome {
+        if source.binary.was_overwritten() {
+            let warning =
+                format!("{} was overwritten, so some of its frames have no name", source.binary.path().display());
+            return Outcome { names: Vec::new(), warning: Some(warning) };
+        }
+        let (mut slot, mut warning) = (lock(&source.symbolizer), None);
+        let symbolizer = slot.get_or_insert_with(|| {
+            let (symbolizer, failure) = prepare(source.binary.clone(), self.debuginfod.as_deref());
+            warning = failure;
+            symbolizer
+        });
+        let name = |(frame, address, kind)| (frame, symbolizer.lookup(symbolizer.address_of(address, kind)));
+        Outcome { names: frames.into_iter().map(name).collect(), warning }
     }
 
     fn next_job(&self) -> Option<Job> {
@@ -191,8 +200,8 @@ impl Namer {
         let mut weights: IndexVec<FrameId, u64> = index_vec::index_vec![0; builder.profile.frames.len()];
         leaves.into_iter().for_each(|(frame, weight)| weights[frame] = weights[frame].saturating_add(weight));
         let leaves: Vec<_> = weights.into_iter_enumerated().filter(|&(_, weight)| weight > 0).collect();
-        let mut held: Vec<_> =
-            self.sources.iter().map(|(&object, source)| (object, source.symbolizer.lock().ok())).collect();
+        let intact = self.sources.iter().filter(|(_, source)| !source.binary.was_overwritten());
+        let mut held: Vec<_> = intact.map(|(&object, source)| (object, source.symbolizer.lock().ok())).collect();
         let mut symbolizers: Symbolizers =
             held.iter_mut().filter_map(|(object, slot)| Some((*object, slot.as_mut()?.as_mut()?))).collect();
         keep::hottest_code(builder, &mut symbolizers, &leaves);

@@ -18,11 +18,9 @@ const LARGEST_FUNCTION: u64 = 16 << 20;
 pub enum NoCode {
     #[error("the profile does not hold this code")]
     NotKept,
-    #[error("the profile does not hold this code, and {0} cannot be read; give a copy with --binary")]
+    #[error("{0} cannot be read; give a copy with --binary")]
     Unreadable(String),
-    #[error(
-        "the profile does not hold this code, and {0} has changed since the recording; give the old one with --binary"
-    )]
+    #[error("{0} has changed since the recording; give the old one with --binary")]
     Changed(String),
     #[error("no symbol or unwind entry tells where this code begins")]
     NoBounds,
@@ -83,6 +81,12 @@ impl CodeReader {
         functions
     }
 
+    /// What keeps each binary that was asked for from being read.
+    pub fn lost_binaries(&self) -> impl Iterator<Item = &NoCode> {
+        let reasons = self.opened.values().filter_map(|opened| opened.as_ref().err());
+        reasons.filter(|reason| matches!(reason, NoCode::Unreadable(_) | NoCode::Changed(_)))
+    }
+
     /// Adds a frame for an address that no sample need have touched.
     pub fn frame_at(&mut self, object: ObjectId, address: u64) -> Option<FrameId> {
         let (symbolizer, builder) = self.open(object).ok()?;
@@ -101,7 +105,13 @@ impl CodeReader {
 
 fn find(profile: &Profile, object: ObjectId, given: &[Arc<Binary>]) -> Result<Arc<Binary>, NoCode> {
     let recorded = &profile.objects[object];
-    let path = recorded.path.as_ref().filter(|_| recorded.kind == ObjectKind::Binary).ok_or(NoCode::NotKept)?;
+    let path = recorded
+        .path
+        .as_ref()
+        .filter(|_| recorded.kind == ObjectKind::Binary)
+        // The vDSO has a name and no file.
+        .filter(|path| !path.starts_with('['))
+        .ok_or(NoCode::NotKept)?;
     let is_recorded = |binary: &&Arc<Binary>| match recorded.build_id {
         Some(_) => binary.build_id() == recorded.build_id,
         None => binary.name() == recorded.library,

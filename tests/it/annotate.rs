@@ -1,1 +1,105 @@
-//! To come.
+//! Machine code with weights and source, from a recording or from a binary alone.
+
+use serde_json::Value;
+
+use crate::support::Scratch;
+
+fn recorded() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.workload("vectors.c");
+    scratch.run("emberprof record -q -- ./vectors");
+    scratch
+}
+
+fn regions(scratch: &Scratch, arguments: &str) -> Vec<Value> {
+    scratch.json(&format!("emberprof annotate --json {arguments}"))["regions"].as_array().unwrap().clone()
+}
+
+/// One field of each instruction of a region, a line for each.
+fn column(region: &Value, field: &str) -> String {
+    region["instructions"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(|one| one[field].as_str())
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+#[test]
+fn tells_which_loop_was_vectorised_after_the_binary_is_gone() {
+    let scratch = recorded();
+    scratch.run("rm vectors");
+    let regions = regions(&scratch, "");
+    for (function, width, multiply) in [("wide", "vector128", "mulps"), ("narrow", "scalar", "mulss")] {
+        let region = regions[..2].iter().find(|region| region["function"] == function).unwrap();
+        let weight = region["weight"].as_u64().unwrap();
+        assert!(region["widths"][width].as_u64().unwrap() > weight / 5, "{region}");
+        assert!(column(region, "text").contains(multiply), "{region}");
+        let instructions = region["instructions"].as_array().unwrap();
+        assert_eq!(instructions.iter().map(|one| one["weight"].as_u64().unwrap()).sum::<u64>(), weight);
+    }
+    let text = scratch.run("emberprof annotate --syntax att");
+    for part in ["vectors.c:8 in scale │ for (int i", "%xmm", "╭>", "; 0.25", "Distribution by kind of code"] {
+        assert!(text.contains(part), "no `{part}` in {text}");
+    }
+    assert_eq!(self::regions(&scratch, "--function scale")[0]["function"], "wide");
+}
+
+#[test]
+fn never_shows_code_or_source_of_another_build() {
+    let scratch = recorded();
+    assert!(column(&regions(&scratch, "-f unused")[0], "label").contains("\"never\"\nputs@plt"));
+    scratch.run("mkdir old && cp vectors old && sed 's/$/\\r/' vectors.c > old/vectors.c");
+    scratch.run("sed -i 's/0.25f/0.5f/' vectors.c && gcc -O1 vectors.c -o vectors");
+
+    let changed = scratch.run("emberprof annotate -f narrow");
+    assert!(changed.contains("vectors.c has changed since the recording") && !changed.contains("0.5"), "{changed}");
+    for flag in ["--source-dir old", "--source-map $(pwd -P)=old"] {
+        let found = scratch.run(&format!("emberprof annotate -f narrow --source {flag}"));
+        assert!(
+            found.contains("%     14      for (int i = 0; i < 1024; i++) values[i] = values[i] * 0.25f"),
+            "{found}"
+        );
+    }
+    assert!(scratch.run("rm vectors.c && emberprof annotate -f narrow").contains("vectors.c was not found"));
+
+    assert!(scratch.refused("emberprof annotate -f unused", 1).contains("vectors has changed since the recording"));
+    assert_eq!(regions(&scratch, "-f unused --binary old/vectors")[0]["function"], "unused");
+    assert!(scratch.refused("emberprof annotate -f narow", 1).contains("the nearest are:\n  narrow"));
+}
+
+#[test]
+fn lists_a_function_of_a_binary_for_any_processor() {
+    let scratch = Scratch::new();
+    let source = "float values[1024]; __attribute__((noinline)) int done(void) { return values[7]; }
+        int main(void) { for (int i = 0; i < 1024; i++) values[i] *= 3; return done() + 1; }";
+    scratch.write("scale.c", source);
+    let mach_o = "-c scale.c && ld64.lld-14 -arch arm64 -platform_version macos 11.0 11.0 scale.o -o program && dsymutil-14 program";
+    for (build, instruction) in [
+        ("-mavx512f scale.c -o program", "vmulps  zmm"),
+        ("--target=aarch64-linux-gnu -nostdlib -static -fuse-ld=lld -Wl,-e,main scale.c -o program", "fmul    v"),
+        (&format!("--target=arm64-apple-macos11 {mach_o}"), "fmul    v"),
+    ] {
+        scratch.run(&format!("clang -O2 -g {build}"));
+        let region = &regions(&scratch, "program -f main")[0];
+        let labels = column(region, "label");
+        assert!(column(region, "text").contains(instruction), "{build}: {region}");
+        assert!(labels.contains("done") && labels.contains("values"), "{build}: {labels}");
+        assert!(scratch.run("emberprof annotate program -f main").contains("scale.c:2 │ int main(void)"), "{build}");
+    }
+    assert!(scratch.refused("emberprof annotate program", 2).contains("--function"));
+}
+
+#[test]
+fn shows_a_function_with_its_cold_part_and_bytes_that_do_not_decode() {
+    let scratch = Scratch::new();
+    let source = "void abort(void); int main(int count) { if (count > 5) abort(); __asm__(\".byte 6\"); return 0; }";
+    scratch.write("parts.c", source);
+    scratch.run("gcc -O2 parts.c -o program && nm program | grep -q main.cold");
+    let regions = regions(&scratch, "program -f main");
+    assert_eq!(regions.len(), 1);
+    assert!(
+        column(&regions[0], "label").contains("abort@plt") && column(&regions[0], "text").contains(".byte   0x06\nxor")
+    );
+}

@@ -2,6 +2,8 @@
 
 mod instruction;
 mod stubs;
+#[cfg(test)]
+mod tests;
 mod x86_64;
 
 pub use self::instruction::{Instruction, Reference, Syntax, Usage, Width};

@@ -3,6 +3,8 @@
 mod arrows;
 mod code;
 pub mod json;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
