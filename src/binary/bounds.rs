@@ -10,6 +10,8 @@ impl Binary {
     /// The range of the unwind entry (FDE) that covers `address`: a function, or one part of it.
     pub fn unwind_range_at(&self, address: u64) -> Option<Range<u64>> {
         self.eh_frame_range_at(address).or_else(|| {
+            // Listing all entries is slow, and finds no more where the header lists them all.
+            (self.has_section(".debug_frame") || !self.has_section(".eh_frame_hdr")).then_some(())?;
             let ranges = self.unwind_ranges();
             let before = &ranges[..ranges.partition_point(|range| range.start <= address)];
             before.last().filter(|range| range.contains(&address)).cloned()

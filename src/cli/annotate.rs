@@ -1,6 +1,7 @@
 //! `emberprof annotate`.
 
-use std::io::Write;
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -13,9 +14,9 @@ use super::{usage_error, warn};
 use crate::arch::disassemble::Syntax;
 use crate::binary::{self, Binary};
 use crate::model::{Mode, Profile};
-use crate::query::regions::{Extent, Leaves, Listing, Region, find_function};
+use crate::query::regions::{Extent, Found, Leaves, Listing, Region, find_function};
 use crate::render::annotate::{Page, Shown, json, source_paths};
-use crate::symbols::{CodeReader, NoCode, SourcePaths};
+use crate::symbols::{CodeReader, SourcePaths};
 
 /// Show the hottest machine code, with its source
 ///
@@ -38,8 +39,8 @@ pub struct Args {
     #[arg(long, value_name = "PERCENT", default_value = "10", value_parser = percentage)]
     threshold: f64,
     /// Rows in each table
-    #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
-    top: u32,
+    #[arg(long, value_name = "N", default_value = "20")]
+    top: NonZeroUsize,
     /// Start a new region where sampled addresses are further apart
     #[arg(long, value_name = "BYTES", default_value_t = 32)]
     merge_margin: u64,
@@ -71,33 +72,74 @@ enum SyntaxName {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut reader = open(&args)?;
     let leaves = Leaves::of(reader.profile());
-    let (regions, detailed, extent) = match &args.function {
-        Some(name) => {
-            let found =
-                find_function(&mut reader, &leaves, name).inspect_err(|_| reader.lost_binaries().for_each(warn));
-            (found?, usize::MAX, Extent::Whole)
-        }
-        None => {
-            let (regions, detailed) = hottest(reader.profile(), &leaves, &args)?;
-            (regions, detailed, Extent::Around(args.context))
-        }
-    };
-    let fetch = |region: &Region| region.frames.iter().filter_map(|&(frame, _)| reader.fetch(frame).err()).last();
-    let missing: Vec<Option<NoCode>> = regions.iter().map(fetch).collect();
+    match &args.function {
+        Some(name) => function(&args, &mut reader, &leaves, name)?,
+        None => hottest(&args, &mut reader, &leaves)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
 
-    let profile = reader.profile();
+fn function(args: &Args, reader: &mut CodeReader, leaves: &Leaves, name: &str) -> anyhow::Result<()> {
+    let found = find_function(reader, leaves, name).inspect_err(|_| reader.lost_binaries().for_each(warn));
+    let Found { versions, mut inlined } = found?;
+    inlined.truncate(args.top.get());
+    let (profile, shown) = list(args, reader, &versions, Extent::Whole);
+    write(args, profile, &shown, &shown, |page, out| {
+        page.regions(None, &shown, out)?;
+        page.inlined_copies(&inlined, out)
+    })
+}
+
+fn hottest(args: &Args, reader: &mut CodeReader, leaves: &Leaves) -> anyhow::Result<()> {
+    let (mut regions, top) = (leaves.regions(reader.profile(), args.merge_margin), args.top.get());
+    ensure!(args.json || !regions.is_empty(), "{} has no samples to annotate", args.input.file.display());
+    let least = reader.profile().total() as f64 * args.threshold / 100.0;
+    let detailed = regions.partition_point(|region| region.weight as f64 >= least).max(1);
+    regions.truncate(detailed.max(top));
+    let (profile, shown) = list(args, reader, &regions, Extent::Around(args.context));
+    let detailed = &shown[..detailed.min(shown.len())];
+    write(args, profile, &shown, detailed, |page, out| {
+        let (mut functions, mut kinds) = (leaves.functions(profile), leaves.kinds(profile));
+        functions.truncate(top);
+        kinds.truncate(top);
+        page.regions(Some("Hottest region"), detailed, out)?;
+        page.tables(&shown[..top.min(shown.len())], &functions, &kinds, out)
+    })
+}
+
+/// Decodes `regions`, after reading what code of theirs the profile lacks.
+fn list<'a>(
+    args: &Args,
+    reader: &'a mut CodeReader,
+    regions: &'a [Region],
+    extent: Extent,
+) -> (&'a Profile, Vec<Shown<'a>>) {
+    let fetch = |region: &Region| region.frames.iter().filter_map(|&(frame, _)| reader.fetch(frame).err()).last();
+    let missing: Vec<_> = regions.iter().map(fetch).collect();
     let syntax = match args.syntax {
         SyntaxName::Intel => Syntax::Intel,
         SyntaxName::Att => Syntax::Att,
     };
-    let list = |(region, missing)| Shown { listing: Listing::new(profile, region, syntax, extent), missing };
-    let shown: Vec<_> = regions.iter().zip(missing).map(list).collect();
+    let profile = reader.profile();
+    let show = |(region, missing)| Shown { listing: Listing::new(profile, region, syntax, extent), missing };
+    (profile, regions.iter().zip(missing).map(show).collect())
+}
+
+/// Writes `all` as JSON, or lets `text` write on a page that has the sources of `detailed`.
+fn write(
+    args: &Args,
+    profile: &Profile,
+    all: &[Shown],
+    detailed: &[Shown],
+    text: impl FnOnce(&Page, &mut dyn Write) -> io::Result<()>,
+) -> anyhow::Result<()> {
     if args.json {
-        args.output.json(&json::regions(profile, &shown))?;
-    } else {
-        args.output.write(|out| write_text(&args, profile, &leaves, &shown, detailed.min(shown.len()), out))?;
+        return args.output.json(&json::regions(profile, all));
     }
-    Ok(ExitCode::SUCCESS)
+    let paths = SourcePaths { maps: args.source_map.clone(), folders: args.source_dir.clone() };
+    let sources = source_paths(profile, detailed).into_iter().map(|path| (path, paths.read(profile, path))).collect();
+    let page = Page { profile, total: profile.total(), sources, source_only: args.source, style: args.output.style() };
+    args.output.write(|out| text(&page, out))
 }
 
 fn open(args: &Args) -> anyhow::Result<CodeReader> {
@@ -115,43 +157,6 @@ fn open(args: &Args) -> anyhow::Result<CodeReader> {
         bail!("a trace times whole calls, not instructions; annotate a profile from `emberprof record`");
     }
     Ok(CodeReader::new(profile, given))
-}
-
-/// The regions that the table lists, and how many of them are shown in detail.
-fn hottest(profile: &Profile, leaves: &Leaves, args: &Args) -> anyhow::Result<(Vec<Region>, usize)> {
-    let mut regions = leaves.regions(profile, args.merge_margin);
-    ensure!(args.json || !regions.is_empty(), "{} has no samples to annotate", args.input.file.display());
-    let least = profile.total() as f64 * args.threshold / 100.0;
-    let detailed = regions.partition_point(|region| region.weight as f64 >= least).max(1);
-    regions.truncate(detailed.max(args.top as usize));
-    Ok((regions, detailed))
-}
-
-fn write_text(
-    args: &Args,
-    profile: &Profile,
-    leaves: &Leaves,
-    shown: &[Shown],
-    detailed: usize,
-    out: &mut dyn Write,
-) -> std::io::Result<()> {
-    let paths = SourcePaths { maps: args.source_map.clone(), folders: args.source_dir.clone() };
-    let sources = source_paths(profile, &shown[..detailed]).into_iter().map(|path| (path, paths.read(profile, path)));
-    let page = Page {
-        profile,
-        total: profile.total(),
-        sources: sources.collect(),
-        source_only: args.source,
-        style: args.output.style(),
-    };
-    if args.function.is_some() {
-        return page.regions(None, shown, out);
-    }
-    page.regions(Some("Hottest region"), &shown[..detailed], out)?;
-    let (mut functions, mut kinds) = (leaves.functions(profile), leaves.kinds(profile));
-    functions.truncate(args.top as usize);
-    kinds.truncate(args.top as usize);
-    page.tables(&shown[..shown.len().min(args.top as usize)], &functions, &kinds, out)
 }
 
 fn percentage(text: &str) -> Result<f64, &'static str> {

@@ -1,6 +1,11 @@
 //! From a symbol to the name that the source gives its function.
 
+use std::fmt;
+
 use crate::model::Language;
+
+/// A short C++ symbol can stand for a name that doubles with every few letters. Past this it stays mangled.
+const LONGEST_NAME: usize = 1 << 16;
 
 /// What compilers append, after a dot, to the parts and copies that they make of a function.
 const CLONE_MARKS: [&str; 13] = [
@@ -61,9 +66,20 @@ fn cpp(symbol: &str) -> Option<String> {
     // A dot starts a suffix that a compiler added, and a bare word would be read as a type.
     let mangled = symbol.split('.').next().filter(|mangled| mangled.starts_with("_Z"))?;
     let options = cpp_demangle::DemangleOptions::new().no_return_type();
-    let name = cpp_demangle::Symbol::new(mangled).ok()?.demangle_with_options(&options).ok()?;
+    let mut name = Bounded(String::new());
+    cpp_demangle::Symbol::new(mangled).ok()?.structured_demangle(&mut name, &options).ok()?;
     // An empty parameter pack leaves its comma behind.
-    Some(name.replace(", >", ">").replace(", )", ")"))
+    Some(name.0.replace(", ,", ",").replace(", >", ">").replace(", )", ")"))
+}
+
+/// Text that refuses to grow past [`LONGEST_NAME`].
+struct Bounded(String);
+
+impl fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > LONGEST_NAME { Err(fmt::Error) } else { Ok(()) }
+    }
 }
 
 /// `camlList__map_236` in OCaml 4, and `camlList.map_236` or `camlList$map_236` in OCaml 5.
@@ -122,6 +138,26 @@ mod tests {
             ("i", "i", Language::Unknown),
         ] {
             assert_eq!(demangle(symbol), (name.to_owned(), language));
+        }
+    }
+
+    #[test]
+    fn leaves_a_name_that_explodes_mangled() {
+        let doubling: String = ('0'..='9').chain('A'..='Z').map(|step| format!("S_IS{step}_S{step}_E")).collect();
+        let symbol = format!("_Z1f1PIiiE{doubling}");
+        assert!(demangle(&symbol[..30]).0.starts_with("f(P<int, int>, P<P<int, int>, P<int, int> >"));
+        assert_eq!(demangle(&symbol).0, symbol);
+    }
+
+    #[test]
+    fn survives_garbage() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let pieces = ["_ZN", "_R", "caml", "A", "z", "Z", "_", "__", "_info", ".", "$", "17h", "E", "3", "é", "U", "T"];
+        for _ in 0..20_000 {
+            let symbol: String = (0..random.usize(1..10)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let (name, language) = demangle(&symbol);
+            assert!(language != Language::Unknown || symbol.starts_with(&name), "{symbol}");
+            assert!(crate::symbols::ghc::name(&symbol).is_none() || symbol.ends_with("_info"), "{symbol}");
         }
     }
 }

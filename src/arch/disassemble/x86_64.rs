@@ -37,6 +37,9 @@ impl X86Decoder {
             return Instruction::data(address, &code[..1]);
         }
         let mut text = String::new();
+        // Masks read best as bits, and amounts as signed numbers.
+        let is_amount = matches!(decoded.mnemonic(), Mnemonic::Add | Mnemonic::Sub | Mnemonic::Cmp | Mnemonic::Imul);
+        self.0.options_mut().set_signed_immediate_operands(is_amount && decoded.memory_size().size() > 1);
         self.0.format(&decoded, &mut text);
         Instruction {
             address,

@@ -5,37 +5,47 @@ use super::{Leaves, Region};
 use crate::model::{FrameId, Place, Profile};
 use crate::symbols::CodeReader;
 
-/// Every compiled version of the function that `wanted` means, hottest first.
-///
-/// If it was only ever seen inlined, these are the functions that hold it. If no stack has it, it is looked
-/// for in the profile's binaries.
-pub fn find_function(reader: &mut CodeReader, leaves: &Leaves, wanted: &str) -> Result<Vec<Region>, NameError> {
-    let mut frames = match choose_name(wanted, names_in_stacks(reader.profile())) {
+/// The code of one function.
+pub struct Found {
+    /// Each compiled version, hottest first. If it was only ever seen inlined, the functions that hold it.
+    pub versions: Vec<Region>,
+    /// The weight that it has in the other functions into which it was inlined, heaviest first.
+    pub inlined: Vec<Region>,
+}
+
+/// The function that `wanted` means. If no stack has it, it is looked for in the profile's binaries.
+pub fn find_function(reader: &mut CodeReader, leaves: &Leaves, wanted: &str) -> Result<Found, NameError> {
+    let (mut frames, mut inlined) = match choose_name(wanted, names_in_stacks(reader.profile())) {
         Ok(name) => frames_of(reader.profile(), name),
         Err(NameError::Unknown { .. }) => {
             let functions = reader.functions();
             let names = functions.iter().map(|(name, ..)| &**name).chain(names_in_stacks(reader.profile()));
             let name = choose_name(wanted, names)?.to_owned();
             let copies = functions.iter().filter(|(other, ..)| **other == name);
-            copies.filter_map(|&(_, object, address)| reader.frame_at(object, address)).collect()
+            (copies.filter_map(|&(_, object, address)| reader.frame_at(object, address)).collect(), Vec::new())
         }
         Err(ambiguous) => return Err(ambiguous),
     };
-    for region in leaves.functions_around(reader.profile(), frames.clone()) {
+    if frames.is_empty() {
+        frames.append(&mut inlined);
+    }
+    for region in leaves.functions_around(reader.profile(), &frames) {
         frames.extend(other_parts(reader, &region));
     }
-    Ok(leaves.functions_around(reader.profile(), frames))
+    let mut inlined = leaves.group(reader.profile(), inlined);
+    inlined.retain(|region| region.weight > 0);
+    Ok(Found { versions: leaves.functions_around(reader.profile(), &frames), inlined })
 }
 
 fn names_in_stacks(profile: &Profile) -> impl Iterator<Item = &str> {
     profile.frames.iter().flat_map(|frame| &frame.places).map(|place| profile.functions[place.function].name.as_str())
 }
 
-fn frames_of(profile: &Profile, name: &str) -> Vec<FrameId> {
+/// The frames in the function's own code, and those in which it is only inlined.
+fn frames_of(profile: &Profile, name: &str) -> (Vec<FrameId>, Vec<FrameId>) {
     let is_named = |place: &Place| profile.functions[place.function].name == name;
-    let frames = profile.frames.iter_enumerated().filter(|(_, frame)| frame.places.iter().any(is_named));
-    let (own, inlined): (Vec<_>, Vec<_>) = frames.partition(|(_, frame)| frame.places.last().is_some_and(is_named));
-    (if own.is_empty() { inlined } else { own }).into_iter().map(|(id, _)| id).collect()
+    let frames = profile.frames.indices().filter(|&frame| profile.frames[frame].places.iter().any(is_named));
+    frames.partition(|&frame| profile.frames[frame].places.last().is_some_and(is_named))
 }
 
 /// Frames in the parts of a function that its code jumps to, such as `f.cold`, which no sample need have touched.

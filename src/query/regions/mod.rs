@@ -6,12 +6,12 @@ mod names;
 mod source_lines;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use index_vec::IndexVec;
 
-pub use self::find::find_function;
+pub use self::find::{Found, find_function};
 pub use self::listing::{Extent, Line, Listing, Widths};
 pub use self::source_lines::{FileLines, source_lines};
 use super::label::same_functions;
@@ -92,16 +92,24 @@ impl Leaves {
 
     /// One region for each sampled function, hottest first.
     pub fn functions(&self, profile: &Profile) -> Vec<Region> {
-        self.functions_around(profile, self.sampled())
+        self.group(profile, self.sampled())
     }
 
-    /// One region for each function that holds some of `frames`, which need not be sampled. Hottest first.
-    pub fn functions_around(&self, profile: &Profile, frames: impl IntoIterator<Item = FrameId>) -> Vec<Region> {
+    /// As [`Self::functions`], for each function that holds some of `frames`, which need not be sampled.
+    fn functions_around(&self, profile: &Profile, frames: &[FrameId]) -> Vec<Region> {
         let same = same_functions(profile);
-        let key = |id: FrameId| (profile.frames[id].object, host(&profile.frames[id], &same));
+        let key = |&id: &FrameId| (profile.frames[id].object, host(&profile.frames[id], &same));
+        let wanted: BTreeSet<_> = frames.iter().map(key).collect();
+        self.group(profile, self.sampled().filter(|id| wanted.contains(&key(id))).chain(frames.iter().copied()))
+    }
+
+    /// Just these frames, as one region for each function. Hottest first.
+    fn group(&self, profile: &Profile, frames: impl IntoIterator<Item = FrameId>) -> Vec<Region> {
+        let same = same_functions(profile);
         let mut members = BTreeMap::<_, Vec<FrameId>>::new();
-        frames.into_iter().for_each(|id| members.entry(key(id)).or_default().push(id));
-        self.sampled().for_each(|id| members.get_mut(&key(id)).into_iter().for_each(|frames| frames.push(id)));
+        for id in frames {
+            members.entry((profile.frames[id].object, host(&profile.frames[id], &same))).or_default().push(id);
+        }
         let region = |((object, function), mut frames): (_, Vec<FrameId>)| {
             frames.sort_by_key(|&id| (profile.frames[id].address, id));
             frames.dedup();

@@ -3,6 +3,7 @@
 mod arrows;
 mod code;
 pub mod json;
+mod tables;
 #[cfg(test)]
 mod tests;
 
@@ -10,16 +11,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use super::number::{amount, counted};
-use super::style::{FAINT, HEADING, TextStyle, fit, heat};
+use super::style::{HEADING, TextStyle, fit, heat};
 use crate::model::Profile;
-use crate::query::facts::Facts;
 use crate::query::regions::{Listing, Region, Widths, kind_of_code};
 use crate::symbols::{NoCode, NoSource, Source};
 use crate::text::printable;
 
 const SHARE_WIDTH: usize = 7;
-/// With fewer samples, the shares of single instructions are mostly noise.
-const ENOUGH_SAMPLES: u64 = 1000;
 /// However narrow the terminal, this much of a name is shown.
 const LEAST_ROOM: usize = 30;
 /// How many paths a note about sources lists.
@@ -98,58 +96,6 @@ impl Page<'_> {
         Ok(())
     }
 
-    /// The tables of the hottest regions and functions, and of the kinds of code.
-    pub fn tables(
-        &self,
-        regions: &[Shown],
-        functions: &[Region],
-        kinds: &[(String, u64)],
-        out: &mut dyn Write,
-    ) -> io::Result<()> {
-        let name = |region: &Region| self.profile.functions[region.function].name.clone();
-        let region_row = |Shown { listing, .. }: &Shown| {
-            let size = listing.region.addresses(self.profile).map(|(first, last)| format!("{first:#x}..{last:#x}"));
-            let cells =
-                [self.origin(listing.region), size.unwrap_or_default(), widest(listing.widths()), name(listing.region)];
-            (listing.region.weight, cells.to_vec())
-        };
-        self.table("Hottest regions", regions.iter().map(region_row).collect(), out)?;
-        let function_row = |region: &Region| (region.weight, vec![self.origin(region), name(region)]);
-        self.table("\nHottest functions, after inlining", functions.iter().map(function_row).collect(), out)?;
-        self.table(
-            "\nDistribution by kind of code",
-            kinds.iter().map(|(kind, weight)| (*weight, vec![kind.clone()])).collect(),
-            out,
-        )?;
-        let samples = Facts::of(self.profile).samples;
-        if samples < ENOUGH_SAMPLES {
-            writeln!(
-                out,
-                "\nWith only {} the shares are rough. Record for longer, or raise -F.",
-                counted(samples, "sample")
-            )?;
-        }
-        Ok(())
-    }
-
-    /// Rows of a weight and cells, the last of which takes the room that is left.
-    fn table(&self, title: &str, rows: Vec<(u64, Vec<String>)>, out: &mut dyn Write) -> io::Result<()> {
-        writeln!(out, "{}", self.style.paint(HEADING, title))?;
-        let width =
-            |column: usize| rows.iter().map(|(_, cells)| printable(&cells[column]).chars().count()).max().unwrap_or(0);
-        let widths: Vec<_> = (0..rows.first().map_or(0, |(_, cells)| cells.len() - 1)).map(width).collect();
-        for (weight, cells) in &rows {
-            let columns = cells.iter().zip(&widths).filter(|&(_, &width)| width > 0);
-            let left: String = columns.map(|(cell, width)| format!("{:width$}  ", printable(cell))).collect();
-            let last = self.fitted(&cells[widths.len()], SHARE_WIDTH + 2 + left.chars().count());
-            writeln!(out, "{}  {}{last}", self.share(*weight), self.style.paint(FAINT, left))?;
-        }
-        match rows.iter().fold(self.total, |rest, (weight, _)| rest.saturating_sub(*weight)) {
-            0 => Ok(()),
-            rest => writeln!(out, "{}  {}", self.share(rest), self.style.paint(FAINT, "(all others)")),
-        }
-    }
-
     /// The library, or the compiler and its number for this version of the function.
     fn origin(&self, region: &Region) -> String {
         let object = &self.profile.objects[region.object];
@@ -187,8 +133,4 @@ fn width_shares(widths: Widths) -> impl DoubleEndedIterator<Item = String> {
 
 fn widths(widths: Widths) -> Option<String> {
     Some(width_shares(widths).collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
-}
-
-fn widest(widths: Widths) -> String {
-    width_shares(widths).next_back().unwrap_or_default()
 }

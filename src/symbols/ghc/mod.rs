@@ -31,7 +31,7 @@ fn has_stripped_runtime(binary: &Binary) -> bool {
         binary.section(section).map(|section| memchr::memmem::find(section.data, text).is_some())
     };
     !binary.has_section(".comment")
-        && has(".dynstr", b"timerfd_create") != Some(false)
+        && [&b"timer_create"[..], b"timerfd_create"].iter().any(|timer| has(".dynstr", timer) != Some(false))
         && has(".rodata", b"(\"GHC RTS\"") == Some(true)
 }
 
