@@ -23,9 +23,10 @@ export function signed(change, unit) {
   return `${change >= 0.5 ? "+" : change <= -0.5 ? "−" : ""}${amount(Math.abs(change), unit)}`;
 }
 
-/** @param {number} part @param {number} whole */
+/** Only all rounds to `100.0%`, and only nothing to `0.0%`. @param {number} part @param {number} whole */
 export function percent(part, whole) {
-  return `${(whole === 0 ? 0 : (100 * part) / whole).toFixed(1)}%`;
+  const share = whole === 0 ? 0 : (100 * part) / whole;
+  return share > 0 && share < 0.05 ? "<0.1%" : `${(part < whole ? Math.min(share, 99.9) : share).toFixed(1)}%`;
 }
 
 /**

@@ -3,7 +3,7 @@
 import { el, fill, swatch, withBar } from "./dom.js";
 import { amount, grouped, percent, signed } from "./format.js";
 import { cached } from "./model.js";
-import { briefName } from "./names.js";
+import { splitName } from "./names.js";
 import { choose, state } from "./state.js";
 import { trend } from "./table.js";
 import { factList } from "./tooltip.js";
@@ -100,7 +100,7 @@ function rankedList(model, kind, weights, whole, most) {
       "button",
       { title: name, onclick: () => choose({ function: String(func) }) },
       swatch(palette.mark(palette.groupOf[func])),
-      el("span", "name", briefName(name)),
+      el("span", "name", ...splitName(name).map((part) => el("span", {}, part))),
       whole === null
         ? el("span", trend(weight), signed(weight, model.page.unit))
         : el("span", {}, model.amount(weight)),

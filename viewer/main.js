@@ -81,7 +81,7 @@ function showProfile(model) {
   });
   matchMedia("(prefers-color-scheme: dark)").onchange = render;
   followState(render);
-  focusView();
+  flame.element.focus({ preventScroll: true });
 }
 
 function undoOne() {

@@ -11,10 +11,14 @@ export function nameForms(name) {
   let forms = knownForms.get(name);
   if (!forms) {
     const plain = withoutArguments(name);
-    const starts = [...plain.matchAll(/(?:::|[.:]|\/(?=[a-z]))(?=[^:.])/gi)].map((it) => it.index + it[0].length);
+    const starts = [...plain.matchAll(/(?:::|[.:]|\/(?=[a-z]))(?=[^:.])(?![\w#]*})/gi)].map(
+      (it) => it.index + it[0].length,
+    );
     // An address in a library, or a note in brackets, has no parts.
     const isWhole = /^\[|\+0x[0-9a-f]+$/.test(name);
-    forms = isWhole ? [name] : [name, plain, plain.slice(starts.at(-2)), plain.slice(starts.at(-1))];
+    const [two, last] = [plain.slice(starts.at(-2)), plain.slice(starts.at(-1))];
+    // Alone, `run`, `new` or `{closure#0}` says less than the start of what it belongs to.
+    forms = isWhole ? [name] : [name, plain, two, last.length > 5 && !last.startsWith("{") ? last : two];
     knownForms.set(name, forms);
   }
   return forms;
@@ -23,6 +27,13 @@ export function nameForms(name) {
 /** The form for a narrow list. @param {string} name */
 export function briefName(name) {
   return name.length <= 32 ? name : (nameForms(name)[2] ?? name);
+}
+
+/** A brief name as its qualifier, which can give way, and the rest. @param {string} name */
+export function splitName(name) {
+  const brief = briefName(name);
+  const [qualifier = ""] = (nameForms(name).length > 1 && /^[\w:./]*[:.](?=[A-Za-z_~])/.exec(brief)) || [];
+  return [qualifier, brief.slice(qualifier.length)];
 }
 
 /** The crate, namespace, package or module that a name begins with, if any. @param {string} name */

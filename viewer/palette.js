@@ -6,6 +6,7 @@ import { moduleOf } from "./names.js";
 /** @import { Func } from "./page.js" */
 
 const HUES = [58, 245, 150, 310, 195, 100, 5, 278];
+const SHADES = [0, 0.5, -0.25, 0.25, -0.5];
 const [GREW_HUE, SHRANK_HUE] = [28, 245];
 
 /** @type {Record<string, string>} */
@@ -37,13 +38,14 @@ export class Palette {
       .slice(0, HUES.length)
       .map(([name]) => name);
     this.groupOf = names.map((name) => (this.groups.includes(name) ? this.groups.indexOf(name) : this.groups.length));
+    this.fills = [...this.groups, ""].map((_, group) =>
+      [1, 0.5].map((strength) => SHADES.map((shade) => this.#colour(group, shade, strength))),
+    );
   }
 
-  /** The colour of a function's boxes. @param {number} func */
+  /** The colour of a function's boxes, which is paler where it was inlined. @param {number} func */
   fill(func, isInlined = false) {
-    // Multiples of the golden ratio spread neighbouring numbers evenly.
-    const shade = ((func * 0.618034) % 1) - 0.5;
-    return this.#colour(this.groupOf[func], shade, isInlined ? 0.5 : 1);
+    return this.fills[this.groupOf[func]][Number(isInlined)][func % SHADES.length];
   }
 
   /** A stronger colour, for marks that have no text on them. @param {number} group */
@@ -55,7 +57,7 @@ export class Palette {
   /** Red for what grew, and blue for what shrank. @param {number} before @param {number} after */
   change(before, after) {
     const change = clamp((after - before) / Math.max(before, after, 1), -1, 1);
-    const strength = Math.abs(change) ** 0.75;
+    const strength = Math.round(16 * Math.abs(change) ** 0.75) / 16;
     const lightness = this.isDark ? 0.36 + 0.16 * strength : 0.92 - 0.18 * strength;
     return `oklch(${lightness} ${0.15 * strength} ${change > 0 ? GREW_HUE : SHRANK_HUE})`;
   }

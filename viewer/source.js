@@ -81,7 +81,7 @@ function sourcePane(model, func) {
       ? problem
       : "Source text is left out, since pages get shared. Export with --source to include it.";
     pane.append(
-      el("h2", {}, page.files[file] || "Unknown file"),
+      codeHeading(page.functions[func].name, page.files[file] || "file not known"),
       el("p", {}, file > 0 && absence),
       codeTable(["Self", "Total", "Line", ""], rows),
     );
@@ -107,7 +107,7 @@ function assemblyPane(model, func) {
   const weightCell = weightCells(model, heaviest);
   const pane = el("section", { className: "assembly", tabIndex: 0, hidden: page.listings.length === 0 });
 
-  for (const { title, instructions } of listings) {
+  for (const { name, kind, instructions } of listings) {
     const isOwn = instructions.map(placeIn).map(Boolean);
     const isShown = isOwn.map((_, at) =>
       isOwn.slice(Math.max(0, at - CONTEXT_INSTRUCTIONS), at + CONTEXT_INSTRUCTIONS + 1).includes(true),
@@ -131,7 +131,7 @@ function assemblyPane(model, func) {
       row.classList.toggle("hottest", isOwn[at] && weightOf(instruction) === heaviest);
       return row;
     });
-    pane.append(el("h2", {}, title), codeTable(["Self", "Address", "Instruction", ""], rows));
+    pane.append(codeHeading(name, kind), codeTable(["Self", "Address", "Instruction", ""], rows));
   }
   if (listings.length === 0)
     pane.append(
@@ -155,6 +155,11 @@ function weightCells(model, heaviest) {
       ),
       weight / heaviest,
     );
+}
+
+/** @param {string} name @param {string} where */
+function codeHeading(name, where) {
+  return el("h2", { title: `${name}\n${where}` }, briefName(name), el("small", {}, where));
 }
 
 /** @param {string[]} titles @param {HTMLElement[]} rows */

@@ -12,12 +12,12 @@ const MOST_SUMMARISED = 15;
 /** @param {Model} model @param {HTMLElement[]} buttons */
 export function pageHeader({ page: { title, summary } }, buttons) {
   const warnings = summary.notes.filter(({ warning }) => warning);
+  const headline = summary.headline.map(({ text, warning }) => el("li", warning ? "warning" : "", text));
   const more = warnings.length > 1 ? ` (and ${warnings.length - 1} more)` : "";
   return el(
     "header",
     {},
-    el("h1", { title }, title),
-    el("ul", {}, ...summary.headline.map(({ text, warning }) => el("li", warning ? "warning" : "", text))),
+    el("div", {}, el("h1", { title }, title), el("ul", {}, ...headline)),
     ...buttons,
     warnings.length > 0 &&
       el(
@@ -53,7 +53,7 @@ function groupList(model) {
   model.functions().own.forEach((weight, func) => (sums[palette.groupOf[func]] += weight));
   const items = [...palette.groups, "other"].map((name, group) => {
     const figures = [el("span", {}, model.amount(sums[group])), el("small", {}, model.share(sums[group]))];
-    const item = el("div", {}, swatch(palette.mark(group)), el("span", "name", name), ...figures);
+    const item = el("div", {}, swatch(palette.mark(group)), el("span", "name", el("span", {}, name)), ...figures);
     return sums[group] > 0 && withBar(item, sums[group] / model.total);
   });
   return el("div", "ranked", ...items);

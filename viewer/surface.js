@@ -15,7 +15,7 @@ import { hideTooltip, showTooltip } from "./tooltip.js";
  * @property {number} width
  * @property {number} function
  * @property {boolean} [inlined]
- * @property {string} [caption] For a cell that is not one function's.
+ * @property {string} [caption] For a cell that is not one function's, and has function 0.
  */
 
 /**
@@ -27,16 +27,22 @@ import { hideTooltip, showTooltip } from "./tooltip.js";
  * @property {(cell: T) => void} activate
  */
 
+/** @template T @typedef {{row: number, cell: T}} Cursor */
+
 const ROW_HEIGHT = 19;
 const LEAST_LABELLED_WIDTH = 24;
+const ROWS_ABOVE_REVEALED = 10;
 
 /** @template {Cell} T */
 export class Surface {
   canvas = el("canvas");
-  #sheet = el("div", {}, this.canvas);
+  /** Outlines the cursor's cell, so that moving it paints nothing. */
+  #outline = el("div", { className: "outline", hidden: true });
+  #sheet = el("div", {}, this.canvas, this.#outline);
+  #drawnAt = "";
   /** @type {T[][]} */
   #rows = [];
-  /** The cell under the pointer or the keyboard. @type {{row: number, cell: T} | null} */
+  /** The cell under the pointer or the keyboard. @type {Cursor<T> | null} */
   #cursor = null;
 
   /** @param {Model} model @param {string} label @param {Content<T>} content */
@@ -45,12 +51,12 @@ export class Surface {
     this.content = content;
     const ariaLabel = `${label}. Move with the arrow keys, and press Enter to zoom.`;
     this.element = el("div", { className: "surface", tabIndex: 0, role: "application", ariaLabel }, this.#sheet);
-    this.element.onscroll = () => this.render();
+    this.element.onscroll = () => this.#followViewport();
     this.element.onkeydown = (event) => this.#press(event);
     this.element.onblur = this.canvas.onpointerleave = () => this.#point(null);
     this.canvas.onpointermove = (event) => this.#point(this.#under(event), event);
     this.canvas.onclick = (event) => this.#activate(this.#under(event)?.cell);
-    new ResizeObserver(() => this.element.clientWidth > 0 && this.render()).observe(this.element);
+    new ResizeObserver(() => this.#followViewport()).observe(this.element);
   }
 
   /** Lays out a screen more than shows, so that there is always more to scroll to if the stacks go on. */
@@ -59,18 +65,36 @@ export class Surface {
     this.#rows = this.content.layOut(clientWidth, Math.ceil((scrollTop + 2 * clientHeight) / ROW_HEIGHT));
     this.#sheet.style.height = `${Math.max(this.#rows.length * ROW_HEIGHT, clientHeight)}px`;
     const cursor = this.#cursor;
-    this.#cursor = cursor && this.#at(cursor.row, cursor.cell.x + cursor.cell.width / 2);
+    this.#setCursor(cursor && this.#at(cursor.row, cursor.cell.x + cursor.cell.width / 2));
+    this.#drawnAt = this.#viewport;
     this.#paint();
+  }
+
+  get #viewport() {
+    return [this.element.clientWidth, this.element.clientHeight, this.element.scrollTop].join();
+  }
+
+  #followViewport() {
+    if (this.element.clientWidth > 0 && this.#viewport !== this.#drawnAt) this.render();
+  }
+
+  /** @param {Cursor<T> | null} cursor */
+  #setCursor(cursor) {
+    this.#cursor = cursor;
+    this.#outline.hidden = !cursor;
+    this.canvas.style.cursor = cursor ? "pointer" : "";
+    if (!cursor) return;
+    const [left, top, width] = [cursor.cell.x, cursor.row * ROW_HEIGHT, cursor.cell.width].map((it) => `${it}px`);
+    Object.assign(this.#outline.style, { left, top, width, height: `${ROW_HEIGHT}px` });
   }
 
   /** Scrolls to the cell that `isWanted`, and leaves the keyboard's cursor on it. @param {(cell: T) => boolean} isWanted */
   reveal(isWanted) {
     const row = this.#rows.findIndex((cells) => cells.some(isWanted));
     const cell = this.#rows[row]?.find(isWanted);
-    this.#cursor = cell ? { row, cell } : null;
-    this.element.scrollTop = Math.max(0, row - 8) * ROW_HEIGHT;
-    hideTooltip();
-    this.#paint();
+    this.#setCursor(cell ? { row, cell } : null);
+    this.element.scrollTop = Math.max(0, row - ROWS_ABOVE_REVEALED) * ROW_HEIGHT;
+    this.#followViewport();
   }
 
   #paint() {
@@ -81,31 +105,39 @@ export class Surface {
     const { page, chosen } = this.model;
     const matches = this.model.matches();
     context.translate(0, -scrollTop);
-    context.textBaseline = "middle";
+    [context.textBaseline, context.strokeStyle] = ["middle", text];
+
+    // Setting a colour costs more than filling a cell, so the cells are filled one colour at a time.
+    /** @type {Map<string | CanvasPattern, number[]>} */
+    const fills = new Map();
+    /** @type {{cell: T, y: number, isFaint: boolean}[]} */
+    const marked = [];
     const first = Math.floor(scrollTop / ROW_HEIGHT);
     this.#rows.slice(first, first + Math.ceil(clientHeight / ROW_HEIGHT) + 1).forEach((cells, offset) => {
       const y = (first + offset) * ROW_HEIGHT;
       for (const cell of cells) {
-        const { name, kind } = page.functions[cell.function];
-        const isPlain = cell.caption !== undefined || kind === "root";
-        const width = cell.width > 2.5 ? cell.width - 1 : cell.width;
-        const isDimmed = matches !== null && !matches[cell.function];
-        context.globalAlpha = isDimmed ? 0.25 : 1;
-        context.fillStyle = isPlain ? faint : kind === "code" ? this.content.colour(cell) : hatching[kind];
-        context.fillRect(cell.x, y, width, ROW_HEIGHT - 1);
-        context.globalAlpha = 1;
-        const isChosen = !isPlain && cell.function === chosen;
-        if (cell === this.#cursor?.cell || (isChosen && width > 3)) {
-          [context.strokeStyle, context.lineWidth] = [text, cell === this.#cursor?.cell ? 2 : 1];
-          context.strokeRect(cell.x + 0.5, y + 0.5, width - 1, ROW_HEIGHT - 2);
-        }
-        if (width < LEAST_LABELLED_WIDTH) continue;
-        context.font = `${cell.inlined ? "italic " : ""}12px ${font}`;
-        context.fillStyle = isDimmed || isPlain ? muted : text;
-        const label = fitted(context, cell.caption === undefined ? nameForms(name) : [cell.caption], width - 7);
-        context.fillText(label, cell.x + 4, y + ROW_HEIGHT / 2, width - 6);
+        const { kind } = page.functions[cell.function];
+        const isFaint = kind === "root" || (matches !== null && !matches[cell.function]);
+        const fill = isFaint ? faint : kind === "code" ? this.content.colour(cell) : hatching[kind];
+        if (!fills.has(fill)) fills.set(fill, []);
+        fills.get(fill)?.push(cell.x, y, cell.width > 2.5 ? cell.width - 1 : cell.width);
+        if (cell.width > 4) marked.push({ cell, y, isFaint });
       }
     });
+    for (const [fill, rectangles] of fills) {
+      context.fillStyle = fill;
+      for (let at = 0; at < rectangles.length; at += 3) {
+        context.fillRect(rectangles[at], rectangles[at + 1], rectangles[at + 2], ROW_HEIGHT - 1);
+      }
+    }
+    for (const { cell, y, isFaint } of marked) {
+      if (chosen > 0 && cell.function === chosen)
+        context.strokeRect(cell.x + 0.5, y + 0.5, cell.width - 2, ROW_HEIGHT - 2);
+      if (cell.width < LEAST_LABELLED_WIDTH) continue;
+      [context.font, context.fillStyle] = [`${cell.inlined ? "italic " : ""}12px ${font}`, isFaint ? muted : text];
+      const forms = cell.caption === undefined ? nameForms(page.functions[cell.function].name) : [cell.caption];
+      context.fillText(fitted(context, forms, cell.width - 8), cell.x + 4, y + ROW_HEIGHT / 2, cell.width - 7);
+    }
   }
 
   /** @param {number} row @param {number} x */
@@ -120,12 +152,9 @@ export class Surface {
     return this.#at(Math.floor((offsetY + this.element.scrollTop) / ROW_HEIGHT), offsetX);
   }
 
-  /** @param {{row: number, cell: T} | null} cursor @param {{clientX: number, clientY: number}} [point] */
+  /** @param {Cursor<T> | null} cursor @param {{clientX: number, clientY: number}} [point] */
   #point(cursor, point) {
-    const hasMoved = cursor?.cell !== this.#cursor?.cell;
-    this.#cursor = cursor;
-    this.canvas.style.cursor = cursor ? "pointer" : "";
-    if (hasMoved && this.element.isConnected) this.#paint();
+    this.#setCursor(cursor);
     if (cursor && point) showTooltip(point.clientX, point.clientY, this.content.describe(cursor.cell));
     else hideTooltip();
   }

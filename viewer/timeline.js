@@ -17,9 +17,7 @@ const LEAST_DRAG = 4;
 /** @param {Model} model */
 export function timelineView(model) {
   const { page } = model;
-  const weightOf = (/** @type {Track} */ track) => track.weight.reduce((a, b) => a + b, 0);
-  const weighed = page.tracks.map((track) => ({ track, weight: weightOf(track) })).sort((a, b) => b.weight - a.weight);
-  const threads = weighed.map(({ track, weight }) => threadLane(model, [track], track.name, weight));
+  const threads = page.tracks.map((track) => threadLane(model, [track], track.name, track.total));
   const overview =
     threads.length > 1 ? [threadLane(model, page.tracks, `All ${threads.length} threads`, model.whole.total[0])] : [];
   const memory = page.mode === "alloc" && model.end > 0 ? [memoryLane(model)] : [];

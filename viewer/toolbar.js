@@ -115,7 +115,7 @@ function legendOf(model, view) {
     : palette.groups.map((name, group) => entry(palette.mark(group), name));
   return [
     ...colours,
-    page.sites.inlined.includes(1) && el("em", {}, "inlined"),
+    page.sites.inlined.includes(1) && el("em", {}, model.base() ? "inlined" : "paler: inlined"),
     page.functions.some(({ kind }) => kind === "cut") && entry("var(--cut-stripes)", "cut stack"),
     view === "chart" && el("span", "hint", "Click or Ctrl+wheel to zoom, Shift+wheel to move"),
   ];

@@ -11,8 +11,7 @@ use crate::text::printable;
 /// The text can be far larger than the profile, so it is never held whole.
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let tree = CallTree::of(profile);
-    // A semicolon separates frames, and the format has no escape for it.
-    let names: Vec<_> = tree.labels.iter().map(|label| printable(&label.name).replace(';', ":")).collect();
+    let names: Vec<_> = tree.labels.iter().map(|label| frame_name(&label.name)).collect();
     let name = |node: NodeId| &names[tree.nodes[node].label.index()];
     let mut line = String::new();
     let mut waiting = vec![(NodeId::ROOT, 0)];
@@ -30,4 +29,14 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         waiting[first..].sort_by(|a, b| name(b.0).cmp(name(a.0)));
     }
     Ok(())
+}
+
+/// The format has no escapes, so a name is changed where it would read as nothing, a comment or two frames.
+fn frame_name(name: &str) -> String {
+    let name = printable(name).replace(';', ":");
+    match name.split_whitespace().next() {
+        None => "[unnamed]".to_owned(),
+        Some("#") => format!("\\{name}"),
+        Some(_) => name,
+    }
 }

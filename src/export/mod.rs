@@ -8,3 +8,6 @@ pub mod html;
 pub mod perfetto;
 pub mod pprof;
 pub mod svg;
+
+#[cfg(test)]
+mod tests;

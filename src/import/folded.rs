@@ -92,3 +92,67 @@ fn whole_number(word: &str) -> Option<u64> {
     let (whole, fraction) = word.split_once('.').unwrap_or((word, ""));
     (fraction.len() != 3 && fraction.bytes().all(|digit| digit == b'0')).then(|| whole.parse().ok())?
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rewritten(input: &[u8]) -> String {
+        assert!(recognises(input));
+        let mut out = Vec::new();
+        crate::export::folded::write(&read(input).unwrap(), &mut out).unwrap();
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn text_as_people_save_it_reads_as_clean_text() {
+        let clean = "main 1\nmain;f(int, char) 20\n";
+        let utf16: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for input in [
+            "\u{feff}main 1\r\nmain;f(int, char) 20\r\n".as_bytes(),
+            b"\n\nmain\t1\n  \t\n  main ; f(int, char);  20.0  \n\n",
+            b"# made by hand\rmain 1\rmain;f(int, char) 15\rmain;f(int, char) 5",
+            &utf16,
+        ] {
+            assert_eq!(rewritten(input), clean);
+        }
+    }
+
+    #[test]
+    fn marks_read_back_as_what_they_mark() {
+        let text = "[cut: no unwind information];f 2\n[no stack] 3\n";
+        let profile = read(text.as_bytes()).unwrap();
+        let ends: Vec<_> = profile.samples.iter().map(|it| (it.end, profile.places(it.stack).count())).collect();
+        assert_eq!(ends, [(StackEnd::NoUnwindInfo, 1), (StackEnd::NotRecorded, 0)]);
+        assert_eq!(rewritten(text.as_bytes()), text);
+    }
+
+    #[test]
+    fn a_bad_line_is_named() {
+        for (text, error) in [
+            ("a 1\r\n\r\nb\r\n", Error::NoWeight(3)),
+            ("a 1.5", Error::BadWeight(1, "1.5".into())),
+            ("a 12.000", Error::BadWeight(1, "12.000".into())),
+            ("a 1,200", Error::BadWeight(1, "1,200".into())),
+            ("a -1", Error::BadWeight(1, "-1".into())),
+            ("a 18446744073709551615\nb 1", Error::Overflow(2)),
+        ] {
+            assert_eq!(read(text.as_bytes()).unwrap_err(), error);
+        }
+    }
+
+    #[test]
+    fn garbage_is_refused_or_survives_a_round_trip() {
+        let pieces =
+            ["a", "é", ";", " ", " 1", "7\n", "\n", "\r", "\t", ".", "#", "[cut: depth limit reached]", NO_STACK];
+        let (mut random, mut accepted) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..5_000 {
+            let text: String = (0..random.usize(..10)).map(|_| random.choice(pieces).unwrap()).collect();
+            if let Ok(profile) = read(text.as_bytes()) {
+                assert_eq!(read(rewritten(text.as_bytes()).as_bytes()).unwrap().total(), profile.total(), "{text:?}");
+                accepted += usize::from(profile.total() > 0);
+            }
+        }
+        assert!(accepted > 100);
+    }
+}

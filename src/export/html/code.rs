@@ -22,7 +22,8 @@ const MOST_SOURCE_BYTES: usize = 8 << 20;
 /// The machine code of one function. The page adds up its weights from the samples that are selected.
 #[derive(Serialize)]
 pub struct Listing {
-    title: String,
+    name: String,
+    kind: String,
     instructions: Vec<Instruction>,
 }
 
@@ -55,7 +56,7 @@ pub fn listings(profile: &Profile, forest: &mut Forest) -> (Vec<Listing>, FxHash
         }
         listed += lines.len();
         let (name, kind) = (&profile.functions[region.function].name, kind_of_code(&profile.objects[region.object]));
-        listings.push(Listing { title: printable(&format!("{name} in {kind}")).into_owned(), instructions });
+        listings.push(Listing { name: printable(name).into(), kind: printable(&kind).into(), instructions });
     }
     (listings, numbers)
 }

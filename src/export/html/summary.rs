@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::model::{Mode, Note, Profile};
 use crate::query::facts::Facts;
+use crate::query::tally::percent;
 use crate::render::number::{duration, grouped, percentage};
 use crate::render::{info, overview};
 use crate::text::printable;
@@ -60,7 +61,7 @@ impl Summary {
 }
 
 fn headline(profile: &Profile, facts: &Facts) -> Vec<Note> {
-    let (run, is_cut) = (&profile.run, facts.cuts().next().is_some());
+    let (run, is_cut) = (&profile.run, percent(facts.complete(), facts.samples) < 98.0);
     let complete = format!("{} of stacks complete", percentage(facts.complete(), facts.samples));
     let items = [
         (true, false, overview::measure(profile, facts)),

@@ -1,5 +1,7 @@
 //! The samples of a page: a track for each thread, in order of time.
 
+use std::cmp::Reverse;
+
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -31,6 +33,7 @@ pub struct Tracks {
 struct Track {
     thread: ThreadId,
     name: String,
+    total: u64,
     /// Ticks since the previous sample.
     step: Vec<u64>,
     node: Vec<u32>,
@@ -82,7 +85,9 @@ impl Tracks {
             summary.dropped(format!("the times of samples are rounded down to steps of {}", duration(tick)));
         }
         let tracks = rows.chunk_by(|a, b| a.key.thread == b.key.thread).map(|rows| Track::new(profile, rows));
-        Self { last, tick, tracks: tracks.collect() }
+        let mut tracks: Vec<Track> = tracks.collect();
+        tracks.sort_by_key(|track| Reverse(track.total));
+        Self { last, tick, tracks }
     }
 }
 
@@ -131,6 +136,7 @@ impl Track {
         Self {
             thread,
             name: printable(&thread_name(profile, thread)).into_owned(),
+            total: rows.iter().fold(0, |sum, row| row.weight.saturating_add(sum)),
             step: super::steps(rows.iter().map(|row| row.key.time)),
             node: rows.iter().map(|row| row.key.node).collect(),
             weight: column(true, |row| row.weight),

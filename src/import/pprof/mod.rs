@@ -1,6 +1,8 @@
 //! pprof's protocol buffers, gzipped or not, as Go and many other runtimes write them.
 
 pub mod schema;
+#[cfg(test)]
+mod tests;
 mod values;
 mod wire;
 
