@@ -1,11 +1,62 @@
 //! `emberprof import`.
 
+use std::io;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-/// To come
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::Context;
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not built yet")
+use super::input::Inputs;
+use super::{DEFAULT_PROFILE, say};
+use crate::model::{Note, Profile};
+use crate::query::calls::{Calls, Filter};
+use crate::record::Output;
+use crate::render::number::bytes;
+use crate::store;
+use crate::symbols::NamerOptions;
+
+/// Turn other tools' recordings into one small profile that needs neither them nor their binaries
+#[derive(clap::Args)]
+#[command(mut_arg("files", |files| files.required(true).default_value(None)))]
+#[command(after_help = "Examples:
+  emberprof import perf.data
+  perf record -g -o - ./server | emberprof import - -o server.data
+  emberprof import uftrace.data --time 1s..2s")]
+pub struct Args {
+    /// Write the profile here; a file that is there already is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PROFILE)]
+    output: PathBuf,
+    /// Print no summary at the end
+    #[arg(short, long)]
+    quiet: bool,
+    #[command(flatten)]
+    naming: NamerOptions,
+    #[command(flatten)]
+    inputs: Inputs,
+}
+
+pub fn run(Args { output, quiet, naming, mut inputs }: Args) -> anyhow::Result<ExitCode> {
+    anyhow::ensure!(!output.is_dir(), "{} is a folder; name a file with -o", output.display());
+    inputs.reading.perf.naming = naming;
+    let mut profile = inputs.load()?;
+    // What was wrong with the input stays true of the profile.
+    profile.notes.extend(
+        profile.warnings.drain(..).map(|text| Note { warning: true, text: format!("in the imported file, {text}") }),
+    );
+    let filter = Filter::of(&inputs.reading.selection(), &profile);
+    save(&mut profile, &filter, &output).with_context(|| format!("cannot write {}", output.display()))?;
+    if !quiet && output.is_file() {
+        say(format_args!("wrote {} ({})", output.display(), bytes(output.metadata()?.len())));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn save(profile: &mut Profile, filter: &Filter, path: &Path) -> io::Result<()> {
+    let mut output = Output::create(path)?;
+    if let Ok(calls) = Calls::select(profile, filter) {
+        store::calls::write(&calls, profile.threads.len(), &mut output.writer)?;
+    }
+    output.writer.write_profile(profile)?;
+    output.claim()?;
+    output.writer.finish().map(drop)
 }

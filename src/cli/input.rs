@@ -131,7 +131,7 @@ impl Reading {
             let place = if paths.len() > 1 { format!(" ({} of {})", at + 1, paths.len()) } else { String::new() };
             progress.set(&format!("reading {}{place}", path.display()));
             let mut profile = import::open(path, &options)?;
-            for warning in profile.warnings.drain(..) {
+            for warning in &profile.warnings {
                 progress.aside(|| warn(format_args!("{}: {warning}", path.display())));
             }
             recorded = recorded.saturating_add(profile.total());

@@ -82,8 +82,10 @@ impl Filters {
         Ok(Filter { depth, least, no_library_calls: self.no_libcall, ..filter })
     }
 
-    pub fn rule(&self, pattern: &str, action: Action) -> anyhow::Result<Rule> {
-        Ok(Rule { pattern: Pattern::new(pattern, self.syntax).map_err(usage_error)?, action })
+    /// `text` is a pattern, which may end in `@LIBRARY`.
+    pub fn rule(&self, text: &str, action: Action) -> anyhow::Result<Rule> {
+        let (pattern, library) = text.rsplit_once('@').unwrap_or((text, ""));
+        Ok(Rule { pattern: Pattern::new(pattern, self.syntax).map_err(usage_error)?, library: library.into(), action })
     }
 }
 

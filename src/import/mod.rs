@@ -100,7 +100,11 @@ fn read_stream(mut stream: impl Read, options: &Options) -> Result<Profile, Caus
     read_bytes(bytes, None, options)
 }
 
-fn read_bytes(file: impl AsRef<[u8]> + Send + Sync + 'static, path: Option<&Path>, options: &Options) -> Result<Profile, Cause> {
+fn read_bytes(
+    file: impl AsRef<[u8]> + Send + Sync + 'static,
+    path: Option<&Path>,
+    options: &Options,
+) -> Result<Profile, Cause> {
     match file.as_ref() {
         [] => Err(Cause::Empty),
         bytes if store::recognises(bytes) => Ok(store::read(file)?),

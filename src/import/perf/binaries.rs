@@ -60,7 +60,9 @@ impl Finder<'_> {
 
     /// A file that `perf record` has put in its cache, or `perf archive` has packed.
     pub fn cached(&self, build_id: &str, name: &str) -> Option<PathBuf> {
-        let cache = std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".debug")))?;
+        let cache = std::env::var_os("PERF_BUILDID_DIR")
+            .map(PathBuf::from)
+            .or_else(|| Some(std::env::home_dir()?.join(".debug")))?;
         let (first, rest) = build_id.split_at_checked(2)?;
         Some(cache.join(".build-id").join(first).join(rest).join(name))
     }
@@ -70,14 +72,22 @@ impl Finder<'_> {
         let cached = build_id.and_then(|id| self.cached(id, if is_vdso { "vdso" } else { "elf" }));
         let mut first_failure = None;
         // A file in the cache does not have its own name.
-        for (place, name) in self.places(path).map(|place| (place.clone(), place)).chain(cached.map(|it| (it, path.into()))) {
+        for (place, name) in
+            self.places(path).map(|place| (place.clone(), place)).chain(cached.map(|it| (it, path.into())))
+        {
             let Ok(file) = open_regular(&place) else { continue };
             let modified = file.metadata().and_then(|found| found.modified()).ok();
-            let is_newer = place == Path::new(path) && self.written.is_some() && modified > self.written;
+            // A copy is bound to be newer, and is there because somebody says that it is the right file.
+            let is_original = place.canonicalize().ok() == Path::new(path).canonicalize().ok();
+            let is_newer = is_original && self.written.is_some() && modified > self.written;
             let opened = Binary::from_file(&file, name).map_err(|error| Missing::Unreadable(error.to_string()));
             match opened.and_then(|binary| self.check(&binary, build_id, is_newer).map(|()| binary)) {
                 Ok(binary) => {
-                    return Ok(Arc::new(if let Some(root) = &self.options.symfs { binary.with_root(root) } else { binary }));
+                    return Ok(Arc::new(if let Some(root) = &self.options.symfs {
+                        binary.with_root(root)
+                    } else {
+                        binary
+                    }));
                 }
                 Err(failure) => drop(first_failure.get_or_insert(failure)),
             }

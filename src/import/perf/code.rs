@@ -12,7 +12,9 @@ use super::kernel::Kernel;
 use super::records::{Mapping, Sample};
 use crate::arch::registers::Registers;
 use crate::mapped;
-use crate::model::{Arch, Builder, CodeObject, FrameId, FrameKind, Function, Frame, ObjectKind, Place, StackEnd, StackId};
+use crate::model::{
+    Arch, Builder, CodeObject, Frame, FrameId, FrameKind, Function, ObjectKind, Place, StackEnd, StackId,
+};
 use crate::runtime::perf_map::{Catalog, is_dump};
 use crate::symbols::Namer;
 use crate::unwind::{self, Module, ModuleId, Modules, Moment, NoMemory, Region, Space, StackCopy, Walk};
@@ -76,7 +78,8 @@ impl<'a> Code<'a> {
     }
 
     fn module(&mut self, path: &Arc<str>, build_id: Option<String>, builder: &mut Builder) -> Option<ModuleId> {
-        let build_id = build_id.or_else(|| self.finder.header.build_ids.get(&**path).cloned()).filter(|id| !id.is_empty());
+        let build_id =
+            build_id.or_else(|| self.finder.header.build_ids.get(&**path).cloned()).filter(|id| !id.is_empty());
         *self.binaries.entry((path.clone(), build_id)).or_insert_with_key(|(_, build_id)| {
             match self.finder.binary(path.trim_end_matches(" (deleted)"), build_id.as_deref()) {
                 Ok(binary) => {
@@ -97,15 +100,21 @@ impl<'a> Code<'a> {
     pub fn stack(&mut self, sample: &Sample, event: &Event, time: u64, builder: &mut Builder) -> (StackId, StackEnd) {
         let time = if event.is_monotonic() { time } else { u64::MAX };
         let (kernel, mut user) = split_chain(sample);
-        let mut end = if kernel.len() + user.len() >= event.chain_limit { StackEnd::DepthLimit } else { StackEnd::NotRecorded };
-        let mut frames: Vec<_> = kernel.into_iter().map(|(address, kind)| self.kernel.frame(address, kind, &self.finder, builder)).collect();
+        let mut end =
+            if kernel.len() + user.len() >= event.chain_limit { StackEnd::DepthLimit } else { StackEnd::NotRecorded };
+        let mut frames: Vec<_> =
+            kernel.into_iter().map(|(address, kind)| self.kernel.frame(address, kind, &self.finder, builder)).collect();
 
         if let Some(unwound) = self.unwind(sample, event, time, builder) {
             end = unwound.end;
             for (position, walked) in unwound.frames.into_iter().enumerate() {
                 let is_binary = self.region(sample.pid, walked.pc).is_some_and(|region| region.module.is_some());
                 let kind = if position == 0 { FrameKind::Exact } else { FrameKind::Return };
-                frames.push(if is_binary { walked.frame } else { self.frame(sample.pid, walked.pc, kind, time, builder) });
+                frames.push(if is_binary {
+                    walked.frame
+                } else {
+                    self.frame(sample.pid, walked.pc, kind, time, builder)
+                });
             }
         } else {
             if let Some(branches) = sample.branches {
@@ -113,7 +122,9 @@ impl<'a> Code<'a> {
                 user.extend(branches.each_word().step_by(3).map(|call| (call, FrameKind::Exact)));
             }
             // In code without frame pointers the kernel follows whatever the register holds.
-            if let Some(astray) = user.iter().skip(1).position(|&(address, _)| self.region(sample.pid, address).is_none()) {
+            if let Some(astray) =
+                user.iter().skip(1).position(|&(address, _)| self.region(sample.pid, address).is_none())
+            {
                 user.truncate(1 + astray);
                 end = StackEnd::NoUnwindInfo;
             }
@@ -142,20 +153,28 @@ impl<'a> Code<'a> {
         if let Some(&Region { module: Some(module), bias, .. }) = region {
             return builder.frame(self.modules[module].object, address.wrapping_sub(bias), kind);
         }
-        if let Some((region, (build_id, why))) = region.and_then(|region| Some((region, self.missing.get(&region.name)?))) {
+        if let Some((region, (build_id, why))) =
+            region.and_then(|region| Some((region, self.missing.get(&region.name)?)))
+        {
             if self.reported.insert(region.name.clone()) {
-                builder.warn(format!(
-                    "{} {why}, so its frames have no names; put the recorded file beside the perf.data, or name a copy of the machine's files with --symfs",
-                    region.name
-                ));
+                let remedy =
+                    "put the recorded file beside the perf.data, or name a copy of the machine's files with --symfs";
+                builder.profile.warnings.push(format!("{} {why}, so its frames have no names; {remedy}", region.name));
             }
             let library = Path::new(&*region.name).file_name().unwrap_or_default().to_string_lossy().into_owned();
-            let object = CodeObject { kind: ObjectKind::Binary, library, build_id: build_id.clone(), arch, ..CodeObject::default() };
+            let object = CodeObject {
+                kind: ObjectKind::Binary,
+                library,
+                build_id: build_id.clone(),
+                arch,
+                ..CodeObject::default()
+            };
             let object = builder.object(object);
             return builder.frame(object, address.wrapping_sub(region.bias), kind);
         }
 
-        let generated = process.generated.get_or_insert_with(|| catalog(pid, &process.dumps, arch, &self.finder, builder));
+        let generated =
+            process.generated.get_or_insert_with(|| catalog(pid, &process.dumps, arch, &self.finder, builder));
         generated.frame(address, kind == FrameKind::Exact, time, &NoMemory, builder).unwrap_or_else(|| {
             let library = if region.is_some() { "[generated code]" } else { "[unknown code]" }.to_owned();
             if region.is_some() && self.reported.insert("".into()) {

@@ -112,8 +112,10 @@ impl Event {
     fn locate(&self, field: u32, is_sample: bool, body: &[u8]) -> Option<u64> {
         use sys::{PERF_SAMPLE_ID as ID, PERF_SAMPLE_IDENTIFIER as IDENTIFIER, PERF_SAMPLE_TIME as TIME};
         const ON_ALL_RECORDS: u64 = 1 << 18;
-        let (before_time, after_id) =
-            (IDENTIFIER | sys::PERF_SAMPLE_IP | sys::PERF_SAMPLE_TID, sys::PERF_SAMPLE_STREAM_ID | sys::PERF_SAMPLE_CPU | IDENTIFIER);
+        let (before_time, after_id) = (
+            IDENTIFIER | sys::PERF_SAMPLE_IP | sys::PERF_SAMPLE_TID,
+            sys::PERF_SAMPLE_STREAM_ID | sys::PERF_SAMPLE_CPU | IDENTIFIER,
+        );
         let (before, from_there_on) = match field {
             TIME => (before_time, TIME | ID | after_id),
             ID => (before_time | TIME | sys::PERF_SAMPLE_ADDR, ID | after_id),
@@ -146,7 +148,8 @@ impl Events {
     /// The event that a record of the kernel's belongs to, and the record's time.
     pub fn identify(&self, kind: u32, body: &[u8]) -> (usize, Option<u64>) {
         let (first, is_sample) = (&self.list[0], kind == sys::PERF_RECORD_SAMPLE);
-        let field = if first.has(sys::PERF_SAMPLE_IDENTIFIER) { sys::PERF_SAMPLE_IDENTIFIER } else { sys::PERF_SAMPLE_ID };
+        let field =
+            if first.has(sys::PERF_SAMPLE_IDENTIFIER) { sys::PERF_SAMPLE_IDENTIFIER } else { sys::PERF_SAMPLE_ID };
         let event = first.locate(field, is_sample, body).and_then(|id| self.with_id(id)).unwrap_or(0);
         (event, self.list[event].locate(sys::PERF_SAMPLE_TIME, is_sample, body))
     }

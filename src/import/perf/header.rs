@@ -97,10 +97,14 @@ impl<'a> Header<'a> {
 
     fn read_feature(&mut self, number: u64, mut contents: Bytes) -> Option<()> {
         match number {
-            feature::BUILD_ID => Frames(contents.0).try_for_each(|entry| self.read_build_id(entry.misc, Bytes(entry.body)))?,
+            feature::BUILD_ID => {
+                Frames(contents.0).try_for_each(|entry| self.read_build_id(entry.misc, Bytes(entry.body)))?
+            }
             feature::OS_RELEASE => self.os_release = contents.counted_text(),
             feature::ARCH => self.machine = contents.counted_text(),
-            feature::COMMAND_LINE => self.command_line = (0..contents.u32()?).map_while(|_| contents.counted_text()).collect(),
+            feature::COMMAND_LINE => {
+                self.command_line = (0..contents.u32()?).map_while(|_| contents.counted_text()).collect()
+            }
             feature::FOLDER => self.has_siblings = true,
             feature::EVENT_NAMES => {
                 let (count, attribute_size) = (contents.u32()?, contents.u32()?);

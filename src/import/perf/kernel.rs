@@ -46,14 +46,23 @@ impl Kernel {
             self.symbols = Some(found.unwrap_or_default());
         }
         *self.frames.entry((address, kind)).or_insert_with(|| {
-            let (symbols, inside) = (self.symbols.as_deref().unwrap_or_default(), address.wrapping_sub((kind == FrameKind::Return).into()));
+            let (symbols, inside) =
+                (self.symbols.as_deref().unwrap_or_default(), address.wrapping_sub((kind == FrameKind::Return).into()));
             let symbol = symbols[..symbols.partition_point(|symbol| symbol.0 <= inside)].last();
-            let name = symbol.filter(|(start, name)| !name.is_empty() && inside - start < 1 << 20).map_or(LIBRARY, |symbol| &symbol.1);
+            let name = symbol
+                .filter(|(start, name)| !name.is_empty() && inside - start < 1 << 20)
+                .map_or(LIBRARY, |symbol| &symbol.1);
             let (library, build_id) = (LIBRARY.to_owned(), self.build_id.clone());
             let name = crate::symbols::demangle(name).0;
             let function = builder.function(Function { name, library: library.clone(), ..Function::default() });
             let arch = finder.arch().unwrap_or_default();
-            let object = builder.object(CodeObject { kind: ObjectKind::Kernel, library, build_id, arch, ..CodeObject::default() });
+            let object = builder.object(CodeObject {
+                kind: ObjectKind::Kernel,
+                library,
+                build_id,
+                arch,
+                ..CodeObject::default()
+            });
             builder.named_frame(Frame { object, address, kind, places: vec![Place::in_function(function)] })
         })
     }
@@ -82,7 +91,9 @@ impl Kernel {
         // Modules move apart from the kernel, so those of another boot are of no use.
         let usable = symbols.filter(|&(.., in_module)| shift == 0 || !in_module);
         let mut table: Vec<_> = usable
-            .map(|(address, kind, name, _)| (address.wrapping_add(shift), if "tTwW".contains(kind) { name } else { "" }.to_owned()))
+            .map(|(address, kind, name, _)| {
+                (address.wrapping_add(shift), if "tTwW".contains(kind) { name } else { "" }.to_owned())
+            })
             .collect();
         // Of several names for one address, the last counts: the one with the fewest leading underscores.
         table.sort_by_key(|(address, name)| (*address, !name.is_empty(), std::cmp::Reverse(name.find(|c| c != '_'))));

@@ -96,7 +96,8 @@ fn read_parts(header: &Header, parts: &[&[u8]], path: Option<&Path>, options: &O
     let events = &header.events.list;
     let import = |wanted: &str| {
         let written = path.and_then(|path| fs::metadata(path).ok()?.modified().ok());
-        let mut importer = Importer::new(Finder { options, header, folder: path.and_then(Path::parent), written }, wanted)?;
+        let mut importer =
+            Importer::new(Finder { options, header, folder: path.and_then(Path::parent), written }, wanted)?;
         let whole = stream::in_order(parts, &header.events, |record, event, time| importer.take(&record, event, time))?;
         Ok::<_, Error>((importer, whole))
     };
@@ -130,9 +131,11 @@ struct Importer<'a> {
 impl<'a> Importer<'a> {
     fn new(finder: Finder<'a>, wanted: &str) -> Result<Self, Error> {
         let events = &finder.header.events;
-        let is_wanted = |event: &Event| [&event.name, event.plain_name()].iter().any(|name| name.eq_ignore_ascii_case(wanted));
+        let is_wanted =
+            |event: &Event| [&event.name, event.plain_name()].iter().any(|name| name.eq_ignore_ascii_case(wanted));
         let Some(event) = events.list.iter().find(|event| is_wanted(event)) else {
-            let names: Vec<_> = events.list.iter().filter(|event| !event.is_dummy()).map(|event| &*event.name).collect();
+            let names: Vec<_> =
+                events.list.iter().filter(|event| !event.is_dummy()).map(|event| &*event.name).collect();
             return Err(Error::NoSuchEvent { wanted: wanted.to_owned(), recorded: names.join(", ") });
         };
         let (mode, unit) = if event.is_clock() { (Mode::Cpu, Unit::Nanoseconds) } else { (Mode::Event, Unit::Count) };
@@ -207,7 +210,8 @@ impl<'a> Importer<'a> {
             builder.profile.run.clock_origin = time;
         }
         let (stack, end) = self.code.stack(sample, event, time, builder);
-        let (thread, time) = (self.threads.id(sample.pid, sample.tid, builder), time.saturating_sub(builder.profile.run.clock_origin));
+        let (thread, time) =
+            (self.threads.id(sample.pid, sample.tid, builder), time.saturating_sub(builder.profile.run.clock_origin));
         builder.profile.run.duration = builder.profile.run.duration.max(time);
         // Frames are named in the background meanwhile.
         if builder.sample(Sample { end, ..Sample::new(thread, time, stack, weight) }).0.is_multiple_of(256) {
@@ -221,8 +225,10 @@ impl<'a> Importer<'a> {
         let leaves: Vec<_> = samples.iter().filter_map(|it| Some((stacks.leaf(it.stack)?, it.weight))).collect();
         self.code.namer.finish(&mut builder, leaves);
 
-        let others = events.list.iter().zip(self.counts).zip(self.chosen).filter(|&((_, count), chosen)| count > 0 && !chosen);
-        let others: Vec<_> = others.map(|((event, count), _)| format!("{} ({count} samples)", event.plain_name())).collect();
+        let others =
+            events.list.iter().zip(self.counts).zip(self.chosen).filter(|&((_, count), chosen)| count > 0 && !chosen);
+        let others: Vec<_> =
+            others.map(|((event, count), _)| format!("{} ({count} samples)", event.plain_name())).collect();
         if !others.is_empty() {
             builder.note(format!("the recording also has {}; choose an event with --event", others.join(", ")));
         }
@@ -231,8 +237,11 @@ impl<'a> Importer<'a> {
         profile.run.command = profiled_command(&header.command_line, self.threads.first_program);
         if header.is_cut || !whole {
             let samples = profile.samples.len();
-            let unchecked = if header.build_ids.is_empty() { ", but no build ids to check the binaries by" } else { "" };
-            profile.warnings.push(format!("it is cut short or damaged, or perf did not finish it; it has {samples} samples{unchecked}"));
+            let unchecked =
+                if header.build_ids.is_empty() { ", but no build ids to check the binaries by" } else { "" };
+            profile.warnings.push(format!(
+                "it is cut short or damaged, or perf did not finish it; it has {samples} samples{unchecked}"
+            ));
         }
         if self.damaged > 0 {
             profile.warnings.push(format!("{} damaged records were skipped", self.damaged));

@@ -13,8 +13,18 @@ use super::stream::Record;
 pub enum Parsed<'a> {
     Sample(Sample<'a>),
     Mapping(Mapping<'a>),
-    Name { pid: u32, tid: u32, name: Cow<'a, str>, by_exec: bool },
-    Fork { pid: u32, tid: u32, parent_pid: u32, parent_tid: u32 },
+    Name {
+        pid: u32,
+        tid: u32,
+        name: Cow<'a, str>,
+        by_exec: bool,
+    },
+    Fork {
+        pid: u32,
+        tid: u32,
+        parent_pid: u32,
+        parent_tid: u32,
+    },
     /// Records of any kind that found the ring full.
     Lost(u64),
     /// Samples that were dropped. A perf that writes both kinds counts the same samples in each.
@@ -82,7 +92,13 @@ fn sample<'a>(mut body: Bytes<'a>, event: &Event) -> Option<Sample<'a>> {
     let mut word = |field| if event.has(field) { body.u64().map(Some) } else { Some(None) };
     word(sys::PERF_SAMPLE_IDENTIFIER)?;
     let (ip, ids) = (word(sys::PERF_SAMPLE_IP)?, word(sys::PERF_SAMPLE_TID)?.unwrap_or(0));
-    for field in [sys::PERF_SAMPLE_TIME, sys::PERF_SAMPLE_ADDR, sys::PERF_SAMPLE_ID, sys::PERF_SAMPLE_STREAM_ID, sys::PERF_SAMPLE_CPU] {
+    for field in [
+        sys::PERF_SAMPLE_TIME,
+        sys::PERF_SAMPLE_ADDR,
+        sys::PERF_SAMPLE_ID,
+        sys::PERF_SAMPLE_STREAM_ID,
+        sys::PERF_SAMPLE_CPU,
+    ] {
         word(field)?;
     }
     let period = word(sys::PERF_SAMPLE_PERIOD)?;

@@ -104,7 +104,8 @@ impl<'a, Take: FnMut(Record, usize, u64)> Sorter<'a, Take> {
 ///
 /// `parts` are the data of one file, or of each file in a folder.
 pub fn in_order(parts: &[&[u8]], events: &Events, take: impl FnMut(Record, usize, u64)) -> Result<bool, Error> {
-    let mut sorter = Sorter { events, waiting: Vec::new(), unpacked_bytes: 0, latest: 0, latest_of_last_round: 0, take };
+    let mut sorter =
+        Sorter { events, waiting: Vec::new(), unpacked_bytes: 0, latest: 0, latest_of_last_round: 0, take };
     let mut whole = true;
     for part in parts {
         let mut records = Frames(part);

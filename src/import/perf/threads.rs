@@ -42,7 +42,8 @@ impl Threads {
     }
 
     pub fn id(&mut self, pid: u32, tid: u32, builder: &mut Builder) -> ThreadId {
-        let (name, id) = self.threads.entry(tid).or_insert_with(|| (if tid == 0 { "swapper" } else { "" }.to_owned(), None));
+        let (name, id) =
+            self.threads.entry(tid).or_insert_with(|| (if tid == 0 { "swapper" } else { "" }.to_owned(), None));
         *id.get_or_insert_with(|| {
             let process = self.programs.get(&pid).unwrap_or(name).clone();
             builder.thread(Thread { pid, tid, name: name.clone(), process })

@@ -222,8 +222,10 @@ impl<'a> Nesting<'a> {
                 values
             }
             _ => {
-                self.skip_to_record();
-                self.damage.unknown_values = true;
+                match self.skip_to_record() {
+                    skipped if self.rest.is_empty() => self.damage.skipped += skipped,
+                    _ => self.damage.unknown_values = true,
+                }
                 Vec::new()
             }
         }

@@ -28,7 +28,7 @@ pub struct Filter {
 impl Filter {
     /// The calls that go with the samples of a selection.
     pub fn of(selection: &Selection, profile: &Profile) -> Self {
-        let rule = |action| move |regex| Rule { pattern: Pattern::anywhere(regex), action };
+        let rule = |action| move |regex| Rule { pattern: Pattern::anywhere(regex), library: String::new(), action };
         let (focus, hide) =
             (selection.focus.iter().map(rule(Action::Only)), selection.hide.iter().map(rule(Action::Exclude)));
         let threads = profile.threads.indices().filter(|&thread| selection.keeps_thread(&profile.threads[thread]));
@@ -45,6 +45,8 @@ impl Filter {
 #[derive(Clone, Debug)]
 pub struct Rule {
     pub pattern: Pattern,
+    /// How the name of the function's binary must start.
+    pub library: String,
     pub action: Action,
 }
 
@@ -73,7 +75,7 @@ pub fn is_library_call(profile: &Profile, frame: FrameId) -> bool {
 }
 
 /// All that the rules say of one function.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Marks {
     only: bool,
     exclude: bool,
@@ -84,7 +86,7 @@ struct Marks {
 }
 
 /// What holds inside a call.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 struct Scope {
     wanted: bool,
     excluded: bool,
@@ -93,6 +95,7 @@ struct Scope {
 }
 
 /// A filter whose patterns have been matched against a profile.
+#[derive(Debug)]
 pub(super) struct Compiled {
     marks: IndexVec<FrameId, Marks>,
     top: Scope,
@@ -106,10 +109,11 @@ impl Compiled {
             |frame| Marks { hide: filter.no_library_calls && is_library_call(profile, frame), ..Marks::default() };
         let mut marks: IndexVec<FrameId, Marks> = profile.frames.indices().map(hidden).collect();
         let mut unmatched = Vec::new();
-        for Rule { pattern, action } in &filter.rules {
+        for Rule { pattern, library, action } in &filter.rules {
             let mut matched = false;
             for (frame, marks) in marks.iter_mut_enumerated() {
-                if pattern.matches(&profile.functions[entry_place(profile, frame).function].name) {
+                let function = &profile.functions[entry_place(profile, frame).function];
+                if function.library.starts_with(library) && pattern.matches(&function.name) {
                     matched = true;
                     match *action {
                         Action::Only => marks.only = true,
@@ -178,8 +182,17 @@ impl<'a> Chosen<'a> {
 
     fn take(&mut self, CallEvent { time, step, frame, values }: CallEvent) {
         let thread = self.thread;
-        let event =
-            |depth, began, in_callees| Event { thread, time, step, frame, depth, began, in_callees, unfinished: false, values };
+        let event = |depth, began, in_callees| Event {
+            thread,
+            time,
+            step,
+            frame,
+            depth,
+            began,
+            in_callees,
+            unfinished: false,
+            values,
+        };
         if step.opens() {
             let (scope, shown) = self.rules.enter(self.open.last().map_or(self.rules.top, |open| open.scope), frame);
             self.open.push(Open { scope, shown, began: time, in_callees: 0 });

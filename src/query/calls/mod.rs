@@ -20,12 +20,16 @@ pub use order::{Item, pair_leaves};
 pub use timeline::{Slice, Timeline, Track};
 pub use tree::{CallTree, Durations, Node, NodeId, Totals};
 
-use crate::model::{CallSource, FrameId, Profile, Step, ThreadId, Value};
+use crate::model::{CallEvent, CallEvents, CallSource, FrameId, Mode, Profile, Step, ThreadId, Value};
 
 /// A profile that has no calls to show.
 #[derive(Debug, thiserror::Error)]
-#[error("this profile holds no calls; make one that does with `emberprof trace -- COMMAND`")]
-pub struct NotATrace;
+pub enum NoCalls {
+    #[error("this profile holds no calls; make one that does with `emberprof trace -- COMMAND`")]
+    NotATrace,
+    #[error("this trace holds no calls: its filters left none, or it is a sum of several")]
+    NoneKept,
+}
 
 /// The beginning or end of a call that passed the filters.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,9 +57,10 @@ impl Event {
 }
 
 /// The calls of a profile that pass a filter.
+#[derive(Debug)]
 pub struct Calls<'a> {
     pub profile: &'a Profile,
-    /// The threads that were chosen.
+    /// The threads that were chosen, by rising id.
     pub threads: Vec<ThreadId>,
     source: &'a dyn CallSource,
     rules: filter::Compiled,
@@ -63,11 +68,12 @@ pub struct Calls<'a> {
 }
 
 impl<'a> Calls<'a> {
-    pub fn select(profile: &'a Profile, filter: &Filter) -> Result<Self, NotATrace> {
+    pub fn select(profile: &'a Profile, filter: &Filter) -> Result<Self, NoCalls> {
+        let none = if profile.run.mode == Mode::Trace { NoCalls::NoneKept } else { NoCalls::NotATrace };
         Ok(Self {
             profile,
             threads: filter.threads.clone().unwrap_or_else(|| profile.threads.indices().collect()),
-            source: profile.trace.calls.as_deref().ok_or(NotATrace)?,
+            source: profile.trace.calls.as_deref().ok_or(none)?,
             rules: filter::Compiled::new(profile, filter),
             range: filter.range.clone().unwrap_or(0..u64::MAX),
         })
@@ -92,6 +98,17 @@ impl<'a> Calls<'a> {
     /// The events of all chosen threads, in order of time.
     pub fn in_order(&self) -> impl Iterator<Item = io::Result<Event>> {
         order::Merged::new(self.threads.iter().map(|&thread| self.of(thread)).collect())
+    }
+}
+
+impl CallSource for Calls<'_> {
+    fn events(&self, thread: ThreadId) -> CallEvents<'_> {
+        let events = self.threads.binary_search(&thread).into_iter().flat_map(move |_| self.of(thread));
+        Box::new(
+            events.map(|event| {
+                event.map(|Event { time, step, frame, values, .. }| CallEvent { time, step, frame, values })
+            }),
+        )
     }
 }
 
