@@ -254,3 +254,58 @@ impl Listing<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::query::calls::{Filter, tests::trace};
+
+    fn listing(scripts: &[&str], layout: Layout) -> String {
+        let (profile, mut out) = (trace(scripts), Vec::new());
+        let calls = Calls::select(&profile, &Filter::default()).unwrap();
+        render(&calls, &Names::new(&profile, false), &layout, &mut out).unwrap();
+        String::from_utf8(out).unwrap()
+    }
+
+    const THREADS: [&str; 2] = ["main ns::a<int>(int) 1500 . throw\x1bc ! exit", "20 worker ."];
+
+    #[test]
+    fn says_how_calls_ended() {
+        let fields = vec![Field::Start, Field::Duration, Field::Tid];
+        insta::assert_snapshot!(listing(&THREADS, Layout { fields, by_thread: true, ..Layout::default() }), @r"
+        #    SECONDS    DURATION     TID     FUNCTION
+           0.000001000            [   100] | main() {
+           0.000002000   1.501 ms [   100] |   ns::a();
+           0.001504000   1.000 us [   100] |   throw\u{1b}c(); /* left without returning */
+           0.001506000   1.000 us [   100] |   exit(); /* unfinished */
+           0.001508000   1.507 ms [   100] | } /* main: unfinished */
+           0.000021000   1.000 us [   101] | worker();
+        ");
+    }
+
+    #[test]
+    fn lists_unfinished_calls_last_as_uftrace_does() {
+        let layout = Layout { fields: vec![Field::Tid], like_uftrace: true, column_offset: 3, ..Layout::default() };
+        insta::assert_snapshot!(listing(&THREADS, layout), @r"
+        #   TID     FUNCTION
+         [   100] | main() {
+         [   100] |   ns::a() {
+         [   101] |       worker();
+         [   100] |   } /* ns::a */
+         [   100] |   throw\u{1b}c();
+         [   100] |   exit() {
+
+        uftrace stopped tracing with remaining functions
+        ================================================
+        task: 100
+        [1] exit
+        [0] main
+        ");
+    }
+
+    #[test]
+    fn deep_calls_are_numbered_and_not_indented_further() {
+        let text = listing(&[&["f"; 5000].join(" ")], Layout::default());
+        assert!(text.contains(" [4998] f() {") && text.lines().all(|line| line.len() < 500));
+    }
+}

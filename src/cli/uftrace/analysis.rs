@@ -56,7 +56,10 @@ pub struct Shown<'a> {
 
 pub fn load(path: &Path) -> anyhow::Result<Profile> {
     if !path.exists() {
-        bail!("there is no recording at {}; make one with `uftrace record PROGRAM`, or name one with -d", path.display());
+        bail!(
+            "there is no recording at {}; make one with `uftrace record PROGRAM`, or name one with -d",
+            path.display()
+        );
     }
     Reading::default().load(&[path])
 }
@@ -64,12 +67,20 @@ pub fn load(path: &Path) -> anyhow::Result<Profile> {
 impl Analysis {
     /// Takes out the filters that the tracer can apply as it records.
     pub fn take_recording_filters(&mut self) -> Filters {
-        let kept = Filters { caller_filter: std::mem::take(&mut self.filters.caller_filter), syntax: self.filters.syntax, ..Filters::default() };
+        let kept = Filters {
+            caller_filter: std::mem::take(&mut self.filters.caller_filter),
+            syntax: self.filters.syntax,
+            ..Filters::default()
+        };
         std::mem::replace(&mut self.filters, kept)
     }
 
     /// Lets `view` write about the recording at `path` to standard output.
-    pub fn show(&self, path: &Path, view: impl FnOnce(&Shown, &mut dyn Write) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    pub fn show(
+        &self,
+        path: &Path,
+        view: impl FnOnce(&Shown, &mut dyn Write) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
         let profile = load(path)?;
         let shown = self.choose(path, &profile)?;
         Output::default().write(|out| view(&shown, out))
@@ -81,15 +92,18 @@ impl Analysis {
             Moment::Elapsed(time) => origin.saturating_add(time),
             Moment::Timestamp(time) => time.saturating_sub(profile.run.clock_origin),
         };
-        let range = self.time_range.map(|[start, end]| start.map_or(0, time)..end.map_or(u64::MAX, time).saturating_add(1));
+        let range =
+            self.time_range.map(|[start, end]| start.map_or(0, time)..end.map_or(u64::MAX, time).saturating_add(1));
         if range.as_ref().is_some_and(|range| range.is_empty()) {
             return Err(usage_error("the time range ends before it starts"));
         }
         if let Some(tid) = self.tid.iter().find(|&&tid| profile.threads.iter().all(|thread| thread.tid != tid)) {
             bail!("the recording has no thread {tid}; `uftrace info` lists its threads");
         }
-        let threads = profile.threads.indices().filter(|&it| self.tid.is_empty() || self.tid.contains(&profile.threads[it].tid));
-        let mut filter = self.filters.narrow(Filter { range, threads: Some(threads.collect()), ..Filter::default() }, &self.hide)?;
+        let threads =
+            profile.threads.indices().filter(|&it| self.tid.is_empty() || self.tid.contains(&profile.threads[it].tid));
+        let mut filter =
+            self.filters.narrow(Filter { range, threads: Some(threads.collect()), ..Filter::default() }, &self.hide)?;
         for trigger in self.trigger.iter().flat_map(|triggers| triggers.split(';')) {
             let (pattern, actions) = trigger.split_once('@').unwrap_or((trigger, ""));
             for name in actions.split(',') {
@@ -113,7 +127,9 @@ fn action(text: &str) -> anyhow::Result<Action> {
         _ => None,
     };
     action.ok_or_else(|| {
-        usage_error(format_args!("emberprof does not have the trigger `{text}`; it has filter, notrace, hide, caller, depth=N and time=TIME"))
+        usage_error(format_args!(
+            "emberprof does not have the trigger `{text}`; it has filter, notrace, hide, caller, depth=N and time=TIME"
+        ))
     })
 }
 

@@ -25,7 +25,7 @@ pub struct Tracing {
     /// Record the arguments and results that debug information describes
     #[arg(short, long)]
     auto_args: bool,
-    /// Trace only these functions of the program; with @LIBRARY, trace inside that library
+    /// Trace only these functions; with @LIBRARY, inside that library
     #[arg(short = 'P', long, value_name = "PATTERN")]
     patch: Vec<String>,
     /// Leave these functions alone
@@ -51,10 +51,16 @@ impl Tracing {
         if replaces {
             for path in [&folder, &old] {
                 let is_recording = uftrace::recognises(path) || holds_only_ours(path);
-                ensure!(is_free(path) || is_recording, "{} is in the way, and is no recording; name another folder with -d", path.display());
+                ensure!(
+                    is_free(path) || is_recording,
+                    "{} is in the way, and is no recording; name another folder with -d",
+                    path.display()
+                );
             }
             let cleared = if old.exists() { fs::remove_dir_all(&old) } else { Ok(()) };
-            cleared.and_then(|()| fs::rename(&folder, &old)).with_context(|| format!("cannot replace {}", old.display()))?;
+            cleared
+                .and_then(|()| fs::rename(&folder, &old))
+                .with_context(|| format!("cannot replace {}", old.display()))?;
         }
         fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
         let outcome = self.trace(filters, &folder);
@@ -77,8 +83,10 @@ impl Tracing {
         ];
         let mut flags = vec!["--quiet".to_owned()];
         for (flag, list) in lists {
-            flags.extend(list.iter().flat_map(|items| items.split(';')).map(|item| format!("--{flag}={item}")));
+            flags.extend(list.iter().map(|item| format!("--{flag}={item}")));
         }
+        let patched = self.patch.iter().flat_map(|patterns| patterns.split(';'));
+        flags.extend(patched.filter_map(|pattern| Some(format!("--library={}", pattern.split_once('@')?.1))));
         flags.extend(filters.depth.map(|depth| format!("--depth={depth}")));
         flags.extend(filters.time_filter.map(|time| format!("--time-filter={time}ns")));
         let switches = [

@@ -17,7 +17,8 @@ use crate::render::uftrace::{dump, graph, report};
 /// One of a list of choices, or a refusal that names them all.
 fn choice<T: ValueEnum>(what: &str, name: &str) -> anyhow::Result<T> {
     T::from_str(&name.trim().replace('_', "-"), true).map_err(|_| {
-        let names: Vec<_> = T::value_variants().iter().filter_map(|it| Some(it.to_possible_value()?.get_name().to_owned())).collect();
+        let names: Vec<_> =
+            T::value_variants().iter().filter_map(|it| Some(it.to_possible_value()?.get_name().to_owned())).collect();
         usage_error(format_args!("emberprof does not have the {what} `{name}`; it has {}", names.join(", ")))
     })
 }
@@ -30,7 +31,11 @@ fn fields<T: ValueEnum + Ord>(list: Option<&str>, usual: &[T]) -> anyhow::Result
         Some("all") => T::value_variants().to_vec(),
         Some(list) => {
             let (kept, names) = list.strip_prefix('+').map_or((&[][..], list), |names| (usual, names));
-            kept.iter().cloned().map(Ok).chain(names.split(',').map(|name| choice("field", name))).collect::<Result<_, _>>()?
+            kept.iter()
+                .cloned()
+                .map(Ok)
+                .chain(names.split(',').map(|name| choice("field", name)))
+                .collect::<Result<_, _>>()?
         }
     };
     fields.sort();
@@ -157,7 +162,12 @@ impl Report {
         let profile = load(path)?;
         let other = shown.analysis.choose(path, &profile)?;
         let titles = [shown.path, path].map(|path| path.display().to_string());
-        Ok(report::difference([(calls, names, &titles[0]), (&other.calls, &other.names, &titles[1])], &table, comparison, out)?)
+        Ok(report::difference(
+            [(calls, names, &titles[0]), (&other.calls, &other.names, &titles[1])],
+            &table,
+            comparison,
+            out,
+        )?)
     }
 
     fn table(&self, sources: bool) -> anyhow::Result<Table> {
@@ -171,7 +181,11 @@ impl Report {
             _ if name == "func" => Ok(Key::Name),
             _ => choice("sort key", name).map(Key::Figure),
         };
-        let keys = if self.sort.is_empty() { vec![Key::Figure(usual[0])] } else { self.sort.iter().map(key).collect::<Result<_, _>>()? };
+        let keys = if self.sort.is_empty() {
+            vec![Key::Figure(usual[0])]
+        } else {
+            self.sort.iter().map(key).collect::<Result<_, _>>()?
+        };
         Ok(Table { columns: fields(self.output_fields.as_deref(), &usual)?, keys, sources })
     }
 }
@@ -188,7 +202,8 @@ pub struct Graph {
 impl Graph {
     pub fn show(&self, shown: &Shown, out: &mut dyn Write) -> anyhow::Result<()> {
         let fields = fields(self.output_fields.as_deref(), &[graph::Field::Total])?;
-        let graph = graph::Graph { calls: &shown.calls, names: &shown.names, fields: &fields, sources: shown.analysis.srcline };
+        let graph =
+            graph::Graph { calls: &shown.calls, names: &shown.names, fields: &fields, sources: shown.analysis.srcline };
         if let (false, Some(function)) = (graph.render(self.function.as_deref(), out)?, &self.function) {
             bail!("cannot find graph for '{function}'; `uftrace report` lists the functions that were called");
         }

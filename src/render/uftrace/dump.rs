@@ -25,7 +25,11 @@ pub fn raw(calls: &Calls, names: &Names, out: &mut dyn Write) -> io::Result<()> 
             let kind = if step.opens() { "entry" } else { "exit " };
             writeln!(out, "{time} {tid:6}: [{kind}] {}({address:x}) depth: {depth}", names.of(frame))?;
             for (position, value) in values.chunks(1).map(ValueList).enumerate() {
-                if step.opens() { writeln!(out, "  args[{position}]: {value}") } else { writeln!(out, "  retval: {value}") }?;
+                if step.opens() {
+                    writeln!(out, "  args[{position}]: {value}")
+                } else {
+                    writeln!(out, "  retval: {value}")
+                }?;
             }
         }
     }
@@ -38,7 +42,8 @@ pub fn flat(calls: &Calls, names: &Names, out: &mut dyn Write) -> io::Result<()>
     for (number, event) in calls.in_order().filter(|event| !event.as_ref().is_ok_and(|it| it.unfinished)).enumerate() {
         let event = event?;
         let (tid, name) = (calls.profile.threads[event.thread].tid, names.of(event.frame));
-        let (arrow, duration) = if event.step.opens() { ("==>", String::new()) } else { ("<==", format!(":{}", event.duration())) };
+        let (arrow, duration) =
+            if event.step.opens() { ("==>", String::new()) } else { ("<==", format!(":{}", event.duration())) };
         let time = clock_time(calls, event.time);
         writeln!(out, "[{number}] {arrow} {tid}/{}: ip ({name}), time ({time}{duration})", event.depth)?;
     }
@@ -53,14 +58,22 @@ pub fn chrome(calls: &Calls, names: &Names, out: &mut dyn Write) -> io::Result<(
     for thread in calls.threads.iter().map(|&thread| &profile.threads[thread]) {
         for kind in ["process_name", "thread_name"] {
             let (tid, name) = (thread.tid, json!(format!("[{}] {}", thread.tid, thread.name)));
-            write!(out, "{comma}\n{{\"ts\":0,\"ph\":\"M\",\"pid\":{tid},\"name\":\"{kind}\",\"args\":{{\"name\":{name}}}}}")?;
+            write!(
+                out,
+                "{comma}\n{{\"ts\":0,\"ph\":\"M\",\"pid\":{tid},\"name\":\"{kind}\",\"args\":{{\"name\":{name}}}}}"
+            )?;
             comma = ",";
         }
     }
     for event in calls.in_order() {
         let event = event?;
         let (thread, time) = (&profile.threads[event.thread], Microseconds(clock_time(calls, event.time)));
-        write!(out, ",\n{{\"ts\":{time},\"ph\":\"{}\",\"pid\":{}", if event.step.opens() { 'B' } else { 'E' }, thread.pid)?;
+        write!(
+            out,
+            ",\n{{\"ts\":{time},\"ph\":\"{}\",\"pid\":{}",
+            if event.step.opens() { 'B' } else { 'E' },
+            thread.pid
+        )?;
         if thread.tid != thread.pid {
             write!(out, ",\"tid\":{}", thread.tid)?;
         }
@@ -74,7 +87,10 @@ pub fn chrome(calls: &Calls, names: &Names, out: &mut dyn Write) -> io::Result<(
         out.write_all(b"}")?;
     }
     let (version, command) = (json!(profile.run.producer), json!(command_line(profile)));
-    writeln!(out, "\n], \"displayTimeUnit\": \"ns\", \"metadata\": {{\n\"version\":{version},\n\"command_line\":{command}\n}} }}")
+    writeln!(
+        out,
+        "\n], \"displayTimeUnit\": \"ns\", \"metadata\": {{\n\"version\":{version},\n\"command_line\":{command}\n}} }}"
+    )
 }
 
 /// Folded stacks, with the number of samples that each would get at one for every `period` nanoseconds.

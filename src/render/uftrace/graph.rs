@@ -113,7 +113,8 @@ impl Graph<'_> {
             }
             let Node { frame, totals, .. } = *node;
             self.columns(Some((totals.time, totals.own.sum, self.calls.profile.frames[frame].address)), out)?;
-            let source = source(self.calls.profile, frame).filter(|_| self.sources).map(|source| format!(" [{source}]"));
+            let source =
+                source(self.calls.profile, frame).filter(|_| self.sources).map(|source| format!(" [{source}]"));
             let branch = if siblings.len() > 1 { " +-" } else { "" };
             writeln!(out, "{drawn}{branch}({}) {}{}", totals.calls, self.names.of(frame), source.unwrap_or_default())?;
             if siblings.len() > 1 {

@@ -32,9 +32,15 @@ pub fn render(profile: &Profile, theirs: Option<&Info>, out: &mut dyn Write) -> 
 
     let tasks: Vec<_> = profile.threads.iter().map(|thread| format!("{}({})", thread.tid, thread.name)).collect();
     let first_program = profile.threads.first().map(|thread| &thread.process);
-    let program = profile.objects.iter().find(|object| object.kind == ObjectKind::Binary && Some(&object.library) == first_program);
+    let program = profile
+        .objects
+        .iter()
+        .find(|object| object.kind == ObjectKind::Binary && Some(&object.library) == first_program);
     let seconds = |key| noted(key)?.parse::<f64>().ok();
-    let ours = run.kernel_time.zip(run.cpu_time).map(|(kernel, all)| [kernel, all.saturating_sub(kernel)].map(|time| time as f64 / 1e9));
+    let ours = run
+        .kernel_time
+        .zip(run.cpu_time)
+        .map(|(kernel, all)| [kernel, all.saturating_sub(kernel)].map(|time| time as f64 / 1e9));
     let cpu_time = seconds("usageinfo:systime=").zip(seconds("usageinfo:usrtime=")).map(<[f64; 2]>::from).or(ours);
     let process = [
         ("number of tasks", Some(tasks.len().to_string())),

@@ -130,7 +130,13 @@ pub enum TaskColumn {
     Name,
 }
 
-pub fn of_tasks(calls: &Calls, names: &Names, columns: &[TaskColumn], keys: &[TaskColumn], out: &mut dyn Write) -> io::Result<()> {
+pub fn of_tasks(
+    calls: &Calls,
+    names: &Names,
+    columns: &[TaskColumn],
+    keys: &[TaskColumn],
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let mut rows = Vec::new();
     for &thread in &calls.threads {
         let tree = CallTree::of(calls, &[thread], names)?;
@@ -191,7 +197,14 @@ impl Comparison {
             _ if self.percent && both.iter().any(|totals| column.of(totals) == 0) => ("N/A ".to_owned(), 8),
             _ if self.percent => (format!("{:+.2}%", change.min(999.99)), 8),
             _ if change == 0.0 => ("0 us".to_owned(), 11),
-            _ => (format!("{}{}", if change < 0.0 { '-' } else { '+' }, Time(change.abs() as u64).to_string().trim_start()), 11),
+            _ => (
+                format!(
+                    "{}{}",
+                    if change < 0.0 { '-' } else { '+' },
+                    Time(change.abs() as u64).to_string().trim_start()
+                ),
+                11,
+            ),
         };
         match both.each_ref().map(|totals| column.cell(totals)) {
             [base, other] if self.full && column == Column::Call => format!("{base:>10}  {other:>9}  {change:>width$}"),
@@ -202,14 +215,21 @@ impl Comparison {
 
     fn heading(&self, column: Column) -> (String, usize) {
         match self.full {
-            true => (format!("{} (diff)", column.heading()), if self.percent || column == Column::Call { 32 } else { 35 }),
+            true => {
+                (format!("{} (diff)", column.heading()), if self.percent || column == Column::Call { 32 } else { 35 })
+            }
             false => (column.heading().to_owned(), 11),
         }
     }
 }
 
 /// Writes how the second trace differs from the first. Each comes with its names and its title.
-pub fn difference(traces: [(&Calls, &Names, &str); 2], table: &Table, how: Comparison, out: &mut dyn Write) -> io::Result<()> {
+pub fn difference(
+    traces: [(&Calls, &Names, &str); 2],
+    table: &Table,
+    how: Comparison,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let mut both = BTreeMap::<&str, [Totals; 2]>::new();
     writeln!(out, "#\n# uftrace diff")?;
     for (side, ((calls, names, title), role)) in traces.into_iter().zip(["base", "diff"]).enumerate() {
