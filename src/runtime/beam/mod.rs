@@ -112,7 +112,7 @@ impl Beam {
         if self.code.is_none() && searches < SEARCHES && walk.moment.time >= next {
             self.normal_exit = memory.u64(self.normal_exit_variable).unwrap_or(0);
             if self.normal_exit != 0 {
-                self.code = Tables::find(&self.image, memory, walk.space).map(Code::new);
+                self.code = Tables::find(&self.image, self.normal_exit, memory, walk.space).map(Code::new);
                 self.searches = (searches + 1, super::generated::now() + SEARCH_INTERVAL);
             }
             if self.code.is_none() && self.searches.0 == SEARCHES {
@@ -181,6 +181,8 @@ impl Beam {
     /// Pushes the callers on the Erlang stack at `sp`, where the innermost function has a frame of `frame_size`.
     fn scan(&mut self, mut sp: u64, mut frame_size: Option<u64>, mut in_stub: bool, walk: &mut Walk) -> Result<(), StackEnd> {
         let (code, mut last_return) = (self.code.as_mut().ok_or(StackEnd::NoUnwindInfo)?, sp);
+        // A deep stack is mostly one function that calls itself.
+        let mut latest = (0, Site::NotAReturn);
         while sp.wrapping_sub(last_return) < LARGEST_FRAME && walk.frames.len() <= DEPTH_LIMIT {
             if let Some(beyond) = frame_size.take().map(|size| sp.wrapping_add(size))
                 && walk.word(beyond).is_ok_and(|word| is_generated(walk.space, word))
@@ -193,10 +195,13 @@ impl Beam {
             }
             sp = sp.wrapping_add(8);
             // Return addresses are aligned, which sets them apart from terms, unless no collector can see them.
-            if !(word % 4 == 0 || in_stub) || !is_generated(walk.space, word) {
+            if !(word % 4 == 0 || in_stub) {
                 continue;
             }
-            match code.site(word, false, walk) {
+            if word != latest.0 {
+                latest = (word, if is_generated(walk.space, word) { code.site(word, false, walk) } else { Site::NotAReturn });
+            }
+            match latest.1 {
                 Site::Function(frame) => {
                     walk.return_to(word, sp);
                     walk.push(frame);

@@ -29,6 +29,8 @@ pub struct Tables {
     ranges: u64,
     active_index: u64,
     atoms: Atoms,
+    /// An address among the stubs that all modules share.
+    stub: u64,
 }
 
 /// One function of a loaded module.
@@ -64,7 +66,7 @@ pub fn is_generated(space: &Space, address: u64) -> bool {
 
 impl Tables {
     /// Nothing until the emulator has loaded its first modules.
-    pub fn find(image: &Image, memory: &dyn Memory, space: &Space) -> Option<Self> {
+    pub fn find(image: &Image, stub: u64, memory: &dyn Memory, space: &Space) -> Option<Self> {
         let atoms = Atoms::find(image.symbol("erts_atom_table")?, memory)?;
         let active_index = image.symbol("the_active_code_index")?;
         let lists_modules = |ranges: u64| {
@@ -72,18 +74,20 @@ impl Tables {
             Some((1..=capacity).contains(&count) && is_generated(space, memory.u64(modules)?))
         };
         // The table has no exported name, but a function that reads it does.
-        let reader = image.binary.symbol("erts_lookup_function_info")?;
+        let reader = image.binary.symbol("erts_start_staging_ranges")?;
         let code = image.binary.bytes_at(reader.address)?.get(..reader.size as usize)?;
         let mut candidates = flow::operands(code, reader.address).map(|address| address.wrapping_add(image.bias));
-        Some(Self { ranges: candidates.find(|&ranges| lists_modules(ranges) == Some(true))?, active_index, atoms })
+        Some(Self { ranges: candidates.find(|&ranges| lists_modules(ranges) == Some(true))?, active_index, atoms, stub })
     }
 
-    /// Nothing if the tables cannot be read, and no function if the code there belongs to none.
+    /// Nothing if the tables do not say what is there, and no function if it is a stub.
     pub fn function_at(&self, address: u64, memory: &dyn Memory) -> Option<Option<Compiled>> {
         let active = active_entry(self.ranges, self.active_index, memory)?;
         let modules = words(memory, active[0], active[1].checked_mul(2)?)?;
         let Some(module) = modules.chunks(2).find(|range| (range[0]..range[1]).contains(&address)) else {
-            return Some(None);
+            // The shared stubs are made before any module. Beyond the first module, one has been purged.
+            let between = address.min(self.stub)..address.max(self.stub);
+            return (!modules.iter().any(|bound| between.contains(bound))).then_some(None);
         };
         let starts = self.function_starts(module[0]..module[1], memory)?;
         let Some(number) = starts.windows(2).position(|pair| (pair[0]..pair[1]).contains(&address)) else {
