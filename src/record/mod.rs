@@ -6,6 +6,8 @@ mod output;
 mod program;
 pub mod sample;
 mod session;
+#[cfg(test)]
+mod torn_memory;
 pub mod trace;
 mod walker;
 

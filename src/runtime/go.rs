@@ -12,6 +12,7 @@ use crate::symbols::{GoFunction, GoTable};
 use crate::unwind::{Runtime, Step, Walk};
 
 /// Fields of a goroutine (`g`) that the runtime's assembly code fixes.
+const G_STACK_START: u64 = 0;
 const G_STACK_END: u64 = 8;
 const G_THREAD: u64 = 48;
 const G_SAVED_SP: u64 = 56;
@@ -29,7 +30,12 @@ pub fn detect(image: &Image, builder: &mut Builder) -> Option<Box<dyn Runtime>> 
         let name = image.binary.name();
         builder.warn(format!("{name} is not from Go 1.18 to 1.26, so its stacks may lack frames and names"));
     }
-    Some(Box::new(Go { image: image.clone(), table: table?, sites: FxHashMap::default(), progress: Progress::default() }))
+    Some(Box::new(Go {
+        image: image.clone(),
+        table: table?,
+        sites: FxHashMap::default(),
+        progress: Progress::default(),
+    }))
 }
 
 /// How a function's caller is found.
@@ -86,9 +92,7 @@ impl Runtime for Go {
     fn step(&mut self, walk: &mut Walk) -> Step {
         let Some(site) = self.site(walk) else { return Step::NotMine };
         walk.push(site.frame);
-        if walk.activity != Activity::Blocked {
-            walk.activity = site.activity.unwrap_or(walk.activity);
-        }
+        walk.activity = site.activity.unwrap_or(walk.activity);
         self.leave(site, walk).into()
     }
 }
@@ -102,7 +106,11 @@ impl Go {
             let inside = address.wrapping_sub(u64::from(!exact));
             let function = self.table.function_at(inside)?;
             Some(Site {
-                frame: walk.builder.frame(self.image.object, address, if exact { FrameKind::Exact } else { FrameKind::Return }),
+                frame: walk.builder.frame(
+                    self.image.object,
+                    address,
+                    if exact { FrameKind::Exact } else { FrameKind::Return },
+                ),
                 size: function.frame_size(inside),
                 role: role(&function),
                 activity: activity(function.name()),
@@ -130,14 +138,15 @@ impl Go {
             }
             Role::CallsC => {
                 walk.require_hold()?;
-                let before_call = |(goroutine, depth)| match (walk.word(sp + goroutine).ok()?, walk.word(sp + depth).ok()?) {
-                    (0, sp) => Some(sp),
-                    (goroutine, depth) => walk.word(goroutine.checked_add(G_STACK_END)?).ok()?.checked_sub(depth),
-                };
+                let before_call =
+                    |(goroutine, depth)| match (walk.word(sp + goroutine).ok()?, walk.word(sp + depth).ok()?) {
+                        (0, sp) => Some(sp),
+                        (goroutine, depth) => walk.word(goroutine.checked_add(G_STACK_END)?).ok()?.checked_sub(depth),
+                    };
                 let unswitched = walk.exact.then_some(sp);
                 let mut candidates = unswitched.into_iter().chain(C_CALL_SLOTS.into_iter().filter_map(before_call));
-                let returns = |sp: &u64| walk.word(sp.wrapping_add(size)).is_ok_and(|pc| self.is_go_call(pc, walk));
-                self.pop(candidates.find(returns).ok_or(StackEnd::BadMemory)?, size, walk)
+                let sp = candidates.find(|&sp| self.returns_to_go(sp, size, walk));
+                self.pop(sp.ok_or(StackEnd::BadMemory)?, size, walk)
             }
             Role::CalledFromC => {
                 // The frame is on both stacks: on the goroutine's it hides the C frames in between.
@@ -155,15 +164,13 @@ impl Go {
                 walk.regs.set_fp(rbp?);
                 self.enter(rip?, rsp?, walk).map(|()| walk.exact = true)
             }
-            Role::OtherStack => match walk.regs.fp() {
-                // These use assembly's usual prologue, and the frame pointer stays on the first stack.
-                Some(fp) if size > 0 && !walk.exact => self.pop(fp, 8, walk),
-                fp => {
-                    let returns = |&(sp, size): &(u64, u64)| walk.word(sp.wrapping_add(size)).is_ok_and(|pc| self.is_go_call(pc, walk));
-                    let (sp, size) = [(sp, size), (fp.unwrap_or(0), 8)].into_iter().find(returns).ok_or(walk.unreadable())?;
-                    self.pop(sp, size, walk)
-                }
-            },
+            Role::OtherStack => {
+                // These have the usual prologue, and the frame pointer stays on the first stack.
+                let (unswitched, linked) = (walk.exact.then_some((sp, size)), walk.regs.fp().map(|fp| (fp, 8)));
+                let mut candidates = unswitched.into_iter().chain(linked.filter(|_| size > 0));
+                let frame = candidates.find(|&(sp, size)| self.returns_to_go(sp, size, walk));
+                frame.map_or(Err(walk.unreadable()), |(sp, size)| self.pop(sp, size, walk))
+            }
         }
     }
 
@@ -183,8 +190,9 @@ impl Go {
         Ok(())
     }
 
-    fn is_go_call(&self, pc: u64, walk: &Walk) -> bool {
-        self.table.function_at(pc.wrapping_sub(self.image.bias)).is_some() && walk.is_return_address(pc)
+    fn returns_to_go(&self, sp: u64, size: u64, walk: &Walk) -> bool {
+        let in_go = |pc: u64| self.table.function_at(pc.wrapping_sub(self.image.bias)).is_some();
+        walk.word(sp.wrapping_add(size)).is_ok_and(|pc| in_go(pc) && walk.is_return_address(pc))
     }
 }
 
@@ -209,7 +217,9 @@ fn role(function: &GoFunction) -> Role {
 fn activity(name: &str) -> Option<Activity> {
     match name.strip_prefix("runtime.")? {
         "gcBgMarkWorker" | "bgsweep" | "bgscavenge" => Some(Activity::GcThread),
-        "GC" | "gcStart" | "gcAssistAlloc" | "gcMarkDone" | "sweepone" | "(*sweepLocked).sweep" | "wbBufFlush" => Some(Activity::Gc),
+        "GC" | "gcStart" | "gcAssistAlloc" | "gcMarkDone" | "sweepone" | "(*sweepLocked).sweep" | "wbBufFlush" => {
+            Some(Activity::Gc)
+        }
         _ => None,
     }
 }
@@ -232,7 +242,13 @@ impl Thread {
         let found = running.find_map(|running| {
             let thread = thread_of(running)?;
             let is_own = |&goroutine: &u64| thread_of(goroutine) == Some(thread);
-            let goroutine = M_GOROUTINE.step_by(8).filter_map(|offset| field(thread, offset)).find(is_own);
+            // A processor points to its thread from the same field, but has no stack.
+            let has_stack = |&goroutine: &u64| {
+                let [start, end, sp] = [G_STACK_START, G_STACK_END, G_SAVED_SP].map(|offset| field(goroutine, offset));
+                start <= sp && sp <= end && start > Some(1 << 32)
+            };
+            let goroutine =
+                M_GOROUTINE.step_by(8).filter_map(|offset| field(thread, offset)).filter(is_own).find(has_stack);
             Some(Self { system: field(thread, 0).filter(is_own)?, goroutine })
         });
         found.ok_or(StackEnd::NoUnwindInfo)

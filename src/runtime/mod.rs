@@ -34,6 +34,12 @@ impl Image {
     pub fn symbol(&self, name: &str) -> Option<u64> {
         self.binary.symbol(name).map(|symbol| symbol.address.wrapping_add(self.bias))
     }
+
+    /// The addresses that a symbol covers in the process.
+    pub fn range(&self, name: &str) -> Option<std::ops::Range<u64>> {
+        let range = self.binary.symbol(name)?.range();
+        Some(range.start.wrapping_add(self.bias)..range.end.wrapping_add(self.bias))
+    }
 }
 
 /// Looks at a binary alone, not at the process, which may not have set itself up yet. It must be

@@ -57,7 +57,7 @@ impl Runtime for Ocaml {
     }
 
     fn finish(&mut self, walk: &mut Walk, end: StackEnd) -> StackEnd {
-        if walk.activity == Activity::Running && self.gc.found_in(walk) {
+        if self.gc.found_in(walk) {
             walk.activity = Activity::Gc;
         }
         end

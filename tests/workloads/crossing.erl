@@ -20,12 +20,12 @@ litter(N, Sum) -> litter(N - 1, Sum + length(build(1000000, []))).
 build(0, Cells) -> Cells;
 build(N, Cells) -> build(N - 1, [{N, N} | Cells]).
 
-dirty() -> io:format("~b~n", [outer(binary:copy(<<"ember">>, 4000000), 30, 0)]).
+dirty() -> io:format("~b~n", [outer(10, 0)]).
 
-outer(_Bytes, 0, Sum) -> Sum;
-outer(Bytes, N, Sum) -> outer(Bytes, N - 1, Sum + digest(Bytes)).
+outer(0, Sum) -> Sum;
+outer(N, Sum) -> outer(N - 1, Sum + digest(<<N>>)).
 
-digest(Bytes) -> byte_size(crypto:hash(sha512, Bytes)).
+digest(Salt) -> byte_size(crypto:pbkdf2_hmac(sha512, <<"ember">>, Salt, 60000, 64)).
 
 reload() -> lists:foreach(fun load_and_run/1, lists:seq(100, 115)).
 

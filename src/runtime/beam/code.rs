@@ -60,7 +60,8 @@ impl Code {
         // Tracing leaves pointers to a function's record on the stack.
         let site = if exact || pc > function.piece.range.start && walk.is_return_address(pc) {
             let before = function.lines.partition_point(|line| line.address <= pc - u64::from(!exact));
-            let places = function.lines[..before].last().map_or_else(|| vec![function.place], |line| line.places.clone());
+            let places =
+                function.lines[..before].last().map_or_else(|| vec![function.place], |line| line.places.clone());
             Site::Function(function.piece.frame(pc, exact, places, walk.builder))
         } else {
             Site::NotAReturn
@@ -91,7 +92,13 @@ impl Code {
         let mut lines = vec![CodeLine { address: function.piece.range.start, places: vec![function.place] }];
         lines.extend_from_slice(&function.lines);
         if let Some(listing) = Listing::read(&function.piece.range, lines, walk, callee) {
+            // A function opens with a short jump over the call that a breakpoint would switch on.
+            let (start, skipped) =
+                (function.piece.range.start + 2, listing.bytes.strip_prefix(&[0xeb]).and_then(<[u8]>::first).copied());
             self.archive.keep(&mut function.piece, listing, walk.builder);
+            if let Some((code, length)) = walk.builder.profile.code.last_mut().zip(skipped) {
+                code.data.push((start, start + u64::from(length)));
+            }
         }
     }
 }
@@ -141,6 +148,7 @@ fn object(kind: ObjectKind) -> CodeObject {
 /// The frame of a sample that landed in a stub.
 pub fn stub_frame(address: u64, builder: &mut Builder) -> FrameId {
     let function = Function { name: "[BEAM stub]".to_owned(), library: LIBRARY.to_owned(), ..Function::default() };
-    let (object, places) = (builder.object(object(ObjectKind::Stub)), vec![Place::in_function(builder.function(function))]);
+    let (object, places) =
+        (builder.object(object(ObjectKind::Stub)), vec![Place::in_function(builder.function(function))]);
     builder.named_frame(Frame { object, address, kind: FrameKind::Exact, places })
 }

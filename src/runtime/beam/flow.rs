@@ -15,7 +15,9 @@ use crate::unwind::Memory;
 pub fn frame_sizes(code: &[u8], entry: u64) -> FxHashMap<u64, u64> {
     let (mut sizes, mut pending) = (FxHashMap::default(), VecDeque::from([(entry, 0)]));
     while let Some((pc, size)) = pending.pop_front() {
-        let Some(rest) = code.get(pc.wrapping_sub(entry) as usize..).filter(|_| !sizes.contains_key(&pc)) else { continue };
+        let Some(rest) = code.get(pc.wrapping_sub(entry) as usize..).filter(|_| !sizes.contains_key(&pc)) else {
+            continue;
+        };
         sizes.insert(pc, size);
         let instruction = Decoder::with_ip(64, rest, pc, 0).decode();
         let (next, target) = (instruction.next_ip(), instruction.near_branch_target());
@@ -70,7 +72,8 @@ pub fn parking_register(mut pc: u64, memory: &dyn Memory) -> Option<gimli::Regis
 /// Every operand of some code that may be an address.
 pub fn operands(code: &[u8], address: u64) -> impl Iterator<Item = u64> {
     let instructions = Decoder::with_ip(64, code, address, 0).into_iter();
-    instructions.flat_map(|instruction| [instruction.memory_displacement64(), instruction.try_immediate(1).unwrap_or(0)])
+    instructions
+        .flat_map(|instruction| [instruction.memory_displacement64(), instruction.try_immediate(1).unwrap_or(0)])
 }
 
 #[cfg(test)]
@@ -83,7 +86,7 @@ mod tests {
         let code = [
             0x75, 0x09, //                   0: jne 11
             0x48, 0x83, 0xec, 0x18, //       2: sub rsp, 24
-            0xe8, 0, 0, 1, 0, //             6: call raise
+            0xe8, 0, 0, 1, 0,    //             6: call raise
             0x55, //                        11: push rbp
             0x48, 0x8d, 0x64, 0x24, 0x08, // 12: lea rsp, [rsp+8]
             0xc3, //                        17: ret

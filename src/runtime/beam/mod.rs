@@ -37,14 +37,15 @@ const SEARCH_INTERVAL: u64 = 5_000_000;
 const BETWEEN_PROCESSES: [&str; 3] = ["erts_schedule", "erts_do_exit_process", "erts_continue_exit_process"];
 
 pub fn detect(image: &Image, builder: &mut Builder) -> Option<Box<dyn Runtime>> {
-    image.binary.exported_symbol("erts_atom_table")?;
+    image.binary.exported_symbol("enif_alloc")?;
     let Some(normal_exit_variable) = image.symbol("erts_frame_layout").and(image.symbol("beam_normal_exit")) else {
         warn_of_version(image, builder);
         return None;
     };
-    let range = |name: &str| Some(image.symbol(name)?..image.symbol(name)?.saturating_add(image.binary.symbol(name)?.size));
     let collects = |name: &str| {
-        ["erts_garbage_collect", "erts_gc_after_bif_call", "erts_execute_dirty_system_task"].iter().any(|start| name.starts_with(start))
+        ["erts_garbage_collect", "erts_gc_after_bif_call", "erts_execute_dirty_system_task"]
+            .iter()
+            .any(|start| name.starts_with(start))
     };
     Some(Box::new(Beam {
         image: image.clone(),
@@ -52,8 +53,8 @@ pub fn detect(image: &Image, builder: &mut Builder) -> Option<Box<dyn Runtime>> 
         normal_exit: 0,
         code: None,
         searches: (0, 0),
-        between_processes: BETWEEN_PROCESSES.into_iter().filter_map(range).collect(),
-        dirty_scheduler: range("erts_dirty_process_main").unwrap_or_default(),
+        between_processes: BETWEEN_PROCESSES.into_iter().filter_map(|name| image.range(name)).collect(),
+        dirty_scheduler: image.range("erts_dirty_process_main").unwrap_or_default(),
         stack_end_offset: None,
         parking: FxHashMap::default(),
         gc: GcMarks::new(image, collects),
@@ -99,7 +100,7 @@ impl Runtime for Beam {
     }
 
     fn finish(&mut self, walk: &mut Walk, end: StackEnd) -> StackEnd {
-        if walk.activity == Activity::Running && self.gc.found_in(walk) {
+        if self.gc.found_in(walk) {
             walk.activity = Activity::Gc;
         }
         end
@@ -173,13 +174,20 @@ impl Beam {
             let end = field(memory, process, offset).filter(|&end| start < end && end - start < 1 << 36);
             end.is_some_and(|end| memory.u64(end.wrapping_sub(8)) == Some(self.normal_exit))
         };
-        let offset = self.stack_end_offset.or_else(|| PROCESS_STACK_END.step_by(8).find(ends_stack)).filter(ends_stack)?;
+        let offset =
+            self.stack_end_offset.or_else(|| PROCESS_STACK_END.step_by(8).find(ends_stack)).filter(ends_stack)?;
         self.stack_end_offset = Some(offset);
         Some(start..field(memory, process, offset)?)
     }
 
     /// Pushes the callers on the Erlang stack at `sp`, where the innermost function has a frame of `frame_size`.
-    fn scan(&mut self, mut sp: u64, mut frame_size: Option<u64>, mut in_stub: bool, walk: &mut Walk) -> Result<(), StackEnd> {
+    fn scan(
+        &mut self,
+        mut sp: u64,
+        mut frame_size: Option<u64>,
+        mut in_stub: bool,
+        walk: &mut Walk,
+    ) -> Result<(), StackEnd> {
         let (code, mut last_return) = (self.code.as_mut().ok_or(StackEnd::NoUnwindInfo)?, sp);
         // A deep stack is mostly one function that calls itself.
         let mut latest = (0, Site::NotAReturn);
@@ -199,7 +207,10 @@ impl Beam {
                 continue;
             }
             if word != latest.0 {
-                latest = (word, if is_generated(walk.space, word) { code.site(word, false, walk) } else { Site::NotAReturn });
+                latest = (
+                    word,
+                    if is_generated(walk.space, word) { code.site(word, false, walk) } else { Site::NotAReturn },
+                );
             }
             match latest.1 {
                 Site::Function(frame) => {

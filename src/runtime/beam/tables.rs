@@ -70,14 +70,21 @@ impl Tables {
         let atoms = Atoms::find(image.symbol("erts_atom_table")?, memory)?;
         let active_index = image.symbol("the_active_code_index")?;
         let lists_modules = |ranges: u64| {
-            let &[modules, count, capacity] = active_entry(ranges, active_index, memory)?.as_slice() else { return None };
+            let &[modules, count, capacity] = active_entry(ranges, active_index, memory)?.as_slice() else {
+                return None;
+            };
             Some((1..=capacity).contains(&count) && is_generated(space, memory.u64(modules)?))
         };
         // The table has no exported name, but a function that reads it does.
         let reader = image.binary.symbol("erts_start_staging_ranges")?;
         let code = image.binary.bytes_at(reader.address)?.get(..reader.size as usize)?;
         let mut candidates = flow::operands(code, reader.address).map(|address| address.wrapping_add(image.bias));
-        Some(Self { ranges: candidates.find(|&ranges| lists_modules(ranges) == Some(true))?, active_index, atoms, stub })
+        Some(Self {
+            ranges: candidates.find(|&ranges| lists_modules(ranges) == Some(true))?,
+            active_index,
+            atoms,
+            stub,
+        })
     }
 
     /// Nothing if the tables do not say what is there, and no function if it is a stub.
@@ -104,7 +111,10 @@ impl Tables {
         let count = memory.u64(module.start)?.checked_add(1)?;
         let is_list = |&list: &u64| {
             words(memory, list, 2).is_some_and(|first| {
-                module.start < first[0] && first[0] < first[1] && first[1] <= module.end && self.name(first[0], memory).is_some()
+                module.start < first[0]
+                    && first[0] < first[1]
+                    && first[1] <= module.end
+                    && self.name(first[0], memory).is_some()
             })
         };
         words(memory, HEADER_FUNCTIONS.step_by(8).map(|offset| module.start.wrapping_add(offset)).find(is_list)?, count)

@@ -130,7 +130,8 @@ impl Objects<'_> {
         }
         let text = object.checked_add(if ascii { self.layout.ascii_text } else { self.layout.wide_text })?;
         let bytes = self.memory.bytes(text, length as usize * width)?;
-        let points = bytes.chunks(width).map(|unit| unit.iter().rev().fold(0, |point, &byte| point << 8 | u32::from(byte)));
+        let points =
+            bytes.chunks(width).map(|unit| unit.iter().rev().fold(0, |point, &byte| point << 8 | u32::from(byte)));
         Some(points.map(|point| char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER)).collect())
     }
 }

@@ -24,8 +24,8 @@ const ENTRY_BEFORE_OWNER: u64 = 1;
 /// The Python frames that one native frame of the evaluator is running.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Evaluation {
-    /// An address inside that native frame.
-    pub anchor: u64,
+    /// An address inside that native frame, unless the walk stopped before it came to one.
+    pub anchor: Option<u64>,
     /// Innermost first.
     pub frames: Vec<FrameId>,
 }
@@ -57,25 +57,36 @@ impl Threads {
         let (layout, mut stack) = (objects.layout, PythonStack::default());
         self.codes.begin_walk();
         // A thread that has entered a subinterpreter has frames in more than one.
-        for interpreter in list(objects, objects.field(self.runtime, layout.runtime_interpreters), layout.interpreter_next) {
+        for interpreter in
+            list(objects, objects.field(self.runtime, layout.runtime_interpreters), layout.interpreter_next)
+        {
             let Some(state) = self.state(objects, interpreter, moment) else { continue };
-            stack.cut = self.read_frames(objects, state, &mut stack.evaluations, builder).err();
-            stack.collecting |= objects.small_field(interpreter, layout.interpreter_collecting).is_some_and(|on| on != 0)
-                && self.is_running(objects, state);
+            stack.cut =
+                Some(self.read_frames(objects, state, &mut stack.evaluations, builder).unwrap_or(StackEnd::BadMemory))
+                    .filter(|end| end.is_cut());
+            stack.collecting |=
+                objects.small_field(interpreter, layout.interpreter_collecting).is_some_and(|on| on != 0)
+                    && self.is_running(objects, state);
             if stack.cut.is_some() {
                 break;
             }
         }
-        stack.evaluations.sort_by_key(|evaluation| evaluation.anchor);
+        stack.evaluations.retain(|evaluation| evaluation.anchor.is_some() || !evaluation.frames.is_empty());
+        stack.evaluations.sort_by_key(|evaluation| evaluation.anchor.unwrap_or(u64::MAX));
         stack
     }
 
     fn state(&mut self, objects: Objects, interpreter: u64, moment: &Moment) -> Option<u64> {
         let layout = objects.layout;
         // The thread pointer is what `pthread_self` returns. Unlike the id, it is the same inside a container.
-        let (offset, id) = moment.regs.thread_pointer.map_or((layout.thread_tid, moment.tid.into()), |pointer| (layout.thread_pthread, pointer));
+        let (offset, id) = moment
+            .regs
+            .thread_pointer
+            .map_or((layout.thread_tid, moment.tid.into()), |pointer| (layout.thread_pthread, pointer));
         // A state that has been freed keeps its ids, but has no frame.
-        let is_ours = |&state: &u64| objects.field(state, offset) == Some(id) && top_frame(objects, state).is_some_and(|frame| frame != 0);
+        let is_ours = |&state: &u64| {
+            objects.field(state, offset) == Some(id) && top_frame(objects, state).is_some_and(|frame| frame != 0)
+        };
         let key = (interpreter, moment.tid);
         let state = self.states.remove(&key).filter(is_ours).or_else(|| {
             list(objects, objects.field(interpreter, layout.interpreter_threads), layout.thread_next).find(is_ours)
@@ -91,39 +102,43 @@ impl Threads {
         }
     }
 
-    fn read_frames(&mut self, objects: Objects, state: u64, into: &mut Vec<Evaluation>, builder: &mut Builder) -> Result<(), StackEnd> {
-        let (layout, mut frames) = (objects.layout, Vec::new());
-        let field = |base, offset| objects.field(base, offset).ok_or(StackEnd::BadMemory);
-        let byte = |base, offset| objects.small_field(base, offset).map(|bytes| bytes as u8).ok_or(StackEnd::BadMemory);
-        let mut c_frame = field(state, layout.thread_frame)?;
-        let mut frame = top_frame(objects, state).ok_or(StackEnd::BadMemory)?;
+    /// Adds to `into`, which it leaves with an evaluation for the frames that no call from C has closed.
+    fn read_frames(
+        &mut self,
+        objects: Objects,
+        state: u64,
+        into: &mut Vec<Evaluation>,
+        builder: &mut Builder,
+    ) -> Option<StackEnd> {
+        let layout = objects.layout;
+        let byte = |base, offset| objects.small_field(base, offset).map(|bytes| bytes as u8);
+        let (mut c_frame, mut frame) = (objects.field(state, layout.thread_frame)?, top_frame(objects, state)?);
+        let close = |into: &mut Vec<Evaluation>, anchor| {
+            into.last_mut().into_iter().for_each(|open| open.anchor = Some(anchor));
+            into.push(Evaluation::default());
+        };
+        into.push(Evaluation::default());
         // The frame that was reached at the last power of two, by which a loop is found.
         let mut landmark = 0;
         for depth in 1..=DEPTH_LIMIT {
-            if frame == 0 {
-                // Greenlets cut the chain between two calls from C.
-                into.push(Evaluation { anchor: u64::MAX, frames });
-                return Ok(());
-            }
-            if frame == landmark {
-                return Err(StackEnd::BadMemory);
+            if frame == landmark || frame == 0 {
+                return (frame == 0).then_some(StackEnd::Root);
             }
             if depth.is_power_of_two() {
                 landmark = frame;
             }
             if byte(frame, layout.frame_owner)? >= OWNED_BY_C {
-                into.push(Evaluation { anchor: frame, frames: std::mem::take(&mut frames) });
+                close(into, frame);
             } else {
-                frames.extend(self.name(objects, frame, builder).ok_or(StackEnd::BadMemory)?);
+                into.last_mut()?.frames.extend(self.name(objects, frame, builder)?);
             }
             if layout.calls == Calls::CFrames && byte(frame, layout.frame_owner - ENTRY_BEFORE_OWNER)? != 0 {
-                into.push(Evaluation { anchor: c_frame, frames: std::mem::take(&mut frames) });
-                c_frame = field(c_frame, C_FRAME_PREVIOUS)?;
+                close(into, c_frame);
+                c_frame = objects.field(c_frame, C_FRAME_PREVIOUS)?;
             }
-            frame = field(frame, layout.frame_previous)?;
+            frame = objects.field(frame, layout.frame_previous)?;
         }
-        into.push(Evaluation { anchor: 0, frames });
-        Err(StackEnd::DepthLimit)
+        Some(StackEnd::DepthLimit)
     }
 
     /// Nothing if `frame` is not a frame, and no id if it is one that the interpreter made for its own use.

@@ -8,8 +8,8 @@ mod code;
 mod frames;
 mod layout;
 mod lines;
-#[cfg(test)]
-mod tests;
+
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
@@ -45,7 +45,8 @@ pub fn detect(image: &Image, builder: &mut Builder) -> Option<Box<dyn Runtime>> 
     let python = Python::new(image);
     if python.is_none() {
         let name = binary.name();
-        builder.warn(format!("{name} is not CPython 3.11 to 3.14 with its symbols, so only its native frames are shown"));
+        builder
+            .warn(format!("{name} is not CPython 3.11 to 3.14 with its symbols, so only its native frames are shown"));
     }
     Some(Box::new(python?))
 }
@@ -54,6 +55,8 @@ struct Python {
     image: Image,
     layout: Layout,
     threads: Threads,
+    /// The code of `_PyEval_EvalFrameDefault`.
+    evaluator: Range<u64>,
     /// Whether each native frame of the interpreter that has been met says something to a reader.
     telling: FxHashMap<FrameId, bool>,
 }
@@ -67,6 +70,7 @@ impl Python {
             image: image.clone(),
             layout: Layout::of(minor, &StackCopy { address: 0, bytes: initial_runtime }, 0)?,
             threads: Threads::new(image.symbol("_PyRuntime")?, image.symbol("PyCode_Type")?),
+            evaluator: image.range("_PyEval_EvalFrameDefault")?,
             telling: FxHashMap::default(),
         })
     }
@@ -94,8 +98,10 @@ impl Python {
                 continue;
             }
             let end = native.get(index + 1).map_or(u64::MAX, |caller| caller.sp);
-            match evaluations.next_if(|evaluation| evaluation.anchor < end) {
-                Some(evaluation) => walk.frames.extend(evaluation.frames.iter().map(|&frame| Walked { frame, ..*walked })),
+            match evaluations.next_if(|evaluation| evaluation.anchor.is_some_and(|anchor| anchor < end)) {
+                Some(evaluation) => {
+                    walk.frames.extend(evaluation.frames.iter().map(|&frame| Walked { frame, ..*walked }))
+                }
                 None if self.is_telling(walked) => walk.frames.push(*walked),
                 None => {}
             }
@@ -116,14 +122,20 @@ impl Runtime for Python {
             return unheld;
         }
         let objects = Objects { layout: &self.layout, memory: walk.moment.stack };
-        let stack = self.threads.read(objects, &walk.moment, walk.builder);
-        if stack.collecting && walk.activity == Activity::Running {
+        let mut stack = self.threads.read(objects, &walk.moment, walk.builder);
+        if stack.collecting {
             walk.activity = Activity::Gc;
         }
-        if stack.cut.is_some() {
-            // What lies outside the last good evaluation would seem to have called it directly.
-            let reach = stack.evaluations.last().map_or(u64::MAX, |evaluation| evaluation.anchor);
-            walk.frames.truncate(walk.frames.iter().take_while(|walked| walked.sp <= reach).count());
+        let reach = stack.evaluations.iter().filter_map(|evaluation| evaluation.anchor).max();
+        let unexplained =
+            walk.frames.iter().position(|walked| Some(walked.sp) > reach && self.evaluator.contains(&walked.pc));
+        if unexplained.is_some() && stack.evaluations.is_empty() {
+            // The thread's state was not found. One that is asleep has to be stopped to show its thread pointer.
+            stack.cut.get_or_insert(StackEnd::NoUnwindInfo);
+        }
+        if let Some(evaluator) = unexplained.filter(|_| stack.cut.is_some()) {
+            // The frames outside it would seem to have called the last good Python frame directly.
+            walk.frames.truncate(evaluator.max(1));
         }
         self.merge(walk, stack.evaluations);
         stack.cut.unwrap_or(end)

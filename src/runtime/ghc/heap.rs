@@ -99,6 +99,8 @@ impl Heap<'_> {
     pub fn service(self, capability: u64) -> Option<Service> {
         let code = self.field(capability, CAPABILITY_RETURN_CODE)?;
         let waiting = || self.saved_sp(self.chunk_of(self.field(capability, CAPABILITY_RUN_QUEUE)?)?);
-        [HEAP_OVERFLOW, STACK_OVERFLOW].contains(&code).then(|| Service { sp: waiting(), collecting: code == HEAP_OVERFLOW })
+        [HEAP_OVERFLOW, STACK_OVERFLOW]
+            .contains(&code)
+            .then(|| Service { sp: waiting(), collecting: code == HEAP_OVERFLOW })
     }
 }

@@ -99,9 +99,9 @@ impl Runtime for Ghc {
     }
 
     fn finish(&mut self, walk: &mut Walk, end: StackEnd) -> StackEnd {
-        if walk.activity != Activity::Blocked && self.gc_thread.found_in(walk) {
+        if self.gc_thread.found_in(walk) {
             walk.activity = Activity::GcThread;
-        } else if walk.activity != Activity::Blocked && self.gc.found_in(walk) {
+        } else if self.gc.found_in(walk) {
             walk.activity = Activity::Gc;
         }
         end
@@ -171,7 +171,7 @@ impl Ghc {
         let heap = Heap { memory: walk.moment.stack, header: self.header };
         let own = self.capabilities.iter().find(|&&capability| heap.is_owner(capability, walk.regs.thread_pointer));
         let Some(service) = own.and_then(|&capability| heap.service(capability)) else { return Ok(()) };
-        if service.collecting && walk.activity == Activity::Running {
+        if service.collecting {
             walk.activity = Activity::Gc;
         }
         // The collector may be in the middle of moving the stack. The C frames are whole without it.

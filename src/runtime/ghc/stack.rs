@@ -92,7 +92,8 @@ impl Stacks {
         }
         let (module, address) = walk.binary_at(pc)?;
         let (binary, object) = (&module.binary, module.object);
-        let [layout, _, kind] = info_tables::table(binary, address).filter(|_| info_tables::is_return_point(binary, address))?;
+        let [layout, _, kind] =
+            info_tables::table(binary, address).filter(|_| info_tables::is_return_point(binary, address))?;
         let next = match kind {
             RET_BCO => Next::Interpreted,
             RET_BIG => {
