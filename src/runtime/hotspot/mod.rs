@@ -124,11 +124,17 @@ impl Runtime for HotSpot {
     }
 
     fn step(&mut self, walk: &mut Walk) -> Step {
-        match &mut self.state {
-            State::Running(jvm) if jvm.interpreter.code.contains(&walk.regs.pc) => jvm.step_interpreted(walk).into(),
-            State::Running(jvm) if jvm.code.contains(walk.regs.pc) => jvm.step_blob(walk).into(),
-            _ => Step::NotMine,
+        let (pc, depth) = (walk.regs.pc, walk.frames.len());
+        let moved = match &mut self.state {
+            State::Running(jvm) if jvm.interpreter.code.contains(&pc) => jvm.step_interpreted(walk),
+            State::Running(jvm) if jvm.code.contains(pc) => jvm.step_blob(walk),
+            _ => return Step::NotMine,
+        };
+        if moved == Err(StackEnd::BadMemory) && walk.frames.len() == depth {
+            let nameless = walk.native_frame(pc, walk.exact);
+            walk.push(nameless);
         }
+        moved.into()
     }
 
     /// Java threads sleep while they wait for memory, so all collecting is on the JVM's own threads.

@@ -148,7 +148,12 @@ impl Reader<'_> {
             Some((callee, Position(fields as u64)))
         };
         let inlinings = heap.byte_array(item(INLININGS)?)?.as_chunks().0.iter().map(inlining).collect::<Option<_>>()?;
-        Some(Compiled { source: own, rows: positions::source_table(&heap.byte_array(table)?), inlinings, prologue: 0 })
+        Some(Compiled {
+            source: own,
+            rows: positions::source_table(&heap.byte_array(table)?, heap.layout.version),
+            inlinings,
+            prologue: 0,
+        })
     }
 }
 

@@ -153,7 +153,7 @@ pub fn bytecode_in(data: u64, heap: Heap) -> Option<u64> {
 
 fn rows_of(bytecode: u64, heap: Heap) -> Vec<Row> {
     let table = heap.field(bytecode, heap.layout.bytecode_positions).and_then(|table| heap.byte_array(table));
-    positions::source_table(&table.unwrap_or_default())
+    positions::source_table(&table.unwrap_or_default(), heap.layout.version)
 }
 
 fn script_of(shared: u64, heap: Heap) -> Option<u64> {

@@ -2,8 +2,8 @@
 
 use crate::binary::Binary;
 
-/// The major versions that are known: those of Node 18 to 24.
-const VERSIONS: std::ops::RangeInclusive<i32> = 10..=13;
+/// The major versions that are known: those of Node 18 to 26.
+const VERSIONS: std::ops::RangeInclusive<i32> = 10..=14;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unknown {
@@ -39,6 +39,7 @@ pub struct CodeFields {
 }
 
 pub struct Layout {
+    pub version: i32,
     pub types: Types,
     pub code: CodeFields,
     /// The size of the header before machine instructions.
@@ -93,6 +94,7 @@ impl Layout {
         let (data, bytecode_positions) = if version < 12 { (16, 32) } else { (8, 24) };
         let shared_name = if version < 13 { 16 } else { 24 };
         Ok(Self {
+            version,
             types: Types {
                 function: kind("JSFunction__JS_FUNCTION")?,
                 shared: kind("SharedFunctionInfo__SHARED_FUNCTION_INFO")?,

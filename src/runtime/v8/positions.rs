@@ -39,12 +39,12 @@ fn take<T: VarInt>(bytes: &mut &[u8]) -> Option<T> {
 }
 
 /// Reads a source position table. The first row is the function's start, at an offset of -1 in bytecode.
-pub fn source_table(mut bytes: &[u8]) -> Vec<Row> {
+pub fn source_table(mut bytes: &[u8], version: i32) -> Vec<Row> {
     let (mut offset, mut position) = (-1i64, 0u64);
     let row = || {
-        // The sign only tells statements from expressions.
-        let step: i64 = take(&mut bytes)?;
-        offset = offset.checked_add(if step < 0 { !step } else { step })?;
+        // The lowest bits are for debuggers: one marks statements, and since V8 14 another marks breakpoints.
+        let step = take::<u32>(&mut bytes)? >> if version < 14 { 1 } else { 2 };
+        offset += i64::from(step);
         position = position.wrapping_add_signed(take(&mut bytes)?);
         Some(Row { offset: offset.max(0) as u64, position: Position(position), bytecode: None })
     };
@@ -80,7 +80,8 @@ mod tests {
     #[test]
     fn baseline_code_gets_the_positions_of_its_bytecodes() {
         // The function starts at 9, and the expression at bytecode 2 at 19.
-        let source = source_table(&[0, 40, 7, 40]);
+        let source = source_table(&[0, 40, 7, 40], 13);
+        assert_eq!(source, source_table(&[2, 40, 14, 40], 14));
         // A bytecode of 2 bytes, then a wide one of 1 + 3.
         let rows = baseline_table(&[10, 5, 0x80, 1], &[2, 0, 0, 2, 0, 0], &[1, 1, 2, 1, 1, 3, 1, 1, 5], &source);
         let found = [0, 14, 15].map(|offset| row_at(&rows, offset)).map(|row| (row.bytecode, row.position.offset()));
@@ -94,7 +95,7 @@ mod tests {
             (0..random.usize(..40)).map(|_| [random.u8(..), random.u8(..4), 255][random.usize(..3)]).collect()
         };
         for _ in 0..20_000 {
-            let source = source_table(&garbage());
+            let source = source_table(&garbage(), 13);
             assert!(source.is_sorted_by_key(|row| row.offset));
             assert!(baseline_table(&garbage(), &garbage(), &garbage(), &source).is_sorted_by_key(|row| row.offset));
         }
