@@ -165,9 +165,17 @@ impl Jvm {
             ]
         } else if is_method {
             // Of compiled methods, only the wrappers of native ones have a frame pointer.
-            vec![whole, frameless.filter(|_| walk.exact), chained.filter(|_| here.fp - here.sp < 2 * frame_size)]
+            vec![
+                whole,
+                frameless.filter(|_| walk.exact),
+                chained.filter(|_| here.fp.wrapping_sub(here.sp) < 2 * frame_size),
+            ]
         } else {
-            vec![whole, chained, frameless, at(Depth { return_address: 8, saved_fp: false })]
+            // The barrier at a method's entry has one more word between its frame and the return address.
+            let padded = chained.and_then(|caller| {
+                Some(Caller { pc: walk.word(caller.sp).ok()?, sp: caller.sp.wrapping_add(8), ..caller })
+            });
+            vec![whole, chained, padded, frameless, at(Depth { return_address: 8, saved_fp: false })]
         };
         self.return_to_any(walk, guesses.into_iter().flatten())
     }

@@ -26,7 +26,7 @@ impl Shape {
             let frameless = |more| Self::Frameless(moved.wrapping_add(more).try_into().ok());
             let effect = match (instruction.mnemonic(), instruction.op0_register(), instruction.op1_register()) {
                 (Mnemonic::Mov, Register::RBP, Register::RSP) => return frameless(8),
-                (Mnemonic::Pop, Register::RBP, _) => break,
+                (Mnemonic::Pop | Mnemonic::Mov, Register::RBP, _) => break,
                 _ => stack_effect(&instruction),
             };
             match (effect, instruction.flow_control()) {
@@ -56,13 +56,14 @@ mod tests {
 
     #[test]
     fn tells_a_frame_from_none_at_each_instruction() {
-        let instructions: [(&[u8], Shape); 8] = [
+        let instructions: [(&[u8], Shape); 9] = [
             (b"\x55", Shape::Frameless(Some(0))),         // push rbp
             (b"\x48\x89\xe5", Shape::Frameless(Some(8))), // mov rbp, rsp
             (b"\x56", Shape::Framed),                     // push rsi
             (b"\x48\x8b\xe5", Shape::Framed),             // mov rsp, rbp
             (b"\x5d", Shape::Framed),                     // pop rbp
             (b"\xc3", Shape::Frameless(Some(0))),         // ret
+            (b"\x48\x8b\x6d\x00", Shape::Framed),         // mov rbp, [rbp]
             (b"\x58", Shape::Frameless(Some(8))),         // pop rax
             (b"\xff\xe1", Shape::Frameless(Some(0))),     // jmp rcx
         ];
