@@ -4,6 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use super::recording::{Recording, parse_seconds};
+use crate::record::alloc::{self, Custom};
 use crate::record::sample::{self, DEFAULT_FREQUENCY, Event};
 
 /// Sample a program: where its CPU time, real time or allocations go
@@ -12,6 +13,7 @@ use crate::record::sample::{self, DEFAULT_FREQUENCY, Event};
   emberprof record -- ./server --port 8080
   emberprof record -p 4242 --duration 10
   emberprof record --wall -- make
+  emberprof record --alloc -- ./load
   emberprof record -e page-faults -c 100 -- ./load")]
 pub struct Args {
     /// Samples a second
@@ -21,6 +23,15 @@ pub struct Args {
     /// Sample real time, running or blocked, instead of CPU time
     #[arg(long, group = "what")]
     wall: bool,
+    /// Count allocations and sample their stacks by bytes, instead of CPU time
+    #[arg(long, group = "what", conflicts_with_all = ["frequency", "period", "kernel", "hold_budget", "rotate"])]
+    alloc: bool,
+    /// Mean bytes between sampled allocations, such as 64K; 1 takes all [default: 1 at first, growing to 512K]
+    #[arg(long, value_name = "BYTES", requires = "alloc", value_parser = parse_bytes)]
+    alloc_interval: Option<u64>,
+    /// Count this function as an allocator's too, such as 'pool_alloc(_, size)' or 'pool_free(_, ptr)'; repeatable
+    #[arg(long, value_name = "FUNCTION", requires = "alloc")]
+    allocator: Vec<Custom>,
     /// Sample an event by perf's name for it, such as page-faults or cache-misses; `doctor` lists this machine's
     #[arg(short, long, group = "what")]
     event: Option<String>,
@@ -45,6 +56,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if args.alloc {
+        let options = alloc::Options { interval: args.alloc_interval, custom: args.allocator };
+        return args.recording.run(|request| alloc::record(request, &options));
+    }
     let event: Event =
         args.event.as_deref().map(str::parse).transpose().map_err(anyhow::Error::msg)?.unwrap_or_default();
     let event = Event { period: args.period.or(event.period), kernel: args.kernel || event.kernel, ..event };
@@ -56,6 +71,18 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         rotate: args.rotate,
     };
     args.recording.run(|request| sample::record(request, &options))
+}
+
+/// A number with a unit such as `K`, `kB` or `KiB`, each of which is a power of 1,024.
+fn parse_bytes(text: &str) -> Result<u64, &'static str> {
+    let text = text.trim().to_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let power =
+        ["", "k", "m", "g"].iter().position(|&known| known == unit.trim_end_matches("ib").trim_end_matches('b'));
+    let bytes =
+        number.trim().parse().ok().zip(power).map(|(number, power): (f64, _)| number * 1024f64.powi(power as i32));
+    let bytes = bytes.filter(|bytes| (1.0..=(1u64 << 40) as f64).contains(bytes));
+    bytes.map(|bytes| bytes as u64).ok_or("give a number of bytes from 1 to 1024G, such as 4096, 64K or 1.5M")
 }
 
 fn parse_budget(text: &str) -> Result<f64, &'static str> {

@@ -26,7 +26,7 @@ pub struct Snapshot {
 
 pub struct Walker {
     launched: bool,
-    binaries: Binaries,
+    pub binaries: Binaries,
     modules: Modules,
     /// By the address of the module's `Binary`, which `binaries` keeps alive.
     module_ids: FxHashMap<usize, ModuleId>,
@@ -106,6 +106,15 @@ impl Walker {
     /// Notes that a process's first thread has ended while others go on.
     pub fn leader_ended(&mut self, pid: u32) {
         self.processes.entry(pid).or_default().leaderless = true;
+    }
+
+    /// Whether a process has loaded a language runtime.
+    pub fn has_runtime(&mut self, builder: &mut Builder, pid: u32) -> bool {
+        let process = self.processes.entry(pid).or_default();
+        if !process.examined {
+            process.examine(pid, &self.modules, &mut self.plain, builder);
+        }
+        !process.homes.is_empty()
     }
 
     /// Walks a stack of which only `copy` was kept.

@@ -5,7 +5,7 @@
 //! close, and a [`ledger`] filters, sums and stores those.
 
 mod catalog;
-mod clock;
+pub mod clock;
 pub mod image;
 mod ledger;
 mod nesting;

@@ -1,0 +1,218 @@
+# The routines for the rare allocator calls that the recorder must hear of. They are copied into the program right
+# before emberprof_pause, never run here. Each keeps all registers, but not the flags.
+#
+# Once the recorder is gone, threads may share an area. So an address that was read from the area is followed only if
+# the recorder was still alive afterwards, or if it lies in the area's own mapping.
+.pushsection .rodata.emberprof_alloc_routines, "a"
+.globl emberprof_returned, emberprof_freeing, emberprof_unmapping, emberprof_alloc_end
+.globl emberprof_publish, emberprof_published
+
+.macro save_scratch
+.irp register, rax, rcx, rdx, rsi, rdi, r8
+    push \register
+.endr
+.endm
+
+.macro restore_scratch
+.irp register, r8, rdi, rsi, rdx, rcx, rax
+    pop \register
+.endr
+.endm
+
+# Leaves in rcx the distance from the area to a block's slot in the watch list. A slot holds 0, the address of one
+# sampled block that is live, or the negated number of them if it has had several at once.
+.macro find_slot block
+    imul rcx, \block, {HASH}
+    shr rcx, {HASH_SHIFT}
+    and rcx, gs:[{WATCH_MASK}]
+    add rcx, gs:[{WATCH_LIST}]
+.endm
+
+# Counts the outermost call, which returns rax, and samples it if its turn has come.
+# Stack: our return address, the address of the hooked function, that function's return address.
+emberprof_returned:
+    save_scratch
+    mov edx, gs:[{KIND}]
+    mov rsi, gs:[{SIZE}]
+    mov rdi, gs:[{POINTER}]
+    mov rcx, gs:[{LIFELINE}]
+    test dword ptr [rcx], 0x3fffffff
+    jz .Lalloc_retire
+    test dl, {STORING}
+    jz 1f
+    test eax, eax
+    jnz .Lalloc_counted
+    mov rax, [rdi]
+1:  test dl, {ALLOCATING}
+    jz 2f
+    lea rcx, [rax + 1]              # Failure is 0, or -1 from mmap.
+    cmp rcx, 1
+    ja 2f
+    test rsi, rsi
+    jnz .Lalloc_counted
+    and edx, {FREEING}              # realloc(block, 0) has only freed.
+2:  test dl, {FREEING}
+    jz 3f
+    cmp rdi, 1
+    sbb qword ptr gs:[{FREES}], -1
+3:  test dl, {ALLOCATING}
+    jz .Lalloc_counted
+    inc qword ptr gs:[{ALLOCATIONS}]
+    xor edi, edi
+    cmp rsi, gs:[{LARGE}]
+    jae .Lalloc_sample
+    add gs:[{POSITION}], rsi
+    mov rdi, gs:[{NEXT}]
+    cmp gs:[{POSITION}], rdi
+    jb .Lalloc_counted
+
+# The record is built on the stack, so that one copy takes it and the program's frames above it:
+# the kind, the block, its size, the position that it has reached or 0, the stack and thread pointers, the registers
+# that calls preserve, the six scratch registers, and the three words that this routine began with.
+.Lalloc_sample:
+.irp register, r15, r14, r13, r12, rbp, rbx
+    push \register
+.endr
+    xor ecx, ecx
+    cmp gs:[{READS_FS}], ecx
+    je 1f
+    rdfsbase rcx
+1:  push rcx
+    lea rcx, [rsp + 8 * 15]
+    push rcx
+    push rdi
+    push rsi
+    push rax
+    push rdx
+
+    test dl, {PAGES}                # The recorder hears of every munmap anyway.
+    jnz 3f
+    mov rsi, rax
+    find_slot rsi
+    mov rax, gs:[rcx]
+1:  mov rdx, rsi
+    test rax, rax
+    jz 2f
+    lea rdx, [rax - 1]
+    js 2f
+    mov rdx, -2
+2:  lock cmpxchg gs:[rcx], rdx
+    jne 1b
+
+3:  mov rcx, gs:[{LARGE}]
+    dec qword ptr gs:[{GRACE}]
+    jns 4f
+    mov rax, rcx                    # The interval grows by a 256th with each sample.
+    shr rax, 8
+    lea rcx, [rcx + rax + 1]
+    cmp rcx, gs:[{LARGEST}]
+    cmova rcx, gs:[{LARGEST}]
+    mov gs:[{LARGE}], rcx
+4:  test rdi, rdi
+    jz 5f
+    movabs rax, 6364136223846793005 # Knuth's linear congruential generator, of which the high bits are used.
+    imul rax, gs:[{RANDOM}]
+    inc rax
+    mov gs:[{RANDOM}], rax
+    lea rdx, [2 * rcx + 1]
+    mul rdx
+    add rdi, rcx                    # From one to three times LARGE, so that no small block holds two sampled bytes.
+    add rdi, rdx
+    mov gs:[{NEXT}], rdi
+
+5:  mov r8, gs:[{STACK_TOP}]
+    sub r8, [rsp + 8 * 4]
+    lea rax, [r8 - 1]
+    cmp rax, gs:[{STACK_SPAN}]
+    jae 6f
+    add r8, {SAMPLE_LENGTH}
+    call .Lalloc_publish
+    jmp 8f
+6:  mov r8d, {SAMPLE_LENGTH}        # With no copy, the thread stands still until its record has been read.
+    call .Lalloc_publish
+7:  mov rax, gs:[{HEAD}]
+    add rax, gs:[{NEGATED_LIMIT}]
+    add rax, {RECORDS}
+    jz 8f
+    call .Lalloc_pause
+    test ecx, ecx
+    jnz 7b
+8:  add rsp, 8 * 12
+.Lalloc_counted:
+    mov qword ptr gs:[{OUTER}], 0
+    restore_scratch
+    ret 8
+.Lalloc_retire:
+    mov qword ptr gs:[{LARGE}], -1
+    mov qword ptr gs:[{NEXT}], -1
+    jmp .Lalloc_counted
+
+# Reports the block at rax, which is about to be freed, if it may have been sampled. The record is the kind, the block,
+# and whether its slot still counts it. A slot with one block is emptied here and now, since the address will be back soon.
+emberprof_freeing:
+    save_scratch
+    mov rsi, rax
+    find_slot rsi
+    mov rdx, gs:[rcx]
+    cmp rdx, rax
+    je 1f
+    test rdx, rdx
+    jns .Lalloc_reported
+1:  xor edx, edx
+    lock cmpxchg gs:[rcx], rdx
+    setne dl
+    push rdx
+    push rsi
+    push {FREEING}
+    jmp .Lalloc_report
+
+# Reports that the rsi bytes at rdi are about to be unmapped. The record is the kind and those two.
+emberprof_unmapping:
+    save_scratch
+    push rsi
+    push rdi
+    push {FREEING} + {PAGES}
+.Lalloc_report:
+    mov r8d, 8 * 3
+    call .Lalloc_publish
+    add rsp, 8 * 3
+.Lalloc_reported:
+    restore_scratch
+    ret
+
+# Appends the length r8, the time, and that many bytes from above the return address to the ring, in whole cells.
+# Changes rax, rcx, rdx, rsi and rdi. A signal handler could write to the same cells, so the supervisor sends a thread
+# that is interrupted before emberprof_published back to the start.
+emberprof_publish:
+.Lalloc_publish:
+    mov rdi, gs:[{HEAD}]
+    lea rsi, [r8 + 31]
+    shr rsi, 4
+    lea rax, [rdi + rsi + {RECORDS} - {CELLS}]
+    add rax, gs:[{NEGATED_LIMIT}]
+    jg .Lalloc_full
+    and edi, {CELLS} - 1
+    shl edi, 4
+    add rdi, gs:[{SELF}]
+    lfence                          # The time orders one thread's free after another's allocation.
+    rdtsc
+    mov [rdi + {RING}], r8
+    mov [rdi + {RING} + 8], eax
+    mov [rdi + {RING} + 12], edx
+    mov rdx, rsi
+    add rdi, {RING} + 16
+    lea rsi, [rsp + 8]
+    mov rcx, r8
+    rep movsb
+    add gs:[{HEAD}], rdx
+emberprof_published:
+    ret
+.Lalloc_full:
+    call .Lalloc_pause
+    test ecx, ecx
+    jnz .Lalloc_publish
+    ret
+
+.Lalloc_pause:
+emberprof_alloc_end:
+.popsection
