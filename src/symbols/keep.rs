@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::Symbolizer;
-use super::sources::{checksum, read_source};
+use super::sources::{checksum, is_newer, read_source};
 use crate::model::{Builder, FileId, FrameId, ObjectId, SourceDigest};
 
 /// A function is kept if it is no larger than its share of the weight times this many bytes. So a hot
@@ -55,7 +55,8 @@ pub(super) fn source_digests(builder: &mut Builder, symbolizers: &Symbolizers, l
             Some(symbolizer) => symbolizer.binary().open_beside(path).next(),
             None => crate::mapped::open_regular(path).ok(),
         };
-        if let Some(bytes) = source.as_ref().and_then(read_source) {
+        // An import comes later than its recording, and must not vouch for what was written in between.
+        if let Some(bytes) = source.filter(|source| !is_newer(source, &profile.run)).as_ref().and_then(read_source) {
             profile.digests.push(SourceDigest { file, crc32: checksum(&bytes) });
         }
     }

@@ -34,7 +34,8 @@ fn tells_which_loop_was_vectorised_after_the_binary_is_gone() {
     for (function, width, multiply) in [("wide", "vector128", "mulps"), ("narrow", "scalar", "mulss")] {
         let region = regions[..2].iter().find(|region| region["function"] == function).unwrap();
         let weight = region["weight"].as_u64().unwrap();
-        assert!(region["widths"][width].as_u64().unwrap() > weight / 5, "{region}");
+        let share = |widths: &str| region[widths][width].as_u64().unwrap() as f64 / weight as f64;
+        assert!(share("widths").max(share("widths_before_skid")) > 0.25, "{region}");
         assert!(column(region, "text").contains(multiply), "{region}");
         let instructions = region["instructions"].as_array().unwrap();
         assert_eq!(instructions.iter().map(|one| one["weight"].as_u64().unwrap()).sum::<u64>(), weight);
@@ -102,4 +103,34 @@ fn shows_a_function_with_its_cold_part_and_bytes_that_do_not_decode() {
     assert!(
         column(&regions[0], "label").contains("abort@plt") && column(&regions[0], "text").contains(".byte   0x06\nxor")
     );
+}
+
+/// What `perf record -o -` writes for a process that has `path` mapped whole at `base` and is sampled at `address`.
+fn piped_perf_data(path: &str, base: u64, address: u64) -> Vec<u8> {
+    const PROCESS: u64 = 7 << 32 | 7;
+    const USER: u64 = 2;
+    let record = |kind: u64, words: &[u64], text: &str| {
+        let mut body: Vec<_> = words.iter().flat_map(|word| word.to_le_bytes()).chain(text.bytes()).collect();
+        body.resize(body.len() / 8 * 8 + if text.is_empty() { 0 } else { 8 }, 0);
+        [&(kind | USER << 32 | (8 + body.len() as u64) << 48).to_le_bytes(), &body[..]].concat()
+    };
+    // The CPU clock, once a millisecond; a sample holds an address and a thread.
+    let event = record(64, &[64 << 32 | 1, 0, 1_000_000, 3, 0, 0, 0, 0, 1], "");
+    let (mapping, sample) = (record(1, &[PROCESS, base, 1 << 20, 0], path), record(9, &[address, PROCESS], ""));
+    [b"PERFILE2", &16_u64.to_le_bytes()[..], &event, &mapping, &sample.repeat(5)].concat()
+}
+
+#[test]
+fn annotates_what_perf_recorded_on_aarch64() {
+    let scratch = Scratch::new();
+    scratch.write("scale.c", "void scale(float *all) { for (int i = 0; i < 1024; i++) all[i] *= 3; }");
+    scratch.run("clang --target=aarch64-linux-gnu -O2 -g -nostdlib -shared -fuse-ld=lld -Wl,-z,separate-code scale.c -o scale.so");
+    let listed = &regions(&scratch, "scale.so -f scale")[0]["instructions"];
+    let multiply =
+        listed.as_array().unwrap().iter().find(|one| one["text"].as_str().unwrap().starts_with("fmul")).unwrap();
+    let offset = u64::from_str_radix(&multiply["address"].as_str().unwrap()[2..], 16).unwrap();
+    let base = 0xffff_8000_0000;
+    scratch.write("perf.data", piped_perf_data(scratch.path("scale.so").to_str().unwrap(), base, base + offset));
+    let region = &regions(&scratch, "perf.data")[0];
+    assert_eq!((&region["function"], &region["widths"]["vector128"]), (&"scale".into(), &5_000_000.into()), "{region}");
 }

@@ -39,6 +39,23 @@ pub struct Widths {
     pub vector512: u64,
 }
 
+impl Widths {
+    fn of<'a>(lines: impl Iterator<Item = (&'a Line<'a>, u64)>) -> Self {
+        let mut widths = Self::default();
+        for (line, weight) in lines {
+            let sum = match line.instruction.width {
+                Some(Width::Scalar) => &mut widths.scalar,
+                Some(Width::Vector128) => &mut widths.vector128,
+                Some(Width::Vector256) => &mut widths.vector256,
+                Some(Width::Vector512) => &mut widths.vector512,
+                None => continue,
+            };
+            *sum = sum.saturating_add(weight);
+        }
+        widths
+    }
+}
+
 /// What the profile's code shows of a region. There are no lines where it holds none of that code.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listing<'a> {
@@ -75,18 +92,13 @@ impl<'a> Listing<'a> {
     }
 
     pub fn widths(&self) -> Widths {
-        let mut widths = Widths::default();
-        for line in &self.lines {
-            let sum = match line.instruction.width {
-                Some(Width::Scalar) => &mut widths.scalar,
-                Some(Width::Vector128) => &mut widths.vector128,
-                Some(Width::Vector256) => &mut widths.vector256,
-                Some(Width::Vector512) => &mut widths.vector512,
-                None => continue,
-            };
-            *sum = sum.saturating_add(line.weight);
-        }
-        widths
+        Widths::of(self.lines.iter().map(|line| (line, line.weight)))
+    }
+
+    /// As [`Self::widths`] with each weight moved back by one instruction, which undoes the usual skid.
+    pub fn widths_before_skid(&self) -> Widths {
+        let earlier = self.lines.first().into_iter().chain(&self.lines);
+        Widths::of(earlier.zip(self.lines.iter().map(|line| line.weight)))
     }
 }
 

@@ -21,6 +21,7 @@ fn region(profile: &Profile, Shown { listing, missing }: &Shown) -> Value {
         "tier": object.tier,
         "compile_id": object.compile_id,
         "widths": listing.widths(),
+        "widths_before_skid": listing.widths_before_skid(),
         "missing": missing.as_ref().map(ToString::to_string),
         "instructions": listing.lines.iter().map(|line| instruction(profile, line)).collect::<Vec<_>>(),
     })

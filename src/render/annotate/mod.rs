@@ -66,7 +66,11 @@ impl Page<'_> {
         if self.total > 0 {
             write!(out, "; {:.2}% of {}", self.percent(region.weight), amount(self.total, self.profile.run.unit))?;
         }
-        writeln!(out, "{}", widths(listing.widths()).map(|text| format!("; {text}")).unwrap_or_default())?;
+        let (sampled, moved) = (widths(listing.widths()), widths(listing.widths_before_skid()));
+        writeln!(out, "{}{sampled}", if sampled.is_empty() { "" } else { "; " })?;
+        if moved != sampled {
+            writeln!(out, "  Allowing for a skid of one instruction: {moved}")?;
+        }
         if let Some(reason) = missing.as_ref().filter(|_| !self.source_only) {
             writeln!(out, "  Instructions are missing: {}.", printable(&reason.to_string()))?;
         }
@@ -131,6 +135,6 @@ fn width_shares(widths: Widths) -> impl DoubleEndedIterator<Item = String> {
         .map(move |(name, weight)| format!("{:.0}% {name}", 100.0 * weight as f64 / sum))
 }
 
-fn widths(widths: Widths) -> Option<String> {
-    Some(width_shares(widths).collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
+fn widths(widths: Widths) -> String {
+    width_shares(widths).collect::<Vec<_>>().join(", ")
 }
