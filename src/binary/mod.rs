@@ -183,14 +183,6 @@ impl Binary {
         &self.segments
     }
 
-    /// The address of the byte at an offset into the file.
-    pub fn link_address(&self, file_offset: u64) -> Option<u64> {
-        self.segments.iter().find_map(|segment| {
-            let offset = file_offset.checked_sub(segment.file_offset).filter(|&offset| offset < segment.file_size)?;
-            segment.address.checked_add(offset)
-        })
-    }
-
     /// What the loader added to every address, given that it mapped code from `file_offset` on at `start`.
     ///
     /// A mapping starts at a page, which can lie before its segment and hold the end of the previous one.

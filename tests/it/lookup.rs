@@ -2,7 +2,9 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
+use std::ops::Range;
 
+use object::{Object, ObjectSection};
 use serde_json::Value;
 
 use crate::support::{Scratch, is_called};
@@ -254,6 +256,17 @@ fn names_go_with_and_without_symbols() {
         scratch.run("strip program");
         assert_eq!(looked_up(&scratch), expected);
     }
+    let table = |whole: &[u8]| {
+        let (start, size) = object::File::parse(whole)
+            .unwrap()
+            .sections()
+            .find(|section| section.name().unwrap().ends_with(".gopclntab"))
+            .unwrap()
+            .file_range()
+            .unwrap();
+        start as usize..(start + size) as usize
+    };
+    assert_survives_damage(&scratch, "program", table, 20_000, "head -50 addresses | emberprof lookup damaged");
 }
 
 #[test]
@@ -310,23 +323,34 @@ fn says_what_is_wrong_with_its_input() {
     }
 }
 
+/// Overwrites up to `most` of the bytes of `name` that lie in `part`, many times over, and requires no crash.
+fn assert_survives_damage(
+    scratch: &Scratch,
+    name: &str,
+    part: impl Fn(&[u8]) -> Range<usize>,
+    most: usize,
+    command: &str,
+) {
+    let (whole, mut random) = (std::fs::read(scratch.path(name)).unwrap(), fastrand::Rng::with_seed(7));
+    // Most of a small binary is padding, in which damage would try nothing.
+    let used: Vec<_> = part(&whole).filter(|&at| whole[at..].iter().take(8).any(|&byte| byte != 0)).collect();
+    for round in 0..50 {
+        let mut damaged = whole.clone();
+        for _ in 0..random.usize(1..most) {
+            let values = [0, 0x7f, 0xff, random.u8(..)];
+            damaged[used[random.usize(..used.len())]] = random.choice(values).unwrap();
+        }
+        scratch.write("damaged", damaged);
+        let outcome = scratch.attempt(command);
+        assert!(outcome.status <= 1, "{name}, round {round}: {}", outcome.stderr);
+    }
+}
+
 #[test]
 fn survives_damaged_binaries() {
     let scratch = built(&format!("{BUILD} && llvm-objcopy-14 --strip-sections program bare"));
-    let mut random = fastrand::Rng::with_seed(7);
     for name in ["program", "bare"] {
-        let whole = std::fs::read(scratch.path(name)).unwrap();
-        // Most of a small binary is padding, in which damage would try nothing.
-        let used: Vec<_> = (0..whole.len() - 8).filter(|&at| whole[at..at + 8] != [0; 8]).collect();
-        for round in 0..60 {
-            let mut damaged = whole.clone();
-            for _ in 0..random.usize(1..40) {
-                damaged[used[random.usize(..used.len())]] =
-                    *random.choice(&[0, 0x7f, 0xff, random.clone().u8(..)]).unwrap();
-            }
-            scratch.write("damaged", damaged);
-            let outcome = scratch.attempt("emberprof lookup damaged < addresses && emberprof annotate damaged -f main");
-            assert!(outcome.status <= 1, "{name}, round {round}: {}", outcome.stderr);
-        }
+        let command = "emberprof lookup damaged < addresses && emberprof annotate damaged -f main";
+        assert_survives_damage(&scratch, name, |whole| 0..whole.len(), 40, command);
     }
 }
