@@ -89,6 +89,9 @@ pub struct Reading {
     pub program: Option<PathBuf>,
     #[command(flatten)]
     pub perf: import::perf::Options,
+    /// See [`Selection::exact_times`].
+    #[arg(skip)]
+    pub exact_times: bool,
 }
 
 /// What a thread was doing.
@@ -118,6 +121,7 @@ impl Reading {
                 Some(State::Gc) => vec![Activity::Gc, Activity::GcThread],
             },
             live: self.live.then_some(Moment::End).or(self.peak.then_some(Moment::Peak)),
+            exact_times: self.exact_times,
         }
     }
 

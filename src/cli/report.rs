@@ -114,7 +114,7 @@ enum Shape {
     Timeline(Vec<Slice>),
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let choice = args.keep.choice();
     let grain = args.by.grain(&choice)?;
     if !choice.split.is_empty() && (grain != Grain::Function || args.tree || args.callers || args.timeline) {
@@ -122,6 +122,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             "--split applies to the flat table of functions; other views tell copies apart already",
         ));
     }
+    args.inputs.reading.exact_times = args.timeline;
     let mut profile = args.inputs.load()?;
     let progress = Progress::start("adding up");
     if grain == Grain::Function && !args.inputs.reading.selection().narrows() && has_collector_threads(&profile) {

@@ -11,6 +11,7 @@ pub mod keep;
 pub mod label;
 pub mod outline;
 pub mod regions;
+pub mod resample;
 pub mod rows;
 pub mod select;
 pub mod skip;

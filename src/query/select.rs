@@ -4,6 +4,7 @@ use index_vec::{IndexVec, index_vec};
 use regex::Regex;
 
 use super::heap;
+use super::resample::resample;
 use crate::model::{Activity, FrameId, Mode, Profile, StackId, Thread, ThreadId};
 
 /// A stretch of the run in nanoseconds, both ends included.
@@ -63,6 +64,8 @@ pub struct Selection {
     pub hide: Vec<Regex>,
     pub activities: Vec<Activity>,
     pub live: Option<Moment>,
+    /// Whether the times of a trace's samples must be exact, which takes a pass over its calls.
+    pub exact_times: bool,
 }
 
 /// Why a selection cannot be made.
@@ -72,6 +75,8 @@ pub enum Error {
     NotAllocations,
     #[error("it has no stacks, threads or times to select by; choose functions with --keep")]
     NoStacks,
+    #[error("its calls cannot be read")]
+    Calls(#[source] std::io::Error),
 }
 
 /// Which of a selection's patterns a frame or a stack matches.
@@ -92,7 +97,7 @@ impl std::ops::BitOr for Matches {
 impl Selection {
     /// Whether this leaves out anything at all.
     pub fn narrows(&self) -> bool {
-        let Self { time, processes, threads, focus, hide, activities, live } = self;
+        let Self { time, processes, threads, focus, hide, activities, live, exact_times: _ } = self;
         let lengths = [processes.len(), threads.len(), focus.len(), hide.len(), activities.len()];
         *time != TimeRange::ALL || live.is_some() || lengths != [0; 5]
     }
@@ -122,6 +127,12 @@ impl Selection {
     ///
     /// `trace.calls` is a stream, which its readers narrow as they go.
     pub fn apply(&self, profile: &mut Profile) -> Result<(), Error> {
+        let whole_run = self.time == TimeRange::ALL;
+        if self.exact_times || !whole_run {
+            // Call totals cover the whole run, so they say nothing of a part of it.
+            profile.trace.totals.retain(|_| whole_run);
+            resample(profile, self.time).map_err(Error::Calls)?;
+        }
         if !self.narrows() {
             return Ok(());
         }
@@ -148,12 +159,7 @@ impl Selection {
                 && (self.activities.is_empty() || self.activities.contains(&sample.activity))
                 && live_at.is_none_or(|time| heap::is_live_at(sample, time))
         });
-        // Call totals cover the whole run, so they say nothing of a part of it.
-        let whole_run = self.time == TimeRange::ALL;
-        profile
-            .trace
-            .totals
-            .retain(|total| whole_run && threads[total.thread] && self.keeps_stack(stacks[total.stack]));
+        profile.trace.totals.retain(|total| threads[total.thread] && self.keeps_stack(stacks[total.stack]));
         // These describe the whole run, and would pass what was left out for unsampled.
         (profile.run.cpu_time, profile.run.kernel_time, profile.run.heap) = (None, None, None);
         Ok(())

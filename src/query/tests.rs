@@ -149,6 +149,35 @@ fn selections_narrow_by_time_thread_and_function() {
     assert!(Selection { live: Some(Moment::End), ..all() }.apply(&mut whole).is_err());
 }
 
+#[derive(Debug)]
+struct Recorded(Vec<CallEvent>);
+
+impl CallSource for Recorded {
+    fn events(&self, _: ThreadId) -> CallEvents<'_> {
+        Box::new(self.0.iter().cloned().map(Ok))
+    }
+}
+
+#[test]
+fn a_stretch_of_a_trace_is_summed_from_its_calls() {
+    let mut trace = profile(&[("main;f", 100)]);
+    let (main, f) = (FrameId::new(0), FrameId::new(1));
+    let calls_of_f =
+        [(10, 30), (40, 45), (50, 90)].map(|(start, end)| [(start, Step::Enter, f), (end, Step::Return, f)]);
+    let steps = [&[(0, Step::Enter, main)], calls_of_f.as_flattened(), &[(100, Step::Return, main)]].concat();
+    let events =
+        steps.into_iter().map(|(time, step, frame)| CallEvent { time: time * MS, step, frame, values: Vec::new() });
+    trace.trace.calls = Some(std::sync::Arc::new(Recorded(events.collect())));
+    (trace.run.mode, trace.run.duration) = (Mode::Trace, 100 * MS);
+
+    Selection { time: TimeRange { start: 20 * MS, end: 60 * MS }, ..Selection::default() }.apply(&mut trace).unwrap();
+    assert_eq!(functions(&trace), ["f 25 25", "main 15 40"]);
+    let f = rows_by(&trace, Grain::Function, &Choice::default()).remove(0);
+    assert_eq!((f.own.count, f.mean()), (2, Some(5 * MS)));
+    let slices = timeline::slices(&trace, 2);
+    assert_eq!(slices.iter().map(|it| (it.start / MS, it.total.weight / MS)).collect::<Vec<_>>(), [(20, 20), (40, 20)]);
+}
+
 #[test]
 fn skipped_frames_are_charged_to_their_callers() {
     let mut whole =

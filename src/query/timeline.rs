@@ -27,7 +27,9 @@ pub fn has_times(profile: &Profile) -> bool {
 pub fn slices(profile: &Profile, most: u64) -> Vec<Slice> {
     let times = || profile.samples.iter().flat_map(|sample| [Some(sample.time), sample.freed]).flatten();
     let (Some(first), Some(last)) = (times().min(), times().max()) else { return Vec::new() };
-    let length = round_up((last - first).div_ceil(most));
+    // A trace's samples are sums over slices already, and no slice can be shorter than theirs.
+    let steps = times().map(|time| time - first).filter(|&step| step > 0 && profile.run.mode == Mode::Trace);
+    let length = round_up((last - first).div_ceil(most).max(steps.min().unwrap_or(0)));
     let index = |time: u64| (time / length - first / length) as usize;
     let empty = |at: usize| Slice { start: (first / length + at as u64) * length, ..Slice::default() };
     let mut slices: Vec<Slice> = (0..=index(last)).map(empty).collect();

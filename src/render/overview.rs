@@ -110,8 +110,11 @@ fn stacks(profile: &Profile, facts: &Facts) -> Remark {
     };
     let reasons: Vec<String> =
         facts.cuts().map(|(end, count)| format!("{}: {}", end.describe(), grouped(count))).collect();
-    let (share, reasons) = (percentage(facts.complete(), facts.samples), reasons.join("; "));
-    let mut text = format!("{share} of stacks are complete, and {} cut ({reasons})", grouped(cut));
+    let mut text = format!("{} cut ({})", counted(cut, "stack"), reasons.join("; "));
+    // Some imports do not say whether a stack that was not cut is whole.
+    if !facts.ends.contains_key(&StackEnd::NotRecorded) {
+        text = format!("{} of stacks are complete; {text}", percentage(facts.complete(), facts.samples));
+    }
     let warning = percent(cut, facts.samples) >= WORRYING;
     if warning {
         text += &format!(", so the totals of outer functions are too low{}", remedy(profile, commonest));
