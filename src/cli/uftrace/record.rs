@@ -65,7 +65,9 @@ impl Tracing {
         fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
         let outcome = self.trace(filters, &folder);
         // A recording that never began leaves the last one where it was.
-        if (replaces || !existed) && fs::remove_dir(&folder).is_ok() && replaces {
+        let is_ours = replaces || !existed;
+        let never_began = is_ours && fs::remove_dir(&folder).is_ok();
+        if never_began && replaces {
             fs::rename(&old, &folder).with_context(|| format!("cannot restore {}", folder.display()))?;
         }
         outcome

@@ -13,6 +13,7 @@ mod stream;
 mod threads;
 
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 use std::{fs, io};
 
 use rustc_hash::FxHashMap;
@@ -94,8 +95,8 @@ fn read_parts(header: &Header, parts: &[&[u8]], path: Option<&Path>, options: &O
         }
     }
     let events = &header.events.list;
+    let written = path.and_then(|path| fs::metadata(path).ok()?.modified().ok());
     let import = |wanted: &str| {
-        let written = path.and_then(|path| fs::metadata(path).ok()?.modified().ok());
         let mut importer =
             Importer::new(Finder { options, header, folder: path.and_then(Path::parent), written }, wanted)?;
         let whole = stream::in_order(parts, &header.events, |record, event, time| importer.take(&record, event, time))?;
@@ -109,6 +110,10 @@ fn read_parts(header: &Header, parts: &[&[u8]], path: Option<&Path>, options: &O
     {
         (importer, whole) = import(events[other].plain_name())?;
     }
+    // perf notes the date only when asked to, but it writes its file until the end of the run.
+    let ended = written.and_then(|written| u64::try_from(written.duration_since(UNIX_EPOCH).ok()?.as_nanos()).ok());
+    let run = &mut importer.builder.profile.run;
+    run.started = ended.and_then(|ended| ended.checked_sub(run.duration));
     Ok(importer.finish(header, whole))
 }
 
