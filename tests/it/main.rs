@@ -10,6 +10,7 @@ mod hsdis;
 mod lookup;
 mod mlprof;
 mod perf_data;
+mod project;
 mod qprof;
 mod queries;
 mod runtimes_jit;

@@ -124,8 +124,8 @@ impl ByPolling {
             None => thread.owed += elapsed / 2,
         }
         let wants_hold = match procfs::state(pid, tid) {
-            // A first thread that has ended stays listed for as long as its process lives.
-            Ok(State::Ended) => return (tid == pid && procfs::threads(pid).len() > 1).then(|| thread.linger()),
+            // A first thread that has ended stays listed until its whole process is collected.
+            Ok(State::Ended) => return (tid == pid).then(|| thread.linger()),
             Ok(State::Running) => {
                 thread.owed += elapsed - elapsed / 2;
                 Ok(true)
