@@ -1,5 +1,4 @@
 //! A profiler for any Linux program as it is already built.
-#![allow(dead_code, unused_imports)]
 
 // A module imports only from those above it.
 mod mapped;

@@ -5,9 +5,12 @@
 
 use std::io;
 
-pub use libc::user_regs_struct as UserRegisters;
-
 use super::{checked, retried};
+pub use crate::arch::x86_64::context::UserRegisters;
+
+/// libc names these two only when it is built for x86-64.
+const GET_REGISTERS: libc::c_uint = 12;
+const SET_REGISTERS: libc::c_uint = 13;
 
 /// Makes a request whose `data` is a number, not a pointer.
 fn command(request: libc::c_uint, tid: u32, data: usize) -> io::Result<()> {
@@ -69,12 +72,12 @@ pub fn detach(tid: u32, signal: i32) -> io::Result<()> {
 
 pub fn registers(tid: u32) -> io::Result<UserRegisters> {
     // SAFETY: this request writes a `user_regs_struct`.
-    unsafe { fetch(libc::PTRACE_GETREGS, tid) }
+    unsafe { fetch(GET_REGISTERS, tid) }
 }
 
 pub fn set_registers(tid: u32, registers: &UserRegisters) -> io::Result<()> {
     // SAFETY: this request reads a `user_regs_struct`.
-    checked(unsafe { libc::ptrace(libc::PTRACE_SETREGS, tid, 0usize, registers) }).map(drop)
+    checked(unsafe { libc::ptrace(SET_REGISTERS, tid, 0usize, registers) }).map(drop)
 }
 
 /// What goes with the last event, such as a new child's id.

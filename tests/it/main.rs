@@ -1,5 +1,4 @@
 //! Tests that run the built `emberprof` as a user would. They share one binary so that they link once.
-#![allow(dead_code)]
 
 mod support;
 

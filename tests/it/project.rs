@@ -1,0 +1,63 @@
+//! What holds of the project as a whole: its layers, its stored formats and its package.
+
+use std::fs;
+
+use crate::support::{Scratch, repository};
+
+/// A module imports only from the layers before its own.
+const LAYERS: [&[&str]; 13] = [
+    &["mapped", "text", "pattern"],
+    &["model"],
+    &["store"],
+    &["arch"],
+    &["binary"],
+    &["symbols"],
+    &["unwind"],
+    &["runtime"],
+    &["process"],
+    &["import", "record"],
+    &["query"],
+    &["render", "export"],
+    &["cli"],
+];
+
+#[test]
+fn imports_point_one_way() {
+    let layer = |module: &str| LAYERS.iter().position(|modules| modules.contains(&module));
+    let (import, mut seen) = (regex::Regex::new(r"crate::(\w+)").unwrap(), 0);
+    for path in glob::glob(&format!("{}/**/*.rs", repository("src").display())).unwrap().map(Result::unwrap) {
+        let top = path.strip_prefix(repository("src")).unwrap().iter().next().unwrap().to_str().unwrap();
+        // A test may build its input with any layer.
+        let text = fs::read_to_string(&path).unwrap();
+        let code = text.split("#[cfg(test)]\nmod tests").next().filter(|_| !path.ends_with("tests.rs"));
+        for found in import.captures_iter(code.unwrap_or_default()) {
+            assert!(layer(&found[1]) <= layer(top.trim_end_matches(".rs")), "{} imports {}", path.display(), &found[0]);
+            seen += 1;
+        }
+    }
+    assert!(seen > 100);
+}
+
+/// Each fixture was written by the release that brought its version. Never record one again: add another.
+#[test]
+fn a_profile_of_each_format_version_reads_whole() {
+    let (scratch, mut seen) = (Scratch::new(), 0);
+    for path in glob::glob(&format!("{}/*.data", repository("tests/fixtures/store").display())).unwrap() {
+        let path = path.unwrap();
+        let outcome = scratch.attempt(&format!("emberprof export --format folded '{}'", path.display()));
+        assert_eq!((outcome.stdout, &*outcome.stderr), (fs::read_to_string(path.with_extension("folded")).unwrap(), ""));
+        seen += 1;
+    }
+    assert!(seen >= 1);
+}
+
+#[test]
+fn the_debian_package_holds_a_working_command_and_its_pages() {
+    let scratch = Scratch::new();
+    let source = repository("");
+    scratch.run(&format!("cd '{}' && cp -R scripts docs README.md LICENSE-MIT \"$OLDPWD\"", source.display()));
+    scratch.run("EMBERPROF=$(command -v emberprof) scripts/deb && dpkg-deb -x target/debian/emberprof_*.deb root");
+    assert!(scratch.run("dpkg-deb -f target/debian/*.deb Depends").contains("libc6"));
+    assert!(scratch.run("root/usr/bin/emberprof --version").starts_with("emberprof "));
+    assert!(scratch.path("root/usr/share/man/man1/emberprof-report.1.gz").exists());
+}
