@@ -148,19 +148,24 @@ impl Reading {
         drop(progress);
         let mut profile = only.or_else(|| sum.finish()).unwrap_or_default();
         if selection.narrows() && recorded > 0 {
-            tell_share(&mut profile, recorded);
+            tell_share(&mut profile, recorded, selection.live);
         }
         Ok(profile)
     }
 }
 
 /// Percentages are of the selection, so the reader is told how much of the whole that is.
-fn tell_share(selected: &mut Profile, recorded: u64) {
+fn tell_share(selected: &mut Profile, recorded: u64, live: Option<Moment>) {
     if selected.samples.is_empty() {
         return warn("the selection matches no samples");
     }
     let (share, whole) = (number::percentage(selected.total(), recorded), number::amount(recorded, selected.run.unit));
-    selected.notes.push(Note { warning: false, text: format!("this selection is {share} of the profile's {whole}") });
+    let what = match live {
+        None => "this selection",
+        Some(Moment::End) => "this memory, which was not freed,",
+        Some(Moment::Peak) => "this memory, which was live at the peak,",
+    };
+    selected.notes.push(Note { warning: false, text: format!("{what} is {share} of the profile's {whole}") });
 }
 
 /// mlprof's ways to choose functions.
