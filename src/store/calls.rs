@@ -65,8 +65,8 @@ impl Encoder {
             Step::Suspend => code::SUSPEND,
         };
         put_small(&mut self.steps, code);
-        put_small(&mut self.delays, time.saturating_sub(self.times.end));
-        self.times.end = self.times.end.max(time);
+        let time = time.max(self.times.end);
+        put_small(&mut self.delays, time - std::mem::replace(&mut self.times.end, time));
     }
 
     fn push_values(&mut self, values: &[Value]) {

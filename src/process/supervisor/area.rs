@@ -69,6 +69,12 @@ impl Chunk {
         Ok(chunk)
     }
 
+    /// Maps the pages of the first area now, so that their faults do not count as the time of the program's first calls.
+    pub fn prefault(&self, held: &mut Held) {
+        let arguments = [self.theirs.start, layout::SIZE as u64, libc::MADV_POPULATE_WRITE as u64];
+        let _ = held.call("map pages in it", libc::SYS_madvise, &arguments);
+    }
+
     fn sink_offset(&self) -> usize {
         self.count * layout::SIZE
     }

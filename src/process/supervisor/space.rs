@@ -82,6 +82,9 @@ impl Space {
     fn grow(&mut self, held: &mut Held) -> Result<Area, Obstacle> {
         let doubled = self.chunks.last().map_or(0, |chunk| 2 * chunk.capacity());
         let chunk = Chunk::map(held, doubled.clamp(*CHUNK_AREAS.start(), *CHUNK_AREAS.end()))?;
+        if self.chunks.is_empty() {
+            chunk.prefault(held);
+        }
         self.chunks.push(Rc::clone(&chunk));
         chunk.take().ok_or(Obstacle::NoRoom)
     }

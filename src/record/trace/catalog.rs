@@ -60,8 +60,17 @@ pub struct Entry {
     pub function: TracedId,
     /// Whether it is a call into a system library, whose own return has no hook.
     pub foreign: bool,
-    /// Whether it may go on with another stack.
-    pub switches: bool,
+    pub nature: Nature,
+}
+
+/// What may happen while a function is the innermost call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Nature {
+    Ordinary,
+    /// It may go on with another stack.
+    Switching,
+    /// It calls nothing that is traced, so the next call shows that it has returned.
+    Leaf,
 }
 
 /// What has happened, when a hook runs.
@@ -105,17 +114,31 @@ pub struct Meaning {
     pub values: Option<TracedId>,
 }
 
+/// A meaning in a form that is quick to act on, for the two kinds that nearly all events are of.
+#[derive(Clone, Copy)]
+pub enum Shortcut {
+    Enter { stack_drop: u16, function: TracedId },
+    Return { stack_drop: u16 },
+    None,
+}
+
 pub struct Catalog {
     pub functions: IndexVec<TracedId, Traced>,
     /// By the number that hooks record.
     pub meanings: Vec<Meaning>,
+    pub shortcuts: Vec<Shortcut>,
     numbers: FxHashMap<Meaning, u32>,
 }
 
 impl Default for Catalog {
     fn default() -> Self {
         let word = Meaning { happening: Happening::Word, stack_drop: 0, values: None };
-        Self { functions: IndexVec::new(), meanings: vec![word], numbers: FxHashMap::default() }
+        Self {
+            functions: IndexVec::new(),
+            meanings: vec![word],
+            shortcuts: vec![Shortcut::None],
+            numbers: FxHashMap::default(),
+        }
     }
 }
 
@@ -123,6 +146,15 @@ impl Catalog {
     /// Most returns share one number, which keeps the table in the cache.
     pub fn number(&mut self, meaning: Meaning) -> u32 {
         *self.numbers.entry(meaning).or_insert_with(|| {
+            let stack_drop = meaning.stack_drop;
+            self.shortcuts.push(match meaning.happening {
+                _ if meaning.values.is_some() => Shortcut::None,
+                Happening::Enter(Entry { function, foreign: false, nature: Nature::Ordinary }) => {
+                    Shortcut::Enter { stack_drop, function }
+                }
+                Happening::Return => Shortcut::Return { stack_drop },
+                _ => Shortcut::None,
+            });
             self.meanings.push(meaning);
             self.meanings.len() as u32 - 1
         })

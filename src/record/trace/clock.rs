@@ -52,10 +52,10 @@ impl Clock {
         self.latest.ticks
     }
 
-    /// The profile's time, a number of counts after the last update.
+    /// The profile's time, a number of counts after the last update. Nothing comes before time 0.
     #[inline]
     pub fn time(&self, ticks: i64) -> u64 {
-        (self.latest.clock - self.origin).saturating_add_signed(self.span(ticks))
+        ((self.latest.clock - self.origin) as i64).wrapping_add(self.span(ticks)).max(0) as u64
     }
 
     /// The nanoseconds in a number of counts.

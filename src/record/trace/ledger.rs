@@ -1,5 +1,7 @@
 //! Filters one thread's calls, sums them by path, and encodes those that are kept.
 
+use std::num::Wrapping;
+
 use rustc_hash::FxHashMap;
 
 use super::Options;
@@ -74,7 +76,8 @@ struct Open {
     function: TracedId,
     /// When it would have begun had it never been suspended.
     start: u64,
-    own: u64,
+    /// Its own time. While it is the innermost call the present time is left out, so that events need not add to it.
+    own: Wrapping<u64>,
 }
 
 /// The beginning of a call that may yet turn out too short to keep.
@@ -94,10 +97,8 @@ pub struct Ledger {
     rules: Rules,
     /// For each open call, its scope and whether it is in `open`.
     scopes: Vec<(Scope, bool)>,
-    /// The innermost of the calls that are kept, or at first a stand-in for none.
-    top: Open,
-    /// Its callers, outermost first.
-    callers: Vec<Open>,
+    /// The calls that are kept, outermost first, after a stand-in for their caller.
+    open: Vec<Open>,
     /// Those of the innermost calls that have no path yet, outermost first.
     undecided: Vec<Undecided>,
     /// The time of the last event.
@@ -113,8 +114,7 @@ impl Ledger {
         Self {
             rules,
             scopes: Vec::new(),
-            top: Open { path: 0, function: TracedId::new(0), start: 0, own: 0 },
-            callers: Vec::new(),
+            open: vec![Open { path: 0, function: TracedId::new(0), start: 0, own: Wrapping(0) }],
             undecided: Vec::new(),
             time,
             paths: vec![Path::new(StackId::EMPTY, FrameId::new(0))],
@@ -126,7 +126,6 @@ impl Ledger {
     /// Lets the time up to the next event pass. It never falls, even if the thread moves to a processor whose counter lags.
     #[inline(always)]
     pub fn advance(&mut self, time: u64) {
-        self.top.own += time.saturating_sub(self.time);
         self.time = self.time.max(time);
     }
 
@@ -135,12 +134,13 @@ impl Ledger {
         if !self.rules.keeps_all && !self.admit(books.catalog.functions[function].verdict) {
             return;
         }
-        let path = match self.rules.shortest {
-            0 => self.write_opening(self.top.path, function, self.time, step, values, books),
+        let Some(caller) = self.open.last_mut() else { return };
+        caller.own += self.time;
+        let path = match (self.rules.shortest, caller.path) {
+            (0, caller) => self.write_opening(caller, function, self.time, step, values, books),
             _ => self.put_off(step, values),
         };
-        self.callers.push(self.top);
-        self.top = Open { path, function, start: self.time.saturating_sub(lasted), own: 0 };
+        self.open.push(Open { path, function, start: self.time.saturating_sub(lasted), own: -Wrapping(self.time) });
     }
 
     /// Gives how long the call has been running.
@@ -149,17 +149,20 @@ impl Ledger {
         if self.scopes.pop().is_some_and(|(_, kept)| !kept) {
             return 0;
         }
-        let lasted = self.time - self.top.start;
         let too_short = !self.undecided.is_empty() && !self.decide(books);
-        let Some(caller) = self.callers.pop() else { return 0 };
-        let call = std::mem::replace(&mut self.top, caller);
+        let [.., ref mut caller, call] = self.open[..] else { return 0 };
+        let (lasted, own) = (self.time - call.start, call.own + Wrapping(self.time));
+        caller.own -= self.time;
+        if too_short {
+            caller.own += own;
+        }
+        self.open.pop();
         if too_short {
             self.undecided.pop();
-            self.top.own += call.own;
             return lasted;
         }
         let path = &mut self.paths[call.path as usize];
-        path.own += call.own;
+        path.own += own.0;
         if step != Step::Suspend {
             (path.ended, path.sum) = (path.ended + 1, path.sum + lasted);
             (path.least, path.greatest) = (path.least.min(lasted), path.greatest.max(lasted));
@@ -191,14 +194,13 @@ impl Ledger {
     #[inline(never)]
     fn decide(&mut self, books: &mut Books) -> bool {
         let mut undecided = std::mem::take(&mut self.undecided);
-        self.callers.push(self.top);
-        let first = self.callers.len() - undecided.len();
-        let long = self.callers[first..].partition_point(|call| self.time - call.start >= self.rules.shortest);
+        let first = self.open.len() - undecided.len();
+        let long = self.open[first..].partition_point(|call| self.time - call.start >= self.rules.shortest);
         for (index, Undecided { time, step, values }) in (first..).zip(undecided.drain(..long)) {
-            let (caller, function) = (self.callers[index - 1].path, self.callers[index].function);
-            self.callers[index].path = self.write_opening(caller, function, time, step, &values, books);
+            let (caller, function) = (self.open[index - 1].path, self.open[index].function);
+            self.open[index].path = self.write_opening(caller, function, time, step, &values, books);
         }
-        self.top = self.callers.pop().unwrap_or(self.top);
+
         self.undecided = undecided;
         self.undecided.is_empty()
     }
@@ -237,26 +239,21 @@ impl Ledger {
 
     /// Whether there is anything to hand over.
     pub fn has_calls(&self) -> bool {
-        self.paths.len() > 1 || !self.undecided.is_empty() && self.is_overdue()
-    }
-
-    fn is_overdue(&self) -> bool {
-        let oldest = self.callers.get(self.callers.len() + 1 - self.undecided.len()).unwrap_or(&self.top);
-        self.time - oldest.start >= self.rules.shortest
+        let oldest_undecided = self.open.get(self.open.len() - self.undecided.len());
+        self.paths.len() > 1 || oldest_undecided.is_some_and(|call| self.time - call.start >= self.rules.shortest)
     }
 
     pub fn is_crowded(&self) -> bool {
-        self.paths.len() > MOST_PATHS + self.callers.len()
+        self.paths.len() > MOST_PATHS + self.open.len()
     }
 
     /// Gives the builder the sums since the last time, with the own time of the calls that are still open.
     pub fn hand_over(&mut self, thread: ThreadId, books: &mut Books) {
         self.decide(books);
-        let mut open = std::mem::take(&mut self.callers);
-        open.push(self.top);
-        let decided = open.len() - self.undecided.len();
-        for call in &mut open[1..decided] {
-            self.paths[call.path as usize].own += std::mem::take(&mut call.own);
+        let (decided, innermost) = (self.open.len() - self.undecided.len(), self.open.len() - 1);
+        for (index, call) in self.open[..decided].iter_mut().enumerate().skip(1) {
+            let left_out = Wrapping(if index == innermost { self.time } else { 0 });
+            self.paths[call.path as usize].own += (std::mem::replace(&mut call.own, -left_out) + left_out).0;
         }
         for Path { stack, entered, own, ended, sum, least, greatest, .. } in self.paths.drain(1..) {
             if entered > 0 || own > 0 {
@@ -268,9 +265,7 @@ impl Ledger {
         self.paths[0] = Path::new(StackId::EMPTY, FrameId::new(0));
         self.callees.clear();
         for index in 1..decided {
-            open[index].path = self.find_path(open[index - 1].path, open[index].function, books);
+            self.open[index].path = self.find_path(self.open[index - 1].path, self.open[index].function, books);
         }
-        self.top = open.pop().unwrap_or(self.top);
-        self.callers = open;
     }
 }

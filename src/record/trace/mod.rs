@@ -10,7 +10,7 @@ pub mod image;
 mod ledger;
 mod nesting;
 mod planner;
-mod reach;
+
 mod reader;
 mod selector;
 pub mod supervised;

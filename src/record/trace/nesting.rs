@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::catalog::{Entry, Happening, TracedId};
+use super::catalog::{Entry, Happening, Nature, TracedId};
 use crate::model::Step;
 
 /// An event this far above the outermost call is still on the same stack.
@@ -35,7 +35,9 @@ struct Call {
     place: u64,
     function: TracedId,
     state: State,
-    switches: bool,
+    nature: Nature,
+    /// Whether it is alone at its place, and was called by the call before it.
+    plain: bool,
     /// Whether it is a part of its caller, of which the sink hears nothing.
     silent: bool,
     lasted: u64,
@@ -90,17 +92,21 @@ fn holds(calls: &[Call], place: u64) -> bool {
 }
 
 impl Nest {
-    /// Takes one event. The two usual kinds are dealt with here, and all others out of line.
+    /// Opens a call of an ordinary function, and tells whether that was all that there is to do.
     #[inline(always)]
-    pub fn event(&mut self, happening: Happening, place: u64, parked: &mut Parked, sink: &mut impl Sink) {
-        match (happening, &self.calls[..]) {
-            (Happening::Enter(entry), [.., top]) if place < top.place && !top.switches => self.push(entry, place, sink),
-            (Happening::Return, [.., caller, top]) if place == top.place && place < caller.place && !top.silent => {
-                self.calls.pop();
-                sink.close(Step::Return);
-            }
-            _ => self.unusual(happening, place, parked, sink),
+    pub fn try_enter(&mut self, function: TracedId, place: u64) -> bool {
+        let plain = self.calls.last().is_some_and(|top| place < top.place && top.nature == Nature::Ordinary);
+        if plain {
+            let (state, nature) = (State::Running, Nature::Ordinary);
+            self.calls.push(Call { place, function, state, nature, plain, silent: false, lasted: 0 });
         }
+        plain
+    }
+
+    /// Closes the innermost call if it is the one that returns, and tells whether it was.
+    #[inline(always)]
+    pub fn try_return(&mut self, place: u64) -> bool {
+        self.calls.pop_if(|top| top.place == place && top.plain).is_some()
     }
 
     pub fn signalled(&mut self) {
@@ -117,8 +123,8 @@ impl Nest {
         while self.pop(Step::Unwind, sink).is_some() {}
     }
 
-    #[inline(never)]
-    fn unusual(&mut self, happening: Happening, place: u64, parked: &mut Parked, sink: &mut impl Sink) {
+    /// Takes any event.
+    pub fn event(&mut self, happening: Happening, place: u64, parked: &mut Parked, sink: &mut impl Sink) {
         match happening {
             Happening::Word => {}
             Happening::Enter(entry) => self.enter(entry, None, place, parked, sink),
@@ -131,7 +137,7 @@ impl Nest {
             Happening::JumpOut => self.jump(State::Away, place, parked, sink),
             Happening::Return | Happening::Returned | Happening::Caught => {
                 self.find_stack(place, parked, sink);
-                self.close_below(place, sink);
+                self.close_below(place, happening == Happening::Caught, sink);
                 let returned = |call: &Call| match happening {
                     Happening::Return => true,
                     Happening::Returned => call.state != State::Running,
@@ -143,7 +149,11 @@ impl Nest {
             }
             Happening::GoEnter(function) => {
                 self.run_goroutine(Some((place >> 16) as u32), parked, sink);
-                self.push(Entry { function, foreign: false, switches: false }, GO_MARK | place & GO_BITS, sink);
+                self.push(
+                    Entry { function, foreign: false, nature: Nature::Ordinary },
+                    GO_MARK | place & GO_BITS,
+                    sink,
+                );
             }
             Happening::GoReturn(function) => {
                 self.run_goroutine(Some((place >> 16) as u32), parked, sink);
@@ -161,11 +171,10 @@ impl Nest {
         }
     }
 
-    #[inline(always)]
     fn push(&mut self, entry: Entry, place: u64, sink: &mut impl Sink) {
-        let Entry { function, foreign, switches } = entry;
+        let Entry { function, foreign, nature } = entry;
         let state = if foreign { State::Away } else { State::Running };
-        self.calls.push(Call { place, function, state, switches, silent: false, lasted: 0 });
+        self.calls.push(Call { place, function, state, nature, plain: false, silent: false, lasted: 0 });
         sink.open(function, Step::Enter, 0);
     }
 
@@ -181,15 +190,19 @@ impl Nest {
     }
 
     /// Closes the calls of the innermost stack that lie below `place`.
-    fn close_below(&mut self, place: u64, sink: &mut impl Sink) {
-        for _ in 0..self.stack().iter().rev().take_while(|call| call.place < place).count() {
-            self.pop(Step::Unwind, sink);
+    ///
+    /// If none of them has an exit hook to run, and nothing was `thrown`, they have simply returned.
+    fn close_below(&mut self, place: u64, thrown: bool, sink: &mut impl Sink) {
+        let below = || self.stack().iter().rev().take_while(|call| call.place < place);
+        let step = if thrown || below().any(|call| call.state == State::Running) { Step::Unwind } else { Step::Return };
+        for _ in 0..below().count() {
+            self.pop(step, sink);
         }
     }
 
     fn jump(&mut self, state: State, place: u64, parked: &mut Parked, sink: &mut impl Sink) {
         self.find_stack(place, parked, sink);
-        self.close_below(place, sink);
+        self.close_below(place, false, sink);
         if let Some(call) = self.calls.last_mut().filter(|call| call.place == place) {
             call.state = state;
         }
@@ -197,21 +210,26 @@ impl Nest {
 
     fn enter(&mut self, entry: Entry, whole: Option<TracedId>, place: u64, parked: &mut Parked, sink: &mut impl Sink) {
         let signalled = self.signalled_at.take() == Some(self.calls.len());
+        if let Some(leaf) = self.calls.last().filter(|top| top.nature == Nature::Leaf && !signalled) {
+            self.close_below(leaf.place + 1, false, sink);
+        }
         let (bottom, top) = (self.stack().first().map_or(0, |call| call.place), self.calls.last().copied());
-        let called = |top: Call| place < top.place && (!top.switches || signalled || top.place - place < SWITCH_FRAME);
+        let called = |top: Call| {
+            place < top.place && (top.nature != Nature::Switching || signalled || top.place - place < SWITCH_FRAME)
+        };
         // The place of a stack's outermost call is used again by the next coroutine to run there.
         let resumes = parked.around(place).is_some_and(|(_, calls)| holds(calls, place) && place != calls[0].place);
         match top {
             Some(top) if called(top) => {}
             _ if resumes || self.depth_holding(place).is_some() => self.find_stack(place, parked, sink),
-            Some(top) if top.switches && !signalled => while self.park(parked, sink) {},
+            Some(top) if top.nature == Nature::Switching && !signalled => while self.park(parked, sink) {},
             Some(_) if signalled || place > bottom.saturating_add(NEAR) => self.breaks.push(self.calls.len()),
             _ => {}
         }
         if !resumes && let Some((stale, _)) = parked.around(place).filter(|(_, calls)| place == calls[0].place) {
             parked.stacks.remove(&stale);
         }
-        self.close_below(place, sink);
+        self.close_below(place, false, sink);
         self.close_chain(entry.function, place, sink);
         match self.calls.last() {
             Some(&caller) if Some(caller.function) == whole && !caller.silent => {
@@ -219,6 +237,7 @@ impl Nest {
                     place,
                     function: entry.function,
                     state: State::Running,
+                    plain: false,
                     silent: true,
                     ..caller
                 });
@@ -266,7 +285,7 @@ impl Nest {
             Some((_, true)) => None,
             _ => self.stacks().position(spans),
         });
-        let has_left = self.calls.last().is_some_and(|top| top.switches && top.place < place);
+        let has_left = self.calls.last().is_some_and(|top| top.nature == Nature::Switching && top.place < place);
         if let Some(above) = here {
             (0..above).for_each(|_| _ = self.park(parked, sink));
         } else if let Some(calls) = elsewhere.and_then(|(key, _)| parked.stacks.remove(&key)) {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
 
-use super::catalog::{Catalog, Happening, Meaning, TracedId};
+use super::catalog::{Catalog, Meaning, Shortcut, TracedId};
 use super::clock::Clock;
 use super::ledger::{Books, Ledger, Rules};
 use super::nesting::{Nest, Parked, Sink};
@@ -104,13 +104,13 @@ struct Entries<'a, 'b> {
 }
 
 impl Sink for Entries<'_, '_> {
-    #[inline(always)]
+    #[inline(never)]
     fn open(&mut self, function: TracedId, step: Step, lasted: u64) {
         let values = if self.opening && step == Step::Enter { self.values } else { &[] };
         self.ledger.open(function, step, lasted, values, self.books);
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn close(&mut self, step: Step) -> u64 {
         self.ledger.close(step, if self.opening { &[] } else { self.values }, self.books)
     }
@@ -166,43 +166,59 @@ impl Lane {
         next
     }
 
+    #[inline(never)]
     fn read_batch(&mut self, end: u64, until: i64, stacks: &mut Stacks, shared: &mut Shared) -> Option<i64> {
-        let (records, clock, ledger) = (self.area.records(), shared.clock, &mut self.ledger);
-        let books = &mut shared.books();
+        let (area, clock, until) = (Rc::clone(&self.area), shared.clock, until.min(FAR_FUTURE));
+        let (records, books) = (area.records(), &mut shared.books());
         for number in self.tail..end {
             let [first, second] = &records[number as usize % RECORDS];
             let record = Record([first.load(Relaxed), second.load(Relaxed)]);
-            let Some(&meaning) = books.catalog.meanings.get(record.meaning() as usize) else {
-                books.builder.profile.run.lost += 1;
-                continue;
-            };
-            if let Happening::Word = meaning.happening {
-                if self.words.len() == MOST_WORDS {
-                    self.words.drain(..MOST_WORDS / 2);
-                }
-                self.words.push(record.word());
+            if record.meaning() == 0 {
+                self.keep_word(record.word());
                 continue;
             }
-            let mut ticks = record.ticks_after(clock.ticks());
-            if ticks > until.min(FAR_FUTURE) {
-                if ticks <= FAR_FUTURE {
-                    self.tail = number;
-                    return Some(ticks);
-                }
-                ticks = 0;
+            let ticks = record.ticks_after(clock.ticks());
+            if ticks <= until {
+                self.ledger.advance(clock.time(ticks));
+            } else if ticks <= FAR_FUTURE {
+                self.tail = number;
+                return Some(ticks);
             }
-            ledger.advance(clock.time(ticks));
-            let place = record.place(meaning.stack_drop);
-            match meaning.values {
-                None => {
-                    let entries = &mut Entries { ledger, books, values: &[], opening: false };
-                    self.nest.event(meaning.happening, place, &mut stacks.parked, entries);
+            match books.catalog.shortcuts.get(record.meaning() as usize) {
+                Some(&Shortcut::Enter { stack_drop, function })
+                    if self.nest.try_enter(function, record.place(stack_drop)) =>
+                {
+                    self.ledger.open(function, Step::Enter, 0, &[], books);
                 }
-                Some(_) => with_values(meaning, place, &mut self.words, &mut self.nest, stacks, ledger, books),
+                Some(&Shortcut::Return { stack_drop }) if self.nest.try_return(record.place(stack_drop)) => {
+                    self.ledger.close(Step::Return, &[], books);
+                }
+                _ => self.take_event(record, stacks, books),
             }
         }
         self.tail = end;
         None
+    }
+
+    #[inline(never)]
+    fn keep_word(&mut self, word: u64) {
+        if self.words.len() == MOST_WORDS {
+            self.words.drain(..MOST_WORDS / 2);
+        }
+        self.words.push(word);
+    }
+
+    #[inline(never)]
+    fn take_event(&mut self, record: Record, stacks: &mut Stacks, books: &mut Books) {
+        let Some(&Meaning { happening, stack_drop, values }) = books.catalog.meanings.get(record.meaning() as usize)
+        else {
+            books.builder.profile.run.lost += 1;
+            return;
+        };
+        let signature = values.and_then(|function| books.catalog.functions[function].signature(happening));
+        let values = &signature.map(|signature| signature.take(&mut self.words, &stacks.modules)).unwrap_or_default();
+        let mut entries = Entries { ledger: &mut self.ledger, books, values, opening: happening.opens() };
+        self.nest.event(happening, record.place(stack_drop), &mut stacks.parked, &mut entries);
     }
 
     pub fn rename(&mut self) {
@@ -256,20 +272,4 @@ impl Lane {
         let waited = shared.clock.span(self.area.field(WAITED).load(Relaxed) as i64);
         shared.waited = shared.waited.saturating_add_signed(waited.max(0));
     }
-}
-
-#[inline(never)]
-fn with_values(
-    meaning: Meaning,
-    place: u64,
-    words: &mut Vec<u64>,
-    nest: &mut Nest,
-    stacks: &mut Stacks,
-    ledger: &mut Ledger,
-    books: &mut Books,
-) {
-    let opening = meaning.happening.opens();
-    let signature = meaning.values.and_then(|function| books.catalog.functions[function].signature(meaning.happening));
-    let values = &signature.map(|signature| signature.take(words, &stacks.modules)).unwrap_or_default();
-    nest.event(meaning.happening, place, &mut stacks.parked, &mut Entries { ledger, books, values, opening });
 }

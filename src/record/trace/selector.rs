@@ -56,6 +56,11 @@ impl Selector {
         matches
     }
 
+    /// Whether it ends in `@` and the start of this file name.
+    pub(super) fn names_library(&self, file: &str) -> bool {
+        self.library.as_ref().is_some_and(|library| !library.is_empty() && file.starts_with(library.as_str()))
+    }
+
     /// Whether it matches a library's file name, or what comes before the `.so` with or without `lib`.
     pub(super) fn matches_library(&self, file: &str) -> bool {
         let stem = file.split(".so").next().unwrap_or(file);

@@ -61,7 +61,7 @@ impl Client for Tracer<'_> {
     }
 
     fn patch(&mut self, tid: u32, module: &Module, all: &[Module]) -> Option<Rc<Patch>> {
-        let planned = self.planner.plan(module, all, &mut self.shared.catalog, &mut self.shared.session);
+        let planned = self.planner.plan(tid, module, all, &mut self.shared.catalog, &mut self.shared.session);
         let stacks = &mut self.processes.get_mut(self.spaces.get(&tid)?)?.stacks;
         stacks.modules = all.into();
         stacks.migrate |= planned.as_ref()?.has_goroutines;

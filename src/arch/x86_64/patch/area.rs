@@ -17,7 +17,7 @@ pub const SELF: usize = 80;
 pub const ASLEEP: usize = 128;
 /// Not 0 while the thread waits for the supervisor to look at the libraries that it has loaded.
 pub const LOADED: usize = 136;
-/// The time-stamp counts that the thread has slept for the supervisor.
+/// The time-stamp counts that the thread has slept for room in its ring.
 pub const WAITED: usize = 144;
 /// How many records were dropped since there was nobody to read them.
 pub const DROPPED: usize = 152;

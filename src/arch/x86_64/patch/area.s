@@ -56,6 +56,7 @@ emberprof_announce:
     jrcxz .Lannounce
     ret
 .Lannounce:
+    push qword ptr gs:[{WAITED}]    # That counts only waits for the ring.
     mov qword ptr gs:[{LOADED}], 1
 .Lagain:
     call .Lpause
@@ -64,6 +65,7 @@ emberprof_announce:
     jrcxz .Lserved
     jmp .Lagain
 .Lserved:
+    pop qword ptr gs:[{WAITED}]
     ret
 emberprof_announce_end:
 .popsection

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::body::Body;
 use super::room::{HOP, JUMP, Room, reach};
-use super::survey::within;
+
 use super::{Point, Refusal};
 
 /// How many instructions before a hooked one its window can begin.
@@ -18,6 +18,8 @@ mod cost {
     /// A fault in a trampoline shows a crash handler an address that it cannot name.
     pub const FAULT: usize = 6;
     pub const FAR_DETOUR: usize = 8;
+    /// A window that begins at a hook for arriving serves that too, and one that begins just after leaves it no room.
+    pub const NO_ARRIVAL: usize = 8;
     pub const SLOT: usize = 20;
     /// An imitated call leaves the right return address, but the processor mispredicts the return.
     pub const CALL: usize = 200;
@@ -56,6 +58,13 @@ enum Way {
     After(usize),
 }
 
+/// A function lacks room.
+pub(super) struct Cramped {
+    /// A slot within reach of here may be all that it needs.
+    pub at: u64,
+    pub refusal: Refusal,
+}
+
 pub(super) struct Layout {
     pub windows: Vec<Window>,
     /// For each step, the window that it is in.
@@ -67,13 +76,13 @@ pub(super) struct Layout {
 
 impl Layout {
     /// Takes the hooks that are only wanted where there is room out of `body` where there is none.
-    pub fn choose(body: &mut Body, room: &mut Room) -> Result<Self, Refusal> {
+    pub fn choose(body: &mut Body, room: &mut Room) -> Result<Self, Cramped> {
         let count = body.steps.len();
         let mut layout =
             Self { windows: Vec::new(), owners: vec![None; count], detours: Vec::new(), detoured: vec![false; count] };
         body.padding.iter().for_each(|padding| room.offer(padding.clone()));
         if body.steps[0].arrival == Some(Point::Entry) && !layout.hook_arrival(0, body, room, true) {
-            return Err(Refusal::NoRoomAtEntry);
+            return Err(Cramped { at: body.range.start + HOP, refusal: Refusal::NoRoomAtEntry });
         }
         for (index, step) in body.steps.iter().enumerate() {
             let hooked = match step.departure {
@@ -83,7 +92,7 @@ impl Layout {
                 Some(_) => layout.detour(index, body, room),
             };
             if !hooked {
-                return Err(Refusal::NoRoomAtExit);
+                return Err(Cramped { at: step.end(), refusal: Refusal::NoRoomAtExit });
             }
         }
         for index in 0..count {
@@ -93,14 +102,6 @@ impl Layout {
             }
         }
         Ok(layout)
-    }
-
-    /// Frees slots for the short jumps of neighbouring functions that end at `hops`.
-    pub fn spare_slots_for(&mut self, hops: &[u64], body: &Body, room: &mut Room) {
-        let near = within(hops, reach(body.range.start).start..reach(body.range.end).end);
-        for &hop in near.iter().filter(|_| !body.watched) {
-            while room.count_slots(hop) < within(hops, reach(hop)).len() as u64 && self.evict(hop, body, room) {}
-        }
     }
 
     /// Moves a step, and leads the branches to it past its hook.
@@ -234,22 +235,26 @@ impl Layout {
         if body.watched {
             return None;
         }
-        room.take_slot(from).or_else(|| self.evict(from, body, room).then(|| room.take_slot(from))?)
+        room.take_slot(from).or_else(|| self.evict(from, false, body, room).then(|| room.take_slot(from))?)
     }
 
-    /// Moves some instructions that need no hook, to make a slot of their place.
-    fn evict(&mut self, from: u64, body: &Body, room: &mut Room) -> bool {
+    /// Moves some instructions that need no hook, to make a slot of their place, within reach of `from`.
+    pub fn evict(&mut self, from: u64, imitate: bool, body: &Body, room: &mut Room) -> bool {
         let reach = reach(from);
         let nearest = body.steps.partition_point(|step| step.start() < reach.start);
         let firsts = (nearest..body.steps.len()).take_while(|&first| body.steps[first].start() + JUMP < reach.end);
-        let candidates = firsts.filter(|&first| self.can_move(first, false, body)).filter_map(|first| {
-            let mut candidate =
-                Candidate { steps: self.lengthen(first..first + 1, 2 * JUMP, body, room)?, way: Way::Jump, cost: 0 };
-            candidate.cost = price(&candidate, body);
-            let length = body.steps[candidate.steps.end - 1].end() - body.steps[first].start();
-            let plain = branches_into(&candidate, body).next().is_none();
-            (plain && length >= 2 * JUMP && candidate.cost < cost::CALL).then_some(candidate)
-        });
+        let candidates =
+            firsts.filter(|&first| !body.watched && self.can_move(first, false, body)).filter_map(|first| {
+                let mut candidate = Candidate {
+                    steps: self.lengthen(first..first + 1, 2 * JUMP, body, room)?,
+                    way: Way::Jump,
+                    cost: 0,
+                };
+                candidate.cost = price(&candidate, body);
+                let length = body.steps[candidate.steps.end - 1].end() - body.steps[first].start();
+                let plain = branches_into(&candidate, body).next().is_none();
+                (plain && length >= 2 * JUMP && (imitate || candidate.cost < cost::CALL)).then_some(candidate)
+            });
         candidates.min_by_key(|candidate| candidate.cost).is_some_and(|candidate| self.make(candidate, body, room))
     }
 }
@@ -280,4 +285,8 @@ fn price(candidate: &Candidate, body: &Body) -> usize {
     moved.sum::<usize>()
         + detours.sum::<usize>().min(cost::CALL / 2)
         + cost::SLOT * usize::from(candidate.way == Way::Hop)
+        + cost::NO_ARRIVAL
+            * usize::from(
+                body.steps[candidate.steps.start].arrival.is_none() && !matches!(candidate.way, Way::After(_)),
+            )
 }

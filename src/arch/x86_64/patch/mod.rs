@@ -17,15 +17,16 @@ pub mod probe;
 pub mod remote;
 mod room;
 mod survey;
+mod sweep;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 
 pub use code::{Code, Edit, Patch};
 pub use survey::{Facts, Survey};
 
-use body::Body;
-use layout::Layout;
-use room::Room;
+use sweep::Sweep;
 
 /// A binary as the planner sees it. Every address is a link address.
 #[derive(Default)]
@@ -36,6 +37,8 @@ pub struct Image<'a> {
     pub functions: Vec<Extent>,
     /// Where exceptions resume.
     pub landing_pads: Vec<u64>,
+    /// Where a running program may resume code that it has interrupted.
+    pub interrupted: Vec<u64>,
 }
 
 impl<'a> Image<'a> {
@@ -144,27 +147,13 @@ pub enum Refusal {
 ///
 /// A function is hooked whole or not at all; those that are not come back with the reason.
 pub fn plan(survey: &Survey, chosen: &[usize], hooks: &mut impl Hooks, code: Code) -> (Patch, Vec<(usize, Refusal)>) {
-    let functions = &survey.image.functions;
     let is_chosen = |function: &usize| chosen.binary_search(function).is_ok();
-    let all = (0..functions.len()).filter(|&function| is_chosen(&survey.facts[function].whole));
-    // A function that is shorter than a jump depends on slots in its neighbours, so it comes after them.
-    let (cramped, roomy): (Vec<_>, Vec<_>) =
-        all.partition(|&function| survey.facts[function].padded_end - functions[function].range.start < room::JUMP);
-    let hops: Vec<u64> = cramped.iter().map(|&function| functions[function].range.start + room::HOP).collect();
-
-    let (mut patch, mut refused, mut room) = (Patch::new(code), Vec::new(), Room::between_functions(survey));
-    for function in roomy.into_iter().chain(cramped) {
-        let planned = Body::decode(survey, function, hooks).and_then(|mut body| {
-            let mut layout = Layout::choose(&mut body, &mut room)?;
-            layout.spare_slots_for(&hops, &body, &mut room);
-            emit::function(&body, &layout, hooks, &mut patch);
-            Ok(())
-        });
-        if let Err(refusal) = planned {
-            room.withdraw(functions[function].range.clone());
-            refused.extend(is_chosen(&function).then_some((function, refusal)));
-        }
-    }
+    let mut sweep = Sweep::new(survey, hooks, code);
+    (0..survey.facts.len())
+        .filter(|&function| is_chosen(&survey.facts[function].whole))
+        .for_each(|function| sweep.add(function));
+    let (patch, mut refused) = sweep.finish();
+    refused.retain(|(function, _)| is_chosen(function));
     (patch, refused)
 }
 

@@ -10,6 +10,9 @@ pub(super) const JUMP: u64 = 5;
 /// The length of a jump that reaches only a slot.
 pub(super) const HOP: u64 = 2;
 
+/// A stretch that begins further than this before the reach of a jump is not looked at.
+const LONGEST_STRETCH: u64 = 64;
+
 /// Where a slot can begin for a short jump that ends at `from`.
 pub(super) fn reach(from: u64) -> Range<u64> {
     from.saturating_sub(128)..from.saturating_add(128)
@@ -31,11 +34,20 @@ impl Room {
         }
     }
 
-    /// Takes back all that was offered inside `range`.
-    pub fn withdraw(&mut self, range: Range<u64>) {
-        while let Some((&start, _)) = self.0.range(range.clone()).next() {
-            self.0.remove(&start);
-        }
+    /// Undoes what `attempt` does to the room around `range`, if it fails.
+    pub fn try_around<T, E>(
+        &mut self,
+        range: Range<u64>,
+        attempt: impl FnOnce(&mut Self) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let near = reach(range.start).start.saturating_sub(LONGEST_STRETCH)..reach(range.end).end.saturating_add(JUMP);
+        let before: Vec<_> = self.0.range(near.clone()).map(|(&start, &end)| (start, end)).collect();
+        attempt(self).inspect_err(|_| {
+            while let Some((&start, _)) = self.0.range(near.clone()).next() {
+                self.0.remove(&start);
+            }
+            self.0.extend(before);
+        })
     }
 
     /// How many free bytes begin exactly at `address`.
@@ -57,14 +69,10 @@ impl Room {
     /// It is the end of the earliest stretch, since the start of a later one may yet lengthen a window.
     fn find_slot(&self, from: u64) -> Option<(u64, u64)> {
         let reach = reach(from);
-        self.0.range(reach.start.saturating_sub(64)..reach.end).find_map(|(&start, &end)| {
+        self.0.range(reach.start.saturating_sub(LONGEST_STRETCH)..reach.end).find_map(|(&start, &end)| {
             let slot = end.checked_sub(JUMP)?.min(reach.end - 1);
             (slot >= start && reach.contains(&slot)).then_some((start, slot))
         })
-    }
-
-    pub fn count_slots(&self, from: u64) -> u64 {
-        self.0.range(reach(from)).map(|(start, end)| (end - start) / JUMP).sum()
     }
 
     pub fn take_slot(&mut self, from: u64) -> Option<u64> {

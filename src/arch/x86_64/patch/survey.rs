@@ -101,7 +101,7 @@ impl<'a> Survey<'a> {
         survey.labels = std::mem::take(&mut found.labels);
         survey.find_fragments(&found.crossings);
         survey.read_jump_tables(&mut found);
-        found.pins.extend(survey.labels.iter().chain(&survey.image.landing_pads));
+        found.pins.extend(survey.labels.iter().chain(&survey.image.landing_pads).chain(&survey.image.interrupted));
         sort(&mut found.pins);
         survey.pins = found.pins;
         for (facts, function) in survey.facts.iter_mut().zip(&survey.image.functions) {

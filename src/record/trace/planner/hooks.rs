@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::imports::Import;
 use crate::arch::x86_64::patch::probe::Probe;
 use crate::arch::x86_64::patch::{Callee, Code, Hooks, Point, Site, Survey};
-use crate::record::trace::catalog::{Catalog, Entry, Happening, Meaning, TracedId};
+use crate::record::trace::catalog::{Catalog, Entry, Happening, Meaning, Nature, TracedId};
 
 /// Why a function is hooked.
 #[derive(Clone, Copy)]
@@ -76,7 +76,8 @@ impl<'a> TraceHooks<'a> {
             Callee::Slot(slot) => self.slots.get(&slot).copied(),
             _ => None,
         };
-        let entry = Entry { function: id, foreign: false, switches: self.survey.facts[function].switches_stacks };
+        let nature = if self.survey.facts[function].switches_stacks { Nature::Switching } else { Nature::Ordinary };
+        let entry = Entry { function: id, foreign: false, nature };
         Some(match point {
             Point::Entry => {
                 (whole.map_or(Happening::Enter(entry), |whole| Happening::EnterPart(entry, whole)), Some(id))
@@ -97,7 +98,11 @@ impl<'a> TraceHooks<'a> {
                 (Happening::Returned, self.id(callee))
             }
             Point::Call(callee) | Point::AfterCall(callee) => {
-                let Import::Foreign(entry) = import(callee)? else { return None };
+                let Import::Foreign(mut entry) = import(callee)? else { return None };
+                // Its return will be seen, so there is no need to presume that it calls nothing, such as our own `malloc`.
+                if entry.nature == Nature::Leaf {
+                    entry.nature = Nature::Ordinary;
+                }
                 (
                     if let Point::Call(_) = point { Happening::Enter(entry) } else { Happening::Returned },
                     Some(entry.function),

@@ -9,7 +9,7 @@ use crate::arch::x86_64::patch::Callee;
 use crate::binary::Binary;
 use crate::model::Builder;
 use crate::process::supervisor::Module;
-use crate::record::trace::catalog::{Catalog, Entry, Traced};
+use crate::record::trace::catalog::{Catalog, Entry, Nature, Traced};
 use crate::record::trace::selector::Name;
 use crate::record::trace::values::{self, Convention};
 use crate::symbols::demangle;
@@ -19,6 +19,37 @@ const IMPLICIT: [&str; 6] =
     ["mcount", "_mcount", "__fentry__", "__cyg_profile_func_enter", "__cyg_profile_func_exit", "__tls_get_addr"];
 /// Functions of system libraries that go on with another stack.
 const SWITCHES: [&str; 4] = ["swapcontext", "setcontext", "jump_fcontext", "ontop_fcontext"];
+
+/// The libraries of which it is known what calls back into a program.
+const C_LIBRARIES: [&str; 5] = ["libc.", "libm.", "libpthread.", "libstdc++.", "ld-musl"];
+/// Parts of the names of those functions of theirs that do.
+const CALLING_BACK: [&str; 14] = [
+    "sort",
+    "search",
+    "once",
+    "walk",
+    "ftw",
+    "scandir",
+    "exit",
+    "dl",
+    "fork",
+    "__cxa_finalize",
+    "throw",
+    "terminate",
+    "destroy",
+    "clone",
+];
+
+fn nature(symbol: &str, library: &str) -> Nature {
+    let is_known = C_LIBRARIES.iter().any(|known| library.starts_with(known));
+    if SWITCHES.contains(&symbol) {
+        Nature::Switching
+    } else if is_known && !CALLING_BACK.iter().any(|part| symbol.contains(part)) {
+        Nature::Leaf
+    } else {
+        Nature::Ordinary
+    }
+}
 
 /// What is behind a slot of the global offset table.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,8 +86,9 @@ impl Imports {
                 .find_map(|module| Some((&module.binary, module.binary.exported_symbol(symbol)?.address)))?;
             let import = self.0.entry((Arc::as_ptr(binary), symbol.into())).or_insert_with(|| {
                 let function = Name { name: &demangle(symbol).0, library: &binary.name(), imported: true };
-                let switches = SWITCHES.contains(&symbol);
-                let is_wanted = (switches || !options.no_library_calls) && !IMPLICIT.contains(&symbol);
+                let nature = nature(symbol, function.library);
+                let is_wanted =
+                    (nature == Nature::Switching || !options.no_library_calls) && !IMPLICIT.contains(&symbol);
                 let Some(verdict) = is_wanted.then(|| judge(&function, options)).flatten() else {
                     return Import::Untraced;
                 };
@@ -64,7 +96,7 @@ impl Imports {
                     values::choose(&function, options, Convention::C, || values::of_library(symbol));
                 let (object, imported_as) = (builder.object(binary.code_object()), Some(symbol.into()));
                 let traced = Traced { object, address, imported_as, verdict, arguments, result, frame: None };
-                Import::Foreign(Entry { function: catalog.functions.push(traced), foreign: true, switches })
+                Import::Foreign(Entry { function: catalog.functions.push(traced), foreign: true, nature })
             });
             Some(*import)
         };

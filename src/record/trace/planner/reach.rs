@@ -2,8 +2,8 @@
 
 use std::collections::BinaryHeap;
 
-use super::catalog::Verdict;
 use crate::arch::x86_64::patch::{Callee, Survey};
+use crate::record::trace::catalog::Verdict;
 
 /// What is known of the calls that come into a binary.
 pub struct Entrances {
