@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 use std::process::ExitCode;
 
 use super::recording::Recording;
+use super::replay::nanoseconds;
 use super::{usage_error, warn};
 use crate::pattern::Syntax;
 use crate::record::trace::{self, Options, Role, Selector, ValueRule};
@@ -29,7 +30,7 @@ pub struct Args {
     #[arg(short = 'D', long)]
     depth: Option<NonZeroU32>,
     /// Leave out calls that take less than this, such as 500ns, 10us or 1.5ms
-    #[arg(short = 't', long, value_name = "TIME", value_parser = parse_threshold)]
+    #[arg(short = 't', long, value_name = "TIME", value_parser = nanoseconds)]
     time_filter: Option<u64>,
     /// Record arguments: PATTERN@arg1,arg2/s,fparg1, or a bare PATTERN for all that its types say
     #[arg(short = 'A', long, value_name = "SPEC", value_delimiter = ';')]
@@ -87,10 +88,4 @@ impl Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let options = args.options()?;
     args.recording.run(|request| trace::record(request, &options).inspect(|_| options.unmatched().for_each(warn)))
-}
-
-/// Nanoseconds. A bare number is of those, as it is to uftrace.
-fn parse_threshold(text: &str) -> Result<u64, &'static str> {
-    let with_unit = || u64::try_from(humantime::parse_duration(&text.to_lowercase()).ok()?.as_nanos()).ok();
-    text.trim().parse().ok().or_else(with_unit).ok_or("give a time such as 500ns, 10us or 1.5ms")
 }

@@ -1,1 +1,330 @@
-//! To come.
+//! `trace` counts every call, nests them truly, and leaves the program as it is alone.
+
+use std::process::Child;
+use std::time::{Duration, Instant};
+
+use crate::support::{Outcome, Scratch, header, is_called, repository};
+
+const TRACE: &str = "emberprof trace";
+
+fn with(workload: &str) -> Scratch {
+    let scratch = Scratch::new();
+    scratch.workload(workload);
+    scratch
+}
+
+fn calls(scratch: &Scratch, function: &str) -> u64 {
+    let report = scratch.json("emberprof report --json");
+    let rows = report["functions"].as_array().unwrap().iter();
+    rows.filter(|row| is_called(row["name"].as_str().unwrap(), function))
+        .map(|row| row["calls"].as_u64().unwrap())
+        .sum()
+}
+
+/// The calls of a trace on one line, as `a(b c(d))`. `~` marks a call that was unwound, `<` one that was suspended
+/// and `>` one that was resumed.
+fn outline(scratch: &Scratch, flags_and_command: &str) -> String {
+    scratch.run(&format!("{TRACE} -q {flags_and_command}"));
+    let lines = scratch.run("emberprof replay --by-thread -f tid");
+    let words = lines.lines().filter_map(|line| Some(line.split_once('|')?.1.trim())).map(|line| {
+        let mark = |text, mark| if line.contains(text) { mark } else { "" };
+        let name = if line.starts_with('}') { ")" } else { line.split('(').next().unwrap() };
+        [mark("continued", ">"), name, mark(") {", "("), mark("without returning", "~"), mark("suspended", "<")]
+            .concat()
+    });
+    words.collect::<Vec<_>>().join(" ").replace("( ", "(").replace(" )", ")")
+}
+
+fn wait_until(what: &str, holds: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(120), "waited in vain for {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Starts a program that runs until it is stopped with [`stop`].
+fn start(scratch: &Scratch, script: &str) -> Child {
+    let child = scratch.start(script);
+    wait_until("the program to start", || scratch.path("ready").exists());
+    child
+}
+
+fn stop(scratch: &Scratch, child: Child) {
+    scratch.write("stop", "");
+    let outcome = Outcome::of(child);
+    assert_eq!(outcome.stdout, "0 wrong\n", "{}", outcome.stderr);
+    ["ready", "stop"].iter().for_each(|name| std::fs::remove_file(scratch.path(name)).unwrap());
+}
+
+#[test]
+fn programs_that_break_tracers_have_exact_counts_and_true_chains() {
+    let (scratch, mut checked) = (Scratch::new(), 0);
+    for entry in std::fs::read_dir(repository("tests/programs")).unwrap() {
+        let source = entry.unwrap().path();
+        let Some((chain, count)) = header(&source, "chain").zip(header(&source, "calls")) else { continue };
+        scratch.unchanged(TRACE, &scratch.program(source.file_name().unwrap().to_str().unwrap()));
+        let (function, count) = count.split_once(' ').unwrap();
+        assert_eq!(calls(&scratch, function).to_string(), count, "{}", source.display());
+        scratch.stacks().assert_chain(&chain.split(" > ").collect::<Vec<_>>(), 0.001);
+        checked += 1;
+    }
+    assert!(checked >= 18);
+}
+
+#[test]
+fn every_way_of_building_gives_the_same_calls() {
+    let scratch = with("calls.c");
+    for build in
+        ["gcc -O0", "gcc -O0 -pg", "gcc -O1 -pg -mfentry", "gcc -O1 -static", "gcc -Og -fno-plt -no-pie", "clang -O0"]
+    {
+        scratch.run(&format!("{build} -w -o calls calls.c"));
+        let found = outline(&scratch, "-P 'main;fib' --no-libcall -- ./calls 3");
+        assert_eq!(found, "main(fib(fib(fib fib) fib))", "{build}");
+    }
+    scratch.run("gcc -O1 -s -o calls calls.c && emberprof trace -q -- ./calls 10");
+    let report = scratch.json("emberprof report --json");
+    assert!(report["functions"].as_array().unwrap().iter().any(|row| row["calls"] == 177), "stripped: {report}");
+}
+
+#[test]
+fn calls_nest_however_they_are_left() {
+    let scratch = with("nesting.c");
+    for (way, expected) in [
+        ("tail", "tail(ping(pong) ping(pong) ping(pong(leaf)) nap(usleep) after)"),
+        ("callback", "callback(qsort(compare(strcoll) compare(strcoll) compare(strcoll) compare(strcoll)) after)"),
+        ("jump", "jump(__sigsetjmp thrower(thrower(siglongjmp~)~)~ after)"),
+        ("alternate", "alternate(sigaltstack sigaction raiser(raise(handler(leaf)) after))"),
+        (
+            "context",
+            "context(getcontext makecontext swapcontext<)< body(swapcontext<)< >context(>swapcontext() after swapcontext<)< \
+             >body(>swapcontext() leaf) >context(>swapcontext() after)",
+        ),
+        (
+            "fibers",
+            "fibers(transfer<)< first(transfer<)< second(transfer<)< >first(>transfer() leaf transfer<)< >fibers(>transfer() after)",
+        ),
+        ("forks", "forks(fork wait) >forks(>fork() leaf)"),
+    ] {
+        let found = outline(&scratch, &format!("-U main -- ./nesting {way}"));
+        // A forked child that ends first is listed first.
+        assert!(found == expected || found == ">forks(>fork() leaf) forks(fork wait)", "{way}: {found}");
+    }
+}
+
+#[test]
+fn a_library_call_that_is_jumped_to_keeps_its_time() {
+    let scratch = with("nesting.c");
+    assert_eq!(outline(&scratch, "-F tail -t 25ms -N 'ping;after' -- ./nesting tail"), "tail(nap(usleep))");
+}
+
+#[test]
+fn filters_keep_what_uftrace_keeps() {
+    let scratch = with("calls.c");
+    for (flags, expected) in [
+        ("-F main -D 2", "main(strtol fib printf)"),
+        ("-D 1", "main"),
+        ("-F fib -D 1", "fib(fib(fib fib) fib)"),
+        ("-N fib", "main(strtol printf)"),
+        ("-N '^(fib|str)'", "main(printf)"),
+        ("--match glob -F 'pr*'", "printf"),
+        ("-F printf@plt", "printf"),
+        ("-U main", "fib(fib(fib fib) fib)"),
+        ("--no-libcall -D 2", "main(fib)"),
+    ] {
+        assert_eq!(outline(&scratch, &format!("{flags} -- ./calls 3")), expected, "{flags}");
+    }
+    scratch.run(&format!("{TRACE} -q -D 1 -- ./calls 3"));
+    assert_eq!(scratch.json("emberprof info --json")["traced"], 1, "a function that cannot appear was patched");
+    scratch.unchanged(&format!("{TRACE} -L libc"), "./calls 3");
+    assert!(calls(&scratch, "printf") == 1 && calls(&scratch, "malloc") > 0);
+}
+
+#[test]
+fn arguments_and_results_are_read_and_bad_pointers_do_no_harm() {
+    let scratch = with("values.cpp");
+    let check = |flags: &str, expected: &[&str]| {
+        scratch.unchanged(&format!("{TRACE} {flags}"), "./values");
+        let replay = scratch.run("emberprof replay");
+        expected.iter().for_each(|call| assert!(replay.contains(call), "{flags} lacks {call}:\n{replay}"));
+    };
+    let texts = [r#"text("hello, world")"#, r#"text("")"#, "text(NULL)", "text(0x10)", r#"text("end...")"#];
+    check("-A text@arg1/s", &texts);
+    check(
+        "-A 'integers@arg1/i8,arg3,arg4/x16,arg7/c;floats@fparg1/32,fparg2;strings@arg2/S' -R 'floats@retval/f;puts'",
+        &[
+            "integers(-1, -3, 0xfffc, 'g');",
+            "floats(0.100000, 0.500000) = 0.700000;",
+            r#"strings("right")"#,
+            "puts() = 5;",
+        ],
+    );
+    check(
+        "-a",
+        &[
+            "integers(-1, -2, -3, -4, 5, true, 'g', GREEN) = -3;",
+            "floats(0.100000, 2, 0.500000) = 0.700000;",
+            "extended(1.250000) = 2.500000;",
+            r#"text("hello, world") = "hello, world";"#,
+            "aggregates({...}, {...}, 2.500000, 7) = {...};",
+            r#"strings("left", "right", 1) = 10;"#,
+            "callback(&text);",
+            r#"puts("done") = 5;"#,
+        ],
+    );
+}
+
+#[test]
+fn mistakes_get_a_message_and_the_program_its_run() {
+    let scratch = with("calls.c");
+    for (flags, message) in [
+        ("-A fib@arg1/q", "formats are"),
+        ("-R fib@arg1", "-R takes"),
+        ("-F '*b'", "--match glob"),
+        ("-t soon", "unit"),
+    ] {
+        assert!(scratch.refused(&format!("{TRACE} {flags} -- ./calls 3"), 2).contains(message), "{flags}");
+    }
+    for (flags, message) in [("-F Fib", "did you mean `fib`"), ("-L nothing", "matches no library")] {
+        let outcome = scratch.attempt(&format!("{TRACE} -q {flags} -- ./calls 10"));
+        assert!(outcome.stdout == "55\n" && outcome.status == 0 && outcome.stderr.contains(message), "{outcome:?}");
+    }
+    assert!(scratch.refused(&format!("{TRACE} -- ./missing"), 127).contains("cannot run"));
+}
+
+#[test]
+fn a_full_disk_stops_the_trace_and_not_the_program() {
+    let scratch = with("calls.c");
+    // The pipe takes the start of the file and then fails, as a full disk does.
+    let outcome = scratch
+        .attempt(&format!("mkfifo disk; head -c 20000 disk > emberprof.data & {TRACE} -q -o disk -- ./calls 36"));
+    assert!(
+        outcome.stdout == "14930352\n" && outcome.status == 1 && outcome.stderr.contains("cannot write"),
+        "{outcome:?}"
+    );
+    scratch.run("emberprof info");
+}
+
+#[test]
+fn counts_are_exact_under_a_stream_of_signals() {
+    let scratch = with("storm.c");
+    let outcome = scratch.attempt(&format!("{TRACE} -q -- ./storm 10000"));
+    assert_eq!(outcome.stdout, "0 wrong\n", "{}", outcome.stderr);
+    assert_eq!(calls(&scratch, "step"), 3 * 10_000);
+    assert_eq!(calls(&scratch, "count").to_string(), outcome.stderr.trim());
+    assert_eq!(scratch.json("emberprof info --json")["lost"], 0);
+}
+
+#[test]
+fn times_agree_with_the_monotonic_clock() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "clock.c",
+        r#"#include <stdio.h>
+        #include <time.h>
+        double now(void) { struct timespec t; clock_gettime(CLOCK_MONOTONIC, &t); return t.tv_sec + t.tv_nsec / 1e9; }
+        void mark(void) { for (volatile int i = 0; i < 9; i++); }
+        int main(void) { nanosleep(&(struct timespec){0, 200000000}, 0); double a = now(); mark(); printf("%.9f %.9f", a, now()); }"#,
+    );
+    let bounds = scratch.run(&format!("gcc -o clock clock.c && {TRACE} -q -F mark -- ./clock"));
+    let [before, after] = bounds.split(' ').map(|word| word.parse::<f64>().unwrap()).collect::<Vec<_>>()[..] else {
+        panic!()
+    };
+    let replay = scratch.run("emberprof replay -f time");
+    let time: f64 = replay.lines().last().unwrap().split_whitespace().next().unwrap().parse().unwrap();
+    assert!((before - 1e-4..after + 1e-4).contains(&time), "{time} is not in {bounds}");
+}
+
+#[test]
+fn detaching_restores_the_code() {
+    let scratch = with("storm.c");
+    let program = start(&scratch, "exec ./storm");
+    let pid = program.id();
+    let code = || {
+        let maps = std::fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+        let line = maps.lines().find(|line| line.contains("r-xp") && line.ends_with("storm")).unwrap();
+        let mut bounds = line.split(['-', ' ']).map(|word| u64::from_str_radix(word, 16).unwrap());
+        let (start, end) = (bounds.next().unwrap(), bounds.next().unwrap());
+        let mut bytes = vec![0; (end - start) as usize];
+        let memory = std::fs::File::open(format!("/proc/{pid}/mem")).unwrap();
+        std::os::unix::fs::FileExt::read_exact_at(&memory, &mut bytes, start).unwrap();
+        bytes
+    };
+    let original = code();
+    let mut traced = 0;
+    for _ in 0..4 {
+        scratch.run(&format!("{TRACE} -q --duration 0.3 -p {pid}"));
+        traced += usize::from(calls(&scratch, "step") > 0);
+        assert!(code() == original);
+    }
+    stop(&scratch, program);
+    assert!(traced >= 2);
+}
+
+#[test]
+fn goroutines_survive_attaching_and_keep_their_stacks() {
+    let scratch = with("busy.go");
+    let program = start(&scratch, "exec ./busy");
+    for _ in 0..2 {
+        scratch.run(&format!("{TRACE} -q --duration 0.1 -p {}", program.id()));
+    }
+    stop(&scratch, program);
+    scratch.write("stop", "");
+    scratch.unchanged(TRACE, "./busy");
+    assert_eq!((calls(&scratch, "main.add") % 10945, calls(&scratch, "main.guarded") >= 8), (0, true));
+    let stacks = scratch.stacks();
+    assert_eq!(stacks.share(&["main.main.func1", "main.fib", "main.add"]), stacks.share(&["main.add"]));
+}
+
+#[test]
+fn the_program_outlives_a_tracer_that_is_killed_at_any_moment() {
+    let scratch = with("storm.c");
+    for delay in [0, 2, 4, 8, 12, 16, 24, 40, 80, 300] {
+        let program = start(&scratch, "exec ./storm");
+        let mut tracer = scratch.start(&format!("exec {TRACE} -q -p {}", program.id()));
+        wait_until("the tracer to attach", || {
+            !std::fs::read_to_string(format!("/proc/{}/status", program.id())).unwrap().contains("TracerPid:\t0")
+        });
+        std::thread::sleep(Duration::from_millis(delay));
+        tracer.kill().and_then(|()| tracer.wait()).unwrap();
+        std::thread::sleep(Duration::from_millis(20));
+        scratch.write("stop", "");
+        // A wait that the first stop interrupted cannot be mended by a tracer that is dead.
+        let outcome = Outcome::of(program);
+        assert!(outcome.status == 0 && outcome.stdout.starts_with("0 wrong"), "after {delay} ms: {outcome:?}");
+        scratch.run("rm ready stop");
+    }
+}
+
+#[test]
+fn what_a_killed_tracer_wrote_is_readable() {
+    let scratch = with("storm.c");
+    let mut tracer = start(&scratch, &format!("exec {TRACE} -q -- ./storm"));
+    wait_until("calls in the file", || scratch.attempt("emberprof report").stdout.contains(" fib"));
+    tracer.kill().unwrap();
+    stop(&scratch, tracer);
+    assert!(scratch.run("emberprof replay | head -100").contains("main"));
+}
+
+#[test]
+fn real_programs_run_fully_traced() {
+    let scratch = with("calls.c");
+    scratch.run("git init -q && git add calls.c");
+    for command in [
+        "sqlite3 :memory: 'with recursive n(x) as (select 1 union select x + 1 from n limit 99) select group_concat(x) from n'",
+        "/usr/bin/python3 -IS -c 'print(sorted(str(n ** 9) for n in range(50)))'",
+        "git diff --cached",
+        "$(gcc -print-prog-name=cc1) -quiet -O1 -o - < small.c",
+        "erl -noshell -noinput -eval 'io:format(\"hello~n\").' -s init stop",
+    ] {
+        scratch.write("small.c", "int sum(int n) { return n ? n + sum(n - 1) : 0; }");
+        scratch.unchanged(&format!("{TRACE} -L 'sqlite3|libz'"), command);
+        let info = scratch.json("emberprof info --json");
+        let (traced, untraced) = (info["traced"].as_u64().unwrap(), info["untraced"].as_array().unwrap().len() as u64);
+        assert!(
+            traced > 2000 && untraced * 100 < traced && info["lost"] == 0,
+            "{command}: {traced} traced, {untraced} not"
+        );
+        assert!(info["samples"].as_u64().unwrap() > 2000, "{command}");
+    }
+}

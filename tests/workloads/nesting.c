@@ -21,6 +21,10 @@ KEEP void ping(int n) { pong(n); }
 KEEP void nap(void) { usleep(30000); }
 KEEP void tail(void) { ping(2), nap(), after(); STAY; }
 
+/* The library calls it from several depths, and never sees it return. */
+KEEP int compare(const void *one, const void *other) { return strcoll(one, other); }
+KEEP void callback(void) { qsort((char[][2]){"a", "b", "c", "d"}, 4, 2, compare), after(); STAY; }
+
 static sigjmp_buf back;
 KEEP void thrower(int depth) {
     depth ? thrower(depth - 1) : siglongjmp(back, 1);
@@ -76,9 +80,10 @@ KEEP void forks(void) {
 
 int main(int argc, char **argv) {
     static const struct { const char *name; void (*run)(void); } ways[] = {
-        {"tail", tail}, {"jump", jump}, {"alternate", alternate}, {"context", context}, {"fibers", fibers}, {"forks", forks},
+        {"tail", tail}, {"callback", callback}, {"jump", jump}, {"alternate", alternate}, {"context", context},
+        {"fibers", fibers}, {"forks", forks},
     };
-    for (int way = 0; way < 6; way++)
+    for (int way = 0; way < 7; way++)
         if (argc > 1 && !strcmp(argv[1], ways[way].name)) ways[way].run();
     return 0;
 }

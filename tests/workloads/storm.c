@@ -14,7 +14,7 @@
 #define KEEP __attribute__((noipa))
 
 enum { THREADS = 3 };
-static atomic_long signals, wrong;
+static atomic_long signals, wrong, interrupted;
 static atomic_int stopped;
 static long rounds;
 
@@ -41,12 +41,13 @@ int main(int argc, char **argv) {
     int poller = epoll_create1(0);
     do {
         if (!fork()) _exit(usleep(5000));
-        wrong += epoll_wait(poller, &(struct epoll_event){0}, 1, 20) != 0;
+        interrupted += epoll_wait(poller, &(struct epoll_event){0}, 1, 20) != 0;
         wait(NULL);
     } while (!rounds && access("stop", F_OK));
     stopped = 1;
     for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
     printf("%ld wrong\n", wrong);
+    if (interrupted) puts("a wait was interrupted");
     fprintf(stderr, "%ld\n", signals);
     return 0;
 }

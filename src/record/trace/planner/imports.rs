@@ -1,7 +1,8 @@
 //! Finds what the calls that leave a binary lead to.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+use regex::Regex;
 use rustc_hash::FxHashMap;
 
 use super::{Subject, is_traced, judge};
@@ -22,29 +23,17 @@ const SWITCHES: [&str; 4] = ["swapcontext", "setcontext", "jump_fcontext", "onto
 
 /// The libraries of which it is known what calls back into a program.
 const C_LIBRARIES: [&str; 5] = ["libc.", "libm.", "libpthread.", "libstdc++.", "ld-musl"];
-/// Parts of the names of those functions of theirs that do.
-const CALLING_BACK: [&str; 14] = [
-    "sort",
-    "search",
-    "once",
-    "walk",
-    "ftw",
-    "scandir",
-    "exit",
-    "dl",
-    "fork",
-    "__cxa_finalize",
-    "throw",
-    "terminate",
-    "destroy",
-    "clone",
-];
+/// Those functions of theirs that do.
+static CALLING_BACK: LazyLock<Regex> = LazyLock::new(|| {
+    let names = "sort|search|once|^twalk|ftw|scandir|^(quick_|pthread_)?exit$|^dl|^fork$|cxa_finalize|throw|terminate";
+    Regex::new(names).expect("a valid expression")
+});
 
 fn nature(symbol: &str, library: &str) -> Nature {
     let is_known = C_LIBRARIES.iter().any(|known| library.starts_with(known));
     if SWITCHES.contains(&symbol) {
         Nature::Switching
-    } else if is_known && !CALLING_BACK.iter().any(|part| symbol.contains(part)) {
+    } else if is_known && !CALLING_BACK.is_match(symbol) {
         Nature::Leaf
     } else {
         Nature::Ordinary

@@ -82,7 +82,7 @@ impl Subject<'_> {
             }
         }
         // What `-pg` adds to start its own profiling.
-        let profiling_start = self.binary.exported_symbol("__gmon_start__").map(|symbol| symbol.address);
+        let profiling_start = self.binary.symbol("__gmon_start__").map(|symbol| symbol.address);
         (0..evidence.len()).filter(move |&function| {
             is_sure[function]
                 && !self.survey.facts[function].fragment
