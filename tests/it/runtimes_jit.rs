@@ -154,6 +154,16 @@ fn node_has_lines_inlined_functions_workers_and_gc() {
 }
 
 #[test]
+fn a_stripped_node_has_its_chain() {
+    let scratch = Scratch::new();
+    scratch.copy("tests/workloads/chain.js");
+    // Node is one executable, or a small one with a library.
+    scratch.run("node=$(command -v node); for file in $node $(ldd $node | awk '/libnode/ { print $3 }'); do strip -o ${file##*/} $file; done");
+    record(&scratch, "env LD_LIBRARY_PATH=.:$(dirname $(command -v node))/../lib ./node chain.js");
+    scratch.stacks().assert_chain(&CHAIN, 0.5);
+}
+
+#[test]
 fn nodes_lower_tiers_have_lines() {
     let scratch = Scratch::new();
     scratch.write("loop.js", "function hot(n) {\r\n  let x = 'é€';\r\n\r\n  while (n--) x = (x ^ n) + (x >> 3);\r\n}\r\nfor (let i = 0; i < 300; i++) hot(1e5);");

@@ -32,6 +32,11 @@ impl Builtins {
         Self { have_names: binary.symbol("Builtins_JSEntry").is_some(), binary, known: FxHashMap::default() }
     }
 
+    /// Takes in what a frame has shown of a stripped binary.
+    pub fn mark_interpreter(&mut self, address: u64) {
+        self.known.insert(address, Some((Role::Interpreter, Shape::Framed)));
+    }
+
     /// What is at one of the binary's own addresses, unless that is ordinary code.
     pub fn at(&mut self, address: u64) -> Option<(Role, Shape)> {
         *self.known.entry(address).or_insert_with(|| {

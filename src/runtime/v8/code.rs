@@ -17,8 +17,7 @@ use crate::unwind::Memory;
 const ALIGNMENT: usize = 32;
 const LARGEST_CODE: u64 = 1 << 20;
 const KIND_MASK: u32 = 15;
-const BUILTIN: u32 = 2;
-const REGULAR_EXPRESSION: u32 = 3;
+
 /// Where the object that holds instructions points to their code object.
 const INSTRUCTIONS_CODE: u64 = 8;
 
@@ -108,8 +107,8 @@ impl Reader<'_> {
                 description.compile_id = heap.element(data, layout.literals_index + OPTIMIZATION_ID).map(|id| id >> 32);
                 (Body::Function(self.optimized(data, table)?), if level == 1 { "Maglev" } else { "TurboFan" })
             }
-            None if kind == REGULAR_EXPRESSION => (Body::Other("[regular expression]"), "Irregexp"),
-            None if kind == BUILTIN => (Body::Interpreter, "Ignition"),
+            None if kind == layout.builtin + 1 => (Body::Other("[regular expression]"), "Irregexp"),
+            None if kind == layout.builtin => (Body::Interpreter, "Ignition"),
             None => (Body::Other("[V8 stub]"), "stub"),
         };
         description.tier = Some(tier.to_owned());
@@ -135,9 +134,9 @@ impl Reader<'_> {
         let heap = self.heap;
         let item = |index| heap.element(data, heap.layout.literals_index + index);
         let mut source = |object| {
-            // Some versions wrap it.
+            // Some versions wrap it, and literals are held weakly.
             let shared = heap.of_type(object, heap.layout.types.shared).or_else(|| heap.field(object, 8))?;
-            self.functions.source(shared, self.time, heap, self.builder)
+            self.functions.source(shared & !2, self.time, heap, self.builder)
         };
         let own = source(item(SHARED)?)?;
         let inlining = |entry: &[u8; 16]| {

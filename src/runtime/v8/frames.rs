@@ -8,9 +8,9 @@ use super::heap::Heap;
 use super::positions::Position;
 use super::shape::Shape;
 use crate::arch::x86_64::X86_64;
-use crate::model::{FrameId, StackEnd};
+use crate::model::{Frame, FrameId, FrameKind, Place, StackEnd};
 use crate::runtime::generated::Listing;
-use crate::unwind::{Step, Walk};
+use crate::unwind::{Step, Walk, Walked};
 
 // Distances below the frame pointer.
 /// A pointer in a function's frame, and a small number in any other.
@@ -23,6 +23,7 @@ const FEEDBACK: u64 = 48;
 
 /// What a function is called whose closure was collected before anything else could tell its name.
 const UNKNOWN_FUNCTION: &str = "[unknown JavaScript function]";
+const UNNAMED_BUILTIN: &str = "[V8 built-in]";
 
 impl V8 {
     pub(super) fn step_builtin(&mut self, walk: &mut Walk, role: Role, shape: Shape) -> Result<(), StackEnd> {
@@ -34,12 +35,30 @@ impl V8 {
             // The frame may be the built-in's own, or that of a caller whose return address is out of reach.
             _ => self.by_closure(walk),
         };
-        if role == Role::Other || role == Role::Unknown && (walk.exact || function.is_none()) {
+        if role == Role::Other {
             let frame = walk.native_frame(walk.regs.pc, walk.exact);
             walk.push(frame);
         }
+        // What the interpreter calls in a stripped binary is a handler, whose time is the function's own.
+        let places = |walked: &Walked| &walk.builder.profile.frames[walked.frame].places;
+        let is_unnamed = |place: &Place| walk.builder.profile.functions[place.function].name == UNNAMED_BUILTIN;
+        walk.frames.pop_if(|walked| role == Role::Interpreter && places(walked).iter().any(is_unnamed));
         function.into_iter().for_each(|frame| walk.push(frame));
         leave(walk, caller)
+    }
+
+    /// A built-in of a stripped binary, at one of that binary's own addresses.
+    pub(super) fn step_unnamed(&mut self, walk: &mut Walk, address: u64, shape: Shape) -> Result<(), StackEnd> {
+        // Of all built-ins, only the interpreter makes calls from the frame of a function that has a script.
+        if !walk.exact && shape == Shape::Framed && self.by_closure(walk).is_some() {
+            self.builtins.mark_interpreter(address);
+            return self.step_builtin(walk, Role::Interpreter, shape);
+        }
+        let kind = if walk.exact { FrameKind::Exact } else { FrameKind::Return };
+        let places = vec![named_place(UNNAMED_BUILTIN, walk.builder)];
+        let frame = walk.builder.named_frame(Frame { object: self.object, address, kind, places });
+        walk.push(frame);
+        self.step_builtin(walk, Role::Unknown, shape)
     }
 
     pub(super) fn step_compiled(&mut self, walk: &mut Walk) -> Step {

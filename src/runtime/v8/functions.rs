@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::LIBRARY;
 use super::heap::Heap;
+use super::owners::Owners;
 use super::positions::{self, Position, Row};
 use crate::model::{
     Builder, CodeObject, FileId, Frame, FrameId, FrameKind, Function, FunctionId, Language, ObjectKind, Place,
@@ -51,6 +52,7 @@ pub struct Functions {
     scripts: FxHashMap<(u64, String, u64), Arc<Script>>,
     sources: Watched<Source>,
     bytecode: Watched<Bytecode>,
+    owners: Owners,
 }
 
 impl Functions {
@@ -62,6 +64,7 @@ impl Functions {
         };
         let read = || {
             let script = script_of(heap.of_type(shared, layout.types.shared)?, heap)?;
+            self.owners.add_script(script);
             let path = path_of(heap.text(heap.field(script, SCRIPT_NAME)?).unwrap_or_default());
             let length = heap.string_length(heap.field(script, SCRIPT_SOURCE)?).unwrap_or(0);
             let known = self.scripts.entry((heap.field(script, SCRIPT_ID)?, path.clone(), length));
@@ -108,8 +111,9 @@ impl Functions {
             let offsets = [heap.layout.function_shared, 16, 24];
             let mut pointers =
                 hints.iter().flat_map(|&hint| offsets.into_iter().filter_map(move |offset| heap.field(hint, offset)));
-            let source =
-                self.source(pointers.find(|&shared| bytecode_of(shared, heap) == Some(array))?, time, heap, builder)?;
+            let hinted = pointers.find(|&shared| bytecode_of(shared, heap) == Some(array));
+            let shared = hinted.or_else(|| self.owners.of(array, heap))?;
+            let source = self.source(shared, time, heap, builder)?;
             let value = Bytecode {
                 source,
                 length: heap.length(array)?,

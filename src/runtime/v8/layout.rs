@@ -46,6 +46,8 @@ pub struct Layout {
     pub instructions: u64,
     /// The kind of code that Sparkplug makes. Maglev's and TurboFan's come after it.
     pub baseline: u32,
+    /// The kind of code that built-ins are. That of regular expressions comes after it.
+    pub builtin: u32,
     pub function_shared: u64,
     pub shared_name: u64,
     pub shared_script: u64,
@@ -115,6 +117,7 @@ impl Layout {
             instructions: constant("class_InstructionStream__instruction_start__uintptr_t")
                 .or_else(|_| constant("class_Code__instruction_start__uintptr_t"))?,
             baseline: constant("CodeKindBaseline")? as u32,
+            builtin: if version < 14 { 2 } else { 3 },
             function_shared: constant("class_JSFunction__shared__SharedFunctionInfo")?,
             shared_name,
             shared_script: shared_name + 16,

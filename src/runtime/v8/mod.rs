@@ -10,10 +10,11 @@ mod frames;
 mod functions;
 mod heap;
 mod layout;
+mod owners;
 mod positions;
 mod shape;
 
-use self::builtins::Builtins;
+use self::builtins::{Builtins, Role};
 use self::code::Code;
 use self::functions::Functions;
 use self::layout::Layout;
@@ -60,14 +61,19 @@ impl Runtime for V8 {
     }
 
     fn step(&mut self, walk: &mut Walk) -> Step {
-        let builtin = match walk.binary_at(walk.regs.pc) {
-            Some((module, address)) if module.object == self.object => self.builtins.at(address),
+        let address = match walk.binary_at(walk.regs.pc) {
+            Some((module, address)) if module.object == self.object => address,
             None if walk.space.find(walk.regs.pc).is_some() => return self.step_compiled(walk),
-            _ => None,
+            _ => return Step::NotMine,
         };
-        let Some((role, shape)) = builtin else { return Step::NotMine };
+        let Some((role, shape)) = self.builtins.at(address) else { return Step::NotMine };
         self.in_javascript = true;
-        self.step_builtin(walk, role, shape).into()
+        if role == Role::Unknown {
+            self.step_unnamed(walk, address, shape)
+        } else {
+            self.step_builtin(walk, role, shape)
+        }
+        .into()
     }
 
     fn finish(&mut self, walk: &mut Walk, end: StackEnd) -> StackEnd {
