@@ -123,8 +123,7 @@ fn survives(command: &str) {
         let stack =
             subject.walk(thread, &Torn { memory: &memory, one_in: 4 << (seed % 8), lies, state }, &mut runtimes);
         cut += usize::from(stack.end.is_cut());
-        let is_true =
-            |pc| truth.frames.iter().any(|walked| walked.pc == pc) || subject.space.find(pc).is_some_and(|_| lies);
+        let is_true = |pc| truth.frames.iter().any(|walked| walked.pc == pc);
         let mut unnamed =
             stack.frames.iter().filter(|walked| subject.builder.profile.frames[walked.frame].places.is_empty());
         assert!(lies || unnamed.all(|walked| is_true(walked.pc)), "seed {seed} invented a frame");

@@ -117,7 +117,7 @@ fn erlang_is_followed_on_every_kind_of_scheduler() {
     assert!(region["instructions"].to_string().contains("imul"));
 
     record(&scratch, &erl("crossing", "dirty"))
-        .assert_chain(&["crossing:outer/2", "crossing:digest/1", "erts_call_dirty_nif"], 0.2);
+        .assert_chain(&["crossing:outer/2", "crossing:make_key/0", "erts_call_dirty_nif"], 0.2);
     record(&scratch, &erl("crossing", "collect"));
     assert!(gc_share(&scratch, "crossing:litter/2") > 0.2);
 }
@@ -127,6 +127,13 @@ fn erlang_stacks_may_be_deep_and_their_modules_replaced() {
     let scratch = built("crossing.erl");
     assert_depth(&record(&scratch, &erl("crossing", "deep")), "crossing:descend/1", 50_001);
     assert_reused_addresses_keep_their_names(&record(&scratch, &erl("crossing", "reload")));
+}
+
+#[test]
+fn erlang_frames_that_are_not_filled_in_yet_invent_no_callers() {
+    let stacks = record(&built("crossing.erl"), &erl("crossing", "stale"));
+    stacks.assert_chain(&["churn", "wide"], 0.02);
+    assert_eq!(stacks.share(&["dig", "wide"]), 0.0);
 }
 
 #[test]

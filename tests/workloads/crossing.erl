@@ -2,12 +2,13 @@
 %% Build: erlc crossing.erl
 %% Run:   erl -noshell -s crossing MODE -s erlang halt
 %%        collect   litter > build keeps a heap so large that dirty schedulers collect it
-%%        dirty     outer > digest, which is a NIF on a dirty scheduler
+%%        dirty     outer > make_key, which calls a NIF on a dirty scheduler
 %%        reload    made_N > spin_N, in modules that are loaded where purged ones were
 %%        deep      hot under 50,000 frames of descend
 %%        parallel  left > hot and right > hot, each in a process of its own
+%%        stale     churn calls dig and wide in turn, so that wide's new frame holds dig's old return addresses
 -module(crossing).
--export([collect/0, dirty/0, reload/0, deep/0, parallel/0, hot/2]).
+-export([collect/0, dirty/0, reload/0, deep/0, parallel/0, stale/0, hot/2]).
 
 hot(0, Acc) -> Acc;
 hot(N, Acc) -> hot(N - 1, (Acc * 31 + N) band 16#ffffff).
@@ -20,12 +21,12 @@ litter(N, Sum) -> litter(N - 1, Sum + length(build(1000000, []))).
 build(0, Cells) -> Cells;
 build(N, Cells) -> build(N - 1, [{N, N} | Cells]).
 
-dirty() -> io:format("~b~n", [outer(10, 0)]).
+dirty() -> io:format("~b~n", [outer(6, 0)]).
 
 outer(0, Sum) -> Sum;
-outer(N, Sum) -> outer(N - 1, Sum + digest(<<N>>)).
+outer(N, Sum) -> outer(N - 1, Sum + make_key()).
 
-digest(Salt) -> byte_size(crypto:pbkdf2_hmac(sha512, <<"ember">>, Salt, 60000, 64)).
+make_key() -> tuple_size(crypto:generate_key(rsa, {2048, 65537})).
 
 reload() -> lists:foreach(fun load_and_run/1, lists:seq(100, 115)).
 
@@ -52,3 +53,13 @@ parallel() ->
 left() -> hot(100000000, 1) + 1.
 
 right() -> hot(100000000, 2) + 1.
+
+stale() -> io:format("~b~n", [churn(10000000, {1, 2, 3, 4, 5, 6})]).
+
+churn(0, _Six) -> 0;
+churn(N, Six) -> churn(N - 1 + dig(8) * wide(Six), Six).
+
+dig(0) -> 0;
+dig(N) -> dig(N - 1) band N.
+
+wide({A, B, C, D, E, F}) -> dig(0) + A + B + C + D + E + F.

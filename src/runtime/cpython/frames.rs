@@ -83,12 +83,11 @@ impl Threads {
             .regs
             .thread_pointer
             .map_or((layout.thread_tid, moment.tid.into()), |pointer| (layout.thread_pthread, pointer));
+        let is_ours = |&state: &u64| objects.field(state, offset) == Some(id);
         // A state that has been freed keeps its ids, but has no frame.
-        let is_ours = |&state: &u64| {
-            objects.field(state, offset) == Some(id) && top_frame(objects, state).is_some_and(|frame| frame != 0)
-        };
+        let is_in_use = |state: &u64| is_ours(state) && top_frame(objects, *state).is_some_and(|frame| frame != 0);
         let key = (interpreter, moment.tid);
-        let state = self.states.remove(&key).filter(is_ours).or_else(|| {
+        let state = self.states.remove(&key).filter(is_in_use).or_else(|| {
             list(objects, objects.field(interpreter, layout.interpreter_threads), layout.thread_next).find(is_ours)
         })?;
         self.states.insert(key, state);

@@ -21,7 +21,7 @@ use crate::model::{Activity, Builder, FrameId, StackEnd};
 use crate::unwind::{Runtime, StackCopy, Walk, Walked};
 
 /// Parts of the names of the functions through which one Python function calls another.
-const PLUMBING: [&str; 12] = [
+const PLUMBING: [&str; 13] = [
     "_PyEval_",
     "PyEval_EvalCode",
     "_TAIL_CALL_",
@@ -32,6 +32,7 @@ const PLUMBING: [&str; 12] = [
     "cfunction_call",
     "slot_tp_",
     "type_call",
+    "PyIter_Send",
     "gen_send",
     "gen_iternext",
 ];
