@@ -29,11 +29,13 @@ pub struct Row<'a> {
     pub line: Option<u32>,
 }
 
+/// A unit's offset, and its id if it has a file to itself.
+type UnitKey = (usize, Option<gimli::DwoId>);
+
 pub struct DwarfNames<'a> {
     binary: &'a Binary,
     context: addr2line::Context<Reader<'a>>,
-    /// By a unit's offset, and by its id if it has a file to itself.
-    scopes: RefCell<FxHashMap<(usize, Option<gimli::DwoId>), Option<Scopes>>>,
+    scopes: RefCell<FxHashMap<UnitKey, Option<Scopes>>>,
 }
 
 impl<'a> DwarfNames<'a> {

@@ -245,10 +245,10 @@ fn downloads_debug_files_only_when_asked() {
 #[test]
 fn names_go_with_and_without_symbols() {
     let scratch = Scratch::new();
-    scratch.copy("tests/workloads/chain.go");
+    scratch.write("empty.go", "package main\nfunc main() {}");
     let go = "GOCACHE=$PWD/cache go build";
     for mode in ["exe", "pie"] {
-        scratch.run(&format!("{go} -buildmode={mode} -o program chain.go"));
+        scratch.run(&format!("{go} -buildmode={mode} -o program empty.go"));
         scratch
             .run("objdump --disassemble=runtime.mallocgc program | sed -En 's/^ +([0-9a-f]+):.*/0x\\1/p' > addresses");
         assert_agrees(&scratch, mode);

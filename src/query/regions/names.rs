@@ -27,7 +27,9 @@ pub fn choose_name<'a>(wanted: &str, names: impl IntoIterator<Item = &'a str>) -
     }
     let (spaceless, lower) = (wanted.replace(' ', ""), wanted.to_lowercase());
     let stems: Vec<_> = names.iter().map(|name| (*name, stem(name))).collect();
-    let tests: [&dyn Fn(&str, &str) -> bool; 3] = [
+    // From the strictest to the loosest, each on a name and its stem.
+    type Test<'t> = &'t dyn Fn(&str, &str) -> bool;
+    let tests: [Test; 3] = [
         &|_, stem| stem == wanted,
         &|name, stem| ends_with_word(stem, wanted) || ends_with_word(&name.replace(' ', ""), &spaceless),
         &|_, stem| ends_with_word(&stem.to_lowercase(), &lower),
