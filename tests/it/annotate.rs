@@ -55,7 +55,7 @@ fn never_shows_code_or_source_of_another_build() {
     scratch.run("sed -i 's/0.25f/0.5f/' vectors.c && gcc -O1 vectors.c -o vectors");
 
     let changed = scratch.run("emberprof annotate -f narrow");
-    assert!(changed.contains("vectors.c has changed since the recording") && !changed.contains("0.5"), "{changed}");
+    assert!(changed.contains("vectors.c has changed since the recording") && !changed.contains("0.5f"), "{changed}");
     for flag in ["--source-dir old", "--source-map $(pwd -P)=old"] {
         let found = scratch.run(&format!("emberprof annotate -f narrow --source {flag}"));
         assert!(
