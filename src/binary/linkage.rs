@@ -39,17 +39,12 @@ impl NamedStub {
 }
 
 impl Binary {
-    /// The entries of the procedure linkage table, each named like `puts@plt`, by rising address.
-    pub fn stubs(&self) -> impl Iterator<Item = Symbol<'_>> {
-        self.linkage().stubs.iter().map(NamedStub::symbol)
-    }
-
     /// The mangled name of what the loader puts into the slot of the global offset table at `address`.
     pub fn slot_name(&self, address: u64) -> Option<&str> {
         self.target_name(*self.linkage().slots.get(&address)?)
     }
 
-    /// The entry of the procedure linkage table that holds `address`.
+    /// The entry of the procedure linkage table that holds `address`, named like `puts@plt`.
     pub fn stub_at(&self, address: u64) -> Option<Symbol<'_>> {
         // Most nameless code is in no stub, and then the relocations need not be read.
         self.in_sections(&STUB_SECTIONS)(address).then_some(())?;

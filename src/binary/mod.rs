@@ -23,7 +23,6 @@ use object::{Architecture, Object, ObjectSegment};
 pub use self::debuginfod::Debuginfod;
 pub use self::dwarf::{Dwarf, Reader};
 use self::image::{Bytes, Image};
-pub use self::sections::Section;
 pub use self::symbols::{Symbol, SymbolKind};
 use crate::mapped;
 use crate::model::{Arch, CodeObject, ObjectKind};

@@ -122,11 +122,6 @@ impl Binary {
         })
     }
 
-    /// All names of the code that starts at `address`.
-    pub fn aliases(&self, address: u64) -> impl Iterator<Item = Symbol<'_>> {
-        self.code_index().at(address).iter().filter_map(|entry| self.read_entry(entry))
-    }
-
     pub(super) fn symbol_starting_at(&self, address: u64) -> Option<Symbol<'_>> {
         self.best(self.code_index().at(address))
     }

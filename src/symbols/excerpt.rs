@@ -8,7 +8,7 @@ use object::Object;
 
 use super::{SourceFrame, Symbolizer};
 use crate::arch::disassemble::{Reference, Syntax, Text, Usage, disassemble};
-use crate::binary::Symbol;
+use crate::binary::Segment;
 use crate::model::{Builder, Code, CodeLine, Frame, FrameKind, ObjectId};
 
 /// How many characters of a string a label shows.
@@ -77,9 +77,8 @@ impl Symbolizer {
         if let Some(name) = binary.slot_name(address) {
             return Some(format!("{}@got", super::demangle(name).0));
         }
-        let constant = |segment: &&crate::binary::Segment| {
-            !segment.writable && address.wrapping_sub(segment.address) < segment.file_size
-        };
+        let constant =
+            |segment: &&Segment| !segment.writable && address.wrapping_sub(segment.address) < segment.file_size;
         binary.segments().iter().find(constant)?;
         show_constant(binary.bytes_at(address)?, usage)
     }

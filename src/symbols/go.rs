@@ -134,11 +134,6 @@ impl<'a> GoFunction<'a> {
         u32_at(self.record, record::NAME).and_then(|name| self.table.string(header::NAMES, name)).unwrap_or_default()
     }
 
-    /// The runtime's number for a special function, or 0. The numbers differ between versions.
-    pub fn id(&self) -> u8 {
-        self.tail(0)
-    }
-
     /// Whether a stack ends with it, as with `runtime.goexit`.
     pub fn is_top_frame(&self) -> bool {
         self.tail(1) & 1 != 0
