@@ -255,14 +255,19 @@ impl<'a> Importer<'a> {
     }
 }
 
-/// The end of perf's command line, from the program that it started. The kernel keeps 15 bytes of a program's name.
+/// perf's command line from the program that it started and recorded, or else all of it.
+///
+/// The kernel keeps 15 bytes of a program's name.
 fn profiled_command(command_line: &[String], program: Option<String>) -> Vec<String> {
     let is_program = |word: &String| {
         let name = word.rsplit('/').next().unwrap_or(word);
         program.as_deref().is_some_and(|program| name == program || program.len() == 15 && name.starts_with(program))
     };
-    let start = command_line.iter().position(|word| word == "--").map(|dashes| dashes + 1);
-    match start.or_else(|| command_line.iter().position(is_program)) {
+    let options = command_line.iter().position(|word| word == "--").unwrap_or(0);
+    let start = command_line.iter().skip(options).position(is_program).map(|start| options + start);
+    // When the whole machine is recorded, the command only says for how long.
+    let is_machine = |word: &String| word.starts_with("-a") || word == "--all-cpus";
+    match start.filter(|&start| !command_line[..start].iter().any(is_machine)) {
         Some(start) => command_line[start..].to_vec(),
         None if command_line.is_empty() => Vec::from_iter(program),
         None => command_line.to_vec(),
