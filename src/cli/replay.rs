@@ -64,7 +64,8 @@ pub(super) struct Filters {
     #[arg(long, help_heading = HEADING)]
     pub no_libcall: bool,
     /// How patterns with special characters are read
-    #[arg(long = "match", value_name = "SYNTAX", value_enum, default_value_t, ignore_case = true, help_heading = HEADING)]
+    #[arg(long = "match", value_name = "SYNTAX", value_enum, default_value_t, ignore_case = true)]
+    #[arg(help_heading = HEADING)]
     pub syntax: Syntax,
 }
 

@@ -11,15 +11,17 @@ use crate::render::number::{duration, grouped};
 
 /// Writes the slices that fit in `limit` bytes, longest first, and gives what the reader should be told.
 pub fn write(timeline: &Timeline, limit: Option<u64>, out: &mut dyn Write) -> io::Result<Option<String>> {
-    let names: Vec<String> = timeline.names.iter().map(|name| json!(name).to_string()).collect();
+    let spellings =
+        |name: usize| [timeline.names[name].clone(), timeline.continued_name(name)].map(|it| json!(it).to_string());
+    let names: Vec<[String; 2]> = (0..timeline.names.len()).map(spellings).collect();
+    let name = |slice: &Slice| &names[slice.name][usize::from(slice.continued)];
     let head = metadata(timeline);
     let longest_ids = timeline.tracks.iter().map(|track| ids(track).len()).max().unwrap_or(0);
     // A sample's frames all begin and end together, and only the order of `B` and `E` events says which is inside.
     let joins_leaves = timeline.is_traced();
 
     let size = |begin: &Slice, end: &Slice, is_leaf: bool| {
-        let event =
-            r#",{"ph":"B","ts":,"name":}"#.len() + 1 + longest_ids + time_length(end.time) + names[end.name].len();
+        let event = r#",{"ph":"B","ts":,"name":}"#.len() + 1 + longest_ids + time_length(end.time) + name(end).len();
         let values = arguments(&begin.values, &end.values).len() + arguments(&[], &end.values).len();
         values
             + if is_leaf && joins_leaves {
@@ -47,7 +49,7 @@ pub fn write(timeline: &Timeline, limit: Option<u64>, out: &mut dyn Write) -> io
             if let Item::Both(begin, end) = &item {
                 write!(out, ",\"dur\":{}", Microseconds(end.time - begin.time))?;
             }
-            write!(out, "{ids},\"name\":{}{values}}}", names[first.name])?;
+            write!(out, "{ids},\"name\":{}{values}}}", name(first))?;
         }
     }
     let notice = notice(timeline, cut);

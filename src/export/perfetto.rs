@@ -15,8 +15,9 @@ use crate::query::calls::{Cut, Slice, Timeline, ValueList};
 pub fn write(timeline: &Timeline, limit: Option<u64>, out: &mut dyn Write) -> io::Result<Option<String>> {
     let head = Trace { packets: head(timeline) };
     let last_track = thread_track(timeline.tracks.len());
-    let size =
-        |begin: &Slice, end: &Slice, _| [begin, end].map(|slice| framed_size(&packet(slice, last_track))).iter().sum();
+    let size = |begin: &Slice, end: &Slice, _| {
+        [begin, end].map(|slice| framed_size(&packet(timeline, slice, last_track))).iter().sum()
+    };
     let room = limit.map(|limit| limit.saturating_sub((head.encoded_len() + NOTICE_ROOM) as u64));
     let cut = room.map_or(Ok(Cut::default()), |room| timeline.cut(room, size))?;
 
@@ -34,7 +35,7 @@ pub fn write(timeline: &Timeline, limit: Option<u64>, out: &mut dyn Write) -> io
     }
     for (position, track) in timeline.tracks.iter().enumerate() {
         for slice in timeline.slices_after(cut, track.thread) {
-            put(&packet(&slice?, thread_track(position)))?;
+            put(&packet(timeline, &slice?, thread_track(position)))?;
         }
     }
     Ok(notice)
@@ -66,13 +67,14 @@ fn head(timeline: &Timeline) -> Vec<Packet> {
     packets
 }
 
-fn packet(slice: &Slice, track: u64) -> Packet {
-    let (kind, name_id, label) = match slice.began {
-        None => (SLICE_BEGIN, Some(slice.name as u64 + 1), "arguments"),
-        Some(_) => (SLICE_END, None, "result"),
+fn packet(timeline: &Timeline, slice: &Slice, track: u64) -> Packet {
+    let (kind, name_id, name, label) = match slice.began {
+        None if slice.continued => (SLICE_BEGIN, None, Some(timeline.continued_name(slice.name)), "arguments"),
+        None => (SLICE_BEGIN, Some(slice.name as u64 + 1), None, "arguments"),
+        Some(_) => (SLICE_END, None, None, "result"),
     };
     let annotation = || Annotation { name: label.to_owned(), text: ValueList(&slice.values).to_string() };
-    let event = Event { annotation: (!slice.values.is_empty()).then(annotation), kind, name_id, track, name: None };
+    let event = Event { annotation: (!slice.values.is_empty()).then(annotation), kind, name_id, track, name };
     Packet { time: Some(slice.time), event: Some(event), ..Packet::new(NEEDS_NAMES) }
 }
 

@@ -150,7 +150,8 @@ fn parse(mut arguments: Vec<OsString>) -> anyhow::Result<Cli> {
         match error.get(ContextKind::InvalidArg).map(ToString::to_string) {
             Some(option) if error.kind() == ErrorKind::UnknownArgument && option.starts_with('-') => {
                 let command = format!("uftrace {}", arguments[0].to_string_lossy());
-                usage_error(format_args!("emberprof's `{command}` does not have the option `{option}`; `{command} --help` lists those that it has"))
+                let remedy = format!("`{command} --help` lists those that it has");
+                usage_error(format_args!("emberprof's `{command}` does not have the option `{option}`; {remedy}"))
             }
             _ => error.into(),
         }

@@ -175,15 +175,17 @@ impl<'a> Code<'a> {
 
         let generated =
             process.generated.get_or_insert_with(|| catalog(pid, &process.dumps, arch, &self.finder, builder));
-        generated.frame(address, kind == FrameKind::Exact, time, &NoMemory, builder).unwrap_or_else(|| {
-            let library = if region.is_some() { "[generated code]" } else { "[unknown code]" }.to_owned();
-            if region.is_some() && self.reported.insert("".into()) {
-                builder.warn(format!("some generated code has no names; its runtime has to write a jitdump, or a map such as /tmp/perf-{pid}.map"));
-            }
-            let function = builder.function(Function { name: library.clone(), library: library.clone(), ..Function::default() });
-            let object = builder.object(CodeObject { library, arch, ..CodeObject::default() });
-            builder.named_frame(Frame { object, address, kind, places: vec![Place::in_function(function)] })
-        })
+        if let Some(frame) = generated.frame(address, kind == FrameKind::Exact, time, &NoMemory, builder) {
+            return frame;
+        }
+        if region.is_some() && self.reported.insert("".into()) {
+            let remedy = format!("its runtime has to write a jitdump, or a map such as /tmp/perf-{pid}.map");
+            builder.warn(format!("some generated code has no names; {remedy}"));
+        }
+        let library = if region.is_some() { "[generated code]" } else { "[unknown code]" }.to_owned();
+        let object = builder.object(CodeObject { library: library.clone(), arch, ..CodeObject::default() });
+        let function = builder.function(Function { name: library.clone(), library, ..Function::default() });
+        builder.named_frame(Frame { object, address, kind, places: vec![Place::in_function(function)] })
     }
 }
 

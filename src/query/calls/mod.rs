@@ -18,7 +18,7 @@ pub use filter::{Action, Filter, Rule, is_library_call};
 pub use names::{Names, ValueList, entry_place};
 pub use order::{Item, pair_leaves};
 pub use timeline::{Slice, Timeline, Track};
-pub use tree::{CallTree, Durations, Node, NodeId, Totals};
+pub use tree::{CallTree, Node, NodeId, Totals};
 
 use crate::model::{CallEvent, CallEvents, CallSource, FrameId, Mode, Profile, Step, ThreadId, Value};
 
@@ -50,6 +50,11 @@ pub struct Event {
 }
 
 impl Event {
+    /// Whether it resumes a call after a fork or a coroutine switch, and not just because the chosen time starts.
+    pub fn continues(&self) -> bool {
+        self.step == Step::Resume && self.began == self.time
+    }
+
     /// How long the call has been open.
     pub fn duration(&self) -> u64 {
         self.time.saturating_sub(self.began)

@@ -17,6 +17,8 @@ pub struct Slice {
     pub name: usize,
     /// For an end, when the slice began.
     pub began: Option<u64>,
+    /// Whether the call has had a slice already: in the parent of a fork, or before its coroutine was suspended.
+    pub continued: bool,
     pub values: Vec<Value>,
 }
 
@@ -91,6 +93,11 @@ impl<'a> Timeline<'a> {
         }
     }
 
+    /// What a continued slice is called, so that a viewer that counts slices by name counts calls.
+    pub fn continued_name(&self, name: usize) -> String {
+        format!("{}: continued", self.names[name])
+    }
+
     /// Whether the slices are calls.
     pub fn is_traced(&self) -> bool {
         matches!(self.source, Source::Calls(_))
@@ -112,14 +119,14 @@ impl<'a> Timeline<'a> {
                 let mut open = Vec::new();
                 Box::new(calls.of(thread).map(move |event| {
                     let event = event?;
-                    let began = if event.step.opens() {
-                        open.push(event.time);
-                        None
+                    let (began, continued) = if event.step.opens() {
+                        open.push((event.time, event.continues()));
+                        (None, event.continues())
                     } else {
-                        open.pop()
+                        open.pop().map_or((None, false), |(began, continued)| (Some(began), continued))
                     };
                     let name = entry_place(self.profile, event.frame).function.index();
-                    Ok(Slice { time: event.time, name, began, values: event.values })
+                    Ok(Slice { time: event.time, name, began, continued, values: event.values })
                 }))
             }
             Source::Samples { by_thread, nanoseconds_per_unit } => {
@@ -193,7 +200,7 @@ impl<'a> Runs<'a> {
         self.close_slices(kept + same);
         for &name in &names[same..] {
             self.open.push((name, self.now));
-            self.slices.push(Slice { time: self.now, name, began: None, values: Vec::new() });
+            self.slices.push(Slice { time: self.now, name, began: None, continued: false, values: Vec::new() });
         }
         self.now = self.now.saturating_add(width);
     }
@@ -204,7 +211,8 @@ impl<'a> Runs<'a> {
     }
 
     fn close_slices(&mut self, kept: usize) {
-        let end = |(name, began)| Slice { time: self.now, name, began: Some(began), values: Vec::new() };
+        let end =
+            |(name, began)| Slice { time: self.now, name, began: Some(began), continued: false, values: Vec::new() };
         self.slices.extend(self.open.drain(kept..).rev().map(end));
     }
 }

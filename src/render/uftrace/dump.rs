@@ -65,8 +65,16 @@ pub fn chrome(calls: &Calls, names: &Names, out: &mut dyn Write) -> io::Result<(
             comma = ",";
         }
     }
+    // Whether each open call of each thread is only resumed. uftrace gives a call one `B` event, where it is entered.
+    let mut resumed = vec![Vec::new(); profile.threads.len()];
     for event in calls.in_order() {
         let event = event?;
+        let open = &mut resumed[event.thread.index()];
+        open.extend(event.step.opens().then_some(event.continues()));
+        let is_resumed = if event.step.opens() { open.last().copied() } else { open.pop() };
+        if is_resumed == Some(true) {
+            continue;
+        }
         let (thread, time) = (&profile.threads[event.thread], Microseconds(clock_time(calls, event.time)));
         write!(
             out,

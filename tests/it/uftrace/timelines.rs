@@ -45,7 +45,7 @@ for packet in trace.packet:
         events.append({"ph": "M", "tid": track.thread.tid, "name": "thread_name", "args": {"name": track.thread.thread_name}})
     stack = stacks.setdefault(event.track_uuid, [])
     if event.type == TrackEvent.TYPE_SLICE_BEGIN:
-        stack.append(names[event.name_iid])
+        stack.append(event.name or names[event.name_iid])
     if event.type in (TrackEvent.TYPE_SLICE_BEGIN, TrackEvent.TYPE_SLICE_END):
         phase, name = ("B", stack[-1]) if event.type == TrackEvent.TYPE_SLICE_BEGIN else ("E", stack.pop())
         values = {note.name: note.string_value for note in event.debug_annotations}
@@ -64,7 +64,8 @@ fn both(scratch: &Scratch, arguments: &str) -> [Value; 2] {
 fn every_call_is_a_slice_with_its_values() {
     for trace in both(&recorded_by_uftrace("-a", ""), "uftrace.data") {
         let slices = slices(&trace);
-        assert_eq!(slices.iter().filter(|slice| slice.0 == "fib").count(), 18);
+        let count = |name| slices.iter().filter(|slice| slice.0 == name).count();
+        assert_eq!(["fib", "main", "main: continued"].map(count), [18, 2, 1]);
         assert!(slices.iter().any(|slice| slice.0 == "nap" && slice.1 >= 2000.0));
         let events = trace["traceEvents"].as_array().unwrap();
         assert!(
