@@ -27,50 +27,49 @@ export function drawAxis(canvas, width, [start, end]) {
 }
 
 /**
- * Draws the weight of some threads over time, stacked by the colour of the innermost function.
+ * The weight of some threads in each bar of a graph, by the colour of the innermost function.
+ *
+ * A trace has no time that is known to be idle, so its bars count calls.
  * @param {Model} model
  * @param {Track[]} tracks
- * @param {HTMLCanvasElement} canvas
+ * @param {number} width
  */
-export function drawActivity(model, tracks, canvas) {
-  const { clientWidth: width, clientHeight: height } = canvas;
-  const { page, tree, end } = model;
+export function activityOf(model, tracks, width) {
+  const { page, tree } = model;
   const palette = model.palette();
-  const bars = Math.ceil(width / BAR_WIDTH);
-  const span = (end + 1) / bars;
+  const count = Math.max(1, Math.ceil(width / BAR_WIDTH));
+  const span = (model.end + 1) / count;
   // After the palette's groups come all the other functions, and then blocked time.
   const colours = [...[...palette.groups, ""].map((_, group) => palette.mark(group)), themed("line")];
-  const sums = new Float64Array(bars * colours.length);
-  const isTime = page.unit === "nanoseconds" && page.mode !== "event";
-  forEachSample({ ...model.filter(), tracks, range: null }, ({ time, weight, node, state }, at) => {
+  const bars = Array.from({ length: count }, () => new Float64Array(colours.length));
+  const isTime = page.mode === "cpu" || page.mode === "wall";
+  const measure = page.mode === "trace" ? model.measures[1] : model.filter().measure;
+  forEachSample({ ...model.everything, tracks, measure }, ({ time, node, state }, at, weight) => {
     const layer =
       state.length > 0 && isBlocked(state[at]) ? colours.length - 1 : palette.groupOf[tree.function[node[at]]];
-    const last = Math.floor(time[at] / span);
-    // Time is spread over the stretch that leads up to the sample.
-    const begin = isTime ? time[at] - weight[at] : time[at];
-    let rest = weight[at];
-    for (let bar = Math.max(0, Math.floor(begin / span)); bar < last; bar++) {
-      const part = Math.min(span, (bar + 1) * span - begin);
-      sums[bar * colours.length + layer] += part;
-      rest -= part;
+    // A sample is spread over the time that leads up to it.
+    const length = Math.max(1, isTime ? weight : page.stretch);
+    const [begin, end] = [time[at] - length, time[at]];
+    for (let bar = Math.max(0, Math.floor(begin / span)); bar * span <= end; bar++) {
+      bars[bar][layer] += (weight * (Math.min(end, (bar + 1) * span) - Math.max(begin, bar * span))) / length;
     }
-    sums[last * colours.length + layer] += begin < 0 ? Math.min(rest, time[at] - last * span) : rest;
   });
-  const stacks = Array.from({ length: bars }, (_, bar) =>
-    sums.subarray(bar * colours.length, (bar + 1) * colours.length),
-  );
-  const tallest = Math.max(...stacks.map((layers) => layers.reduce((a, b) => a + b)));
-  // One thread's full height is one processor.
-  const scale = height / (isTime ? (tracks.length === 1 ? span : Math.max(span, tallest)) : tallest);
+  const heights = bars.map((layers) => layers.reduce((a, b) => a + b));
+  return { bars, heights, colours, tallest: Math.max(...heights), mostOfOneThread: isTime ? span : Infinity };
+}
+
+/** @param {HTMLCanvasElement} canvas @param {ReturnType<typeof activityOf>} activity @param {number} fullHeight */
+export function drawActivity(canvas, { bars, heights, colours }, fullHeight) {
+  const { clientWidth: width, clientHeight: height } = canvas;
   const context = blankCanvas(canvas, width, height);
-  stacks.forEach((layers, bar) => {
-    const [left, right] = [bar, bar + 1].map((edge) => Math.round((edge * width) / bars));
-    const fitting = Math.min(scale, height / layers.reduce((a, b) => a + b));
+  bars.forEach((layers, bar) => {
+    const [left, right] = [bar, bar + 1].map((edge) => Math.round((edge * width) / bars.length));
+    const scale = height / Math.max(fullHeight, heights[bar]);
     let y = height;
     layers.forEach((sum, layer) => {
       if (sum === 0) return;
       context.fillStyle = colours[layer];
-      context.fillRect(left, (y -= sum * fitting), right - left, Math.max(0.5, sum * fitting));
+      context.fillRect(left, (y -= sum * scale), right - left, sum * scale);
     });
   });
 }
@@ -79,7 +78,7 @@ export function drawActivity(model, tracks, canvas) {
 export function drawLiveMemory(model, canvas) {
   const { clientWidth: width, clientHeight: height } = canvas;
   const changes = new Float64Array(Math.floor(model.end / model.page.tick) + 1);
-  forEachSample({ ...model.filter(), range: null }, ({ time, weight, life, state }, at) => {
+  forEachSample({ ...model.everything, tracks: model.filter().tracks }, ({ time, weight, life, state }, at) => {
     const tick = time[at] / model.page.tick;
     changes[tick] += weight[at];
     if (!(state[at] & STATE.neverFreed)) changes[tick + life[at]] -= weight[at];

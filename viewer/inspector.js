@@ -1,13 +1,13 @@
 // The side panel: the heaviest functions, or the chosen one with its callers and callees.
 
 import { el, fill, swatch, withBar } from "./dom.js";
-import { amount, grouped, percent, signed } from "./format.js";
+import { grouped, percent, signed } from "./format.js";
 import { cached } from "./model.js";
 import { splitName } from "./names.js";
 import { choose, state } from "./state.js";
 import { trend } from "./table.js";
 import { factList } from "./tooltip.js";
-import { tally } from "./weights.js";
+import { countName, tally } from "./weights.js";
 
 /** @import { Model } from "./model.js" */
 
@@ -66,8 +66,8 @@ function functionDetails(model, func) {
     factList([
       ["Self", figure(own[func], base?.own[func])],
       ["Total", figure(total[func], base?.total[func])],
-      count[func] > 0 && [page.mode === "trace" ? "Calls" : "Allocations", grouped(count[func])],
-      count[func] > 0 && page.mode === "trace" && ["Self per call", amount(own[func] / count[func], page.unit)],
+      count[func] > 0 && [countName(page), grouped(count[func])],
+      count[func] > 0 && model.unit !== "count" && ["Self, on average", model.amount(own[func] / count[func])],
     ]),
     el(
       "div",

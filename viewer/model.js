@@ -7,7 +7,7 @@ import { numbersIn, state } from "./state.js";
 import { Tree } from "./tree.js";
 import { measuresOf, tally, weigh, withTotals } from "./weights.js";
 
-/** @import { Page } from "./page.js" */
+/** @import { Page, Unit } from "./page.js" */
 /** @import { Filter, Sums } from "./weights.js" */
 
 /**
@@ -34,7 +34,7 @@ export class Model {
     this.tree = new Tree(page);
     this.measures = measuresOf(page);
     /** @type {Filter} */
-    this.everything = { tracks: page.tracks, range: null, measure: this.measures[0] };
+    this.everything = { tracks: page.tracks, range: null, slack: page.stretch, measure: this.measures[0] };
     this.whole = weigh(this.tree, this.everything);
     this.wholeFunctions = this.#byFunction(this.whole, page.totals[0]);
     const ends = page.calls.map(({ start, duration }) =>
@@ -52,6 +52,7 @@ export class Model {
       if (this.page.base || !(state.threads || state.range || state.measure)) return this.everything;
       const [threads, [start, end]] = [numbersIn(state.threads), numbersIn(state.range)];
       return {
+        ...this.everything,
         tracks: this.page.tracks.filter(({ thread }) => threads.length === 0 || threads.includes(thread)),
         range: start < end && this.end > 0 ? [start, end] : null,
         measure: this.measures.find(({ key }) => key === state.measure) ?? this.measures[0],
@@ -150,6 +151,11 @@ export class Model {
     return this.weights().total[0];
   }
 
+  /** @returns {Unit} */
+  get unit() {
+    return this.filter().measure.counts ? "count" : this.page.unit;
+  }
+
   /** The chosen function, or 0. */
   get chosen() {
     return this.functionIn(state.function);
@@ -163,7 +169,7 @@ export class Model {
 
   /** @param {number} weight */
   amount(weight) {
-    return amount(weight, this.page.unit);
+    return amount(weight, this.unit);
   }
 
   /** @param {number} weight */

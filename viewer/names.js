@@ -32,7 +32,7 @@ export function briefName(name) {
 /** A brief name as its qualifier, which can give way, and the rest. @param {string} name */
 export function splitName(name) {
   const brief = briefName(name);
-  const [qualifier = ""] = (nameForms(name).length > 1 && /^[\w:./]*[:.](?=[A-Za-z_~])/.exec(brief)) || [];
+  const [qualifier = ""] = (nameForms(name).length > 1 && /^[\w$:./]*[:.](?=[A-Za-z_~])/.exec(brief)) || [];
   return [qualifier, brief.slice(qualifier.length)];
 }
 

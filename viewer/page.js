@@ -15,7 +15,8 @@
  * @property {(number[] | null)[]} totals For the profile and its base, each function's total if nodes were dropped.
  * @property {number} last The time of the last sample, or 0 where samples have no times.
  * @property {number} tick The length of one step of a track's times.
- * @property {Track[]} tracks The heaviest comes first.
+ * @property {Track[]} tracks The busiest comes first.
+ * @property {number} stretch In a trace, the time that leads up to a sample and that it sums up. Otherwise 0.
  * @property {Lane[]} calls
  * @property {number[] | null} base In a comparison, the earlier profile's weight on each node.
  * @property {Listing[]} listings
@@ -43,7 +44,6 @@
  * @typedef {object} Track
  * @property {number} thread
  * @property {string} name
- * @property {number} total The sum of its weights.
  * @property {number[]} step Ticks since the previous sample.
  * @property {number[]} time
  * @property {number[]} node

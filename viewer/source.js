@@ -96,8 +96,8 @@ function assemblyPane(model, func) {
   const placeIn = (/** @type {Instruction} */ { places }) => places.find(([it]) => it === func);
   /** @type {Map<number, number>} */
   const weights = new Map();
-  forEachSample(model.filter(), ({ instruction, weight }, at) => {
-    if (instruction[at] > 0) weights.set(instruction[at], (weights.get(instruction[at]) ?? 0) + weight[at]);
+  forEachSample(model.filter(), ({ instruction }, at, weight) => {
+    if (instruction[at] > 0) weights.set(instruction[at], (weights.get(instruction[at]) ?? 0) + weight);
   });
   const weightOf = (/** @type {Instruction} */ { number }) => weights.get(number) ?? 0;
   const listings = page.listings.filter(({ instructions }) => instructions.some(placeIn));

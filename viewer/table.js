@@ -4,6 +4,7 @@ import { el, fill, swatch, withBar } from "./dom.js";
 import { grouped, signed } from "./format.js";
 import { cached } from "./model.js";
 import { choose, state } from "./state.js";
+import { countName } from "./weights.js";
 
 /** @import { Model } from "./model.js" */
 
@@ -19,7 +20,7 @@ const ROWS_AT_A_TIME = 200;
 
 /** The first is the one to sort by, until the reader chooses. @param {Model} model @returns {Column[]} */
 function columnsOf(model) {
-  const { functions, mode, unit } = model.page;
+  const [{ functions }, { unit }] = [model.page, model];
   const [{ own, total, count }, base, palette] = [model.functions(), model.base()?.functions, model.palette()];
 
   /** @param {string} key @param {string} title @param {Float64Array} weights @returns {Column} */
@@ -53,8 +54,8 @@ function columnsOf(model) {
         changeColumn("total", "Total change", base.total, total),
       ]
     : [weightColumn("self", "Self", own), weightColumn("total", "Total", total)];
-  if (!base && (mode === "trace" || mode === "alloc")) {
-    const title = mode === "trace" ? "Calls" : "Allocations";
+  const title = countName(model.page);
+  if (title && !base && unit !== "count") {
     columns.push({
       key: "count",
       title,

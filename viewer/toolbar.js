@@ -79,10 +79,12 @@ function menu(key, ariaLabel, choices, chosen) {
 
 /** A button for each thing that narrows the view, which undoes it. @param {Model} model @param {string} view */
 function filtersOf(model, view) {
-  const { range, tracks } = model.filter();
+  const { range, tracks, slack } = model.filter();
   const merged = model.functionIn(state.merged);
   /** @param {string} label @param {Partial<State>} undoing */
   const chip = (label, undoing) => el("button", { title: "Remove", onclick: () => choose(undoing) }, `${label} ✕`);
+  const isPart = model.unit === model.page.unit && model.total !== model.whole.total[0];
+  const rounding = range && slack > 0 && `, counted in whole steps of ${amount(slack, "nanoseconds")}`;
   const length = range ? range[1] - range[0] : 0;
   return [
     range && chip(`${amount(length, "nanoseconds")} from ${moment(range[0], length / 100)}`, { range: "" }),
@@ -95,12 +97,7 @@ function filtersOf(model, view) {
         zoom: "",
       }),
     view === "" && state.zoom !== "" && chip("Zoomed", { zoom: "" }),
-    el(
-      "span",
-      {},
-      model.amount(model.total),
-      model.total !== model.whole.total[0] && ` of ${model.amount(model.whole.total[0])}`,
-    ),
+    el("span", {}, model.amount(model.total), isPart && ` of ${model.amount(model.whole.total[0])}`, rounding),
   ];
 }
 

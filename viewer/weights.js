@@ -6,8 +6,14 @@ import { firstWhere, STATE } from "./page.js";
 /** @import { Tree } from "./tree.js" */
 
 /** @typedef {{own: Float64Array, total: Float64Array, count: Float64Array}} Sums Each is by node or by key. */
-/** @typedef {{key: string, name: string, keeps: (state: number) => boolean}} Measure */
-/** @typedef {{tracks: Track[], range: [number, number] | null, measure: Measure}} Filter */
+/**
+ * @typedef {object} Measure
+ * @property {string} key
+ * @property {string} name
+ * @property {(state: number) => boolean} keeps
+ * @property {boolean} [counts] Whether calls or allocations take the place of weights.
+ */
+/** @typedef {{tracks: Track[], range: [number, number] | null, slack: number, measure: Measure}} Filter */
 
 /** The parts of a profile that can be looked at alone. The first is all of it. @param {Page} page */
 export function measuresOf(page) {
@@ -15,6 +21,8 @@ export function measuresOf(page) {
   for (const track of page.tracks) for (const state of track.state) seen.add(state & STATE.activity);
   /** @type {Measure[]} */
   const measures = [{ key: "", name: page.summary.measure, keeps: () => true }];
+  const counted = countName(page);
+  if (counted) measures.push({ key: "count", name: counted, keeps: () => true, counts: true });
   if (page.mode === "alloc") {
     measures.push({ key: "live", name: "Never freed", keeps: (state) => (state & STATE.neverFreed) > 0 });
     if (page.last > 0)
@@ -28,6 +36,11 @@ export function measuresOf(page) {
   return measures;
 }
 
+/** What a profile counts beside its weights, if anything. @param {Page} page */
+export function countName({ mode }) {
+  return mode === "trace" ? "Calls" : mode === "alloc" ? "Allocations" : "";
+}
+
 /** @param {number} state */
 export function isBlocked(state) {
   return (state & STATE.activity) === STATE.blocked;
@@ -39,16 +52,17 @@ function isGc(state) {
 }
 
 /**
- * Calls `visit` with each sample that passes the filter.
+ * Calls `visit` with each sample that passes the filter. One that is up to `slack` after the range overlaps it.
  * @param {Filter} filter
- * @param {(track: Track, at: number) => void} visit
+ * @param {(track: Track, at: number, weight: number) => void} visit
  */
-export function forEachSample({ tracks, range, measure }, visit) {
-  const [start, end] = range ?? [0, Infinity];
+export function forEachSample({ tracks, range, slack, measure }, visit) {
+  const [start, end] = range ? [range[0], range[1] + slack] : [0, Infinity];
   for (const track of tracks) {
     const { time, state } = track;
+    const weights = measure.counts ? track.count : track.weight;
     for (let at = firstWhere(time.length, (at) => time[at] >= start); at < time.length && time[at] <= end; at++) {
-      if (measure.keeps(state.length > 0 ? state[at] : 0)) visit(track, at);
+      if (measure.keeps(state.length > 0 ? state[at] : 0)) visit(track, at, weights[at]);
     }
   }
 }
@@ -56,8 +70,8 @@ export function forEachSample({ tracks, range, measure }, visit) {
 /** @param {Tree} tree @param {Filter} filter @returns {Sums} */
 export function weigh(tree, filter) {
   const [own, count] = [new Float64Array(tree.size), new Float64Array(tree.size)];
-  forEachSample(filter, (track, at) => {
-    own[track.node[at]] += track.weight[at];
+  forEachSample(filter, (track, at, weight) => {
+    own[track.node[at]] += weight;
     if (track.count.length > 0) count[track.node[at]] += track.count[at];
   });
   return withTotals(tree, own, count);

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
 
-import { assertTableIsReport, browser, folder, linesOf, open, point, repository, run } from "./support.js";
+import { assertTableIsReport, browser, click, folder, linesOf, open, point, repository, run } from "./support.js";
 
 /** Builds a workload, records it into NAME.data and makes NAME.html. */
 function record(name, recorder, commandArguments) {
@@ -64,6 +64,26 @@ test("blocked time and one thread can be looked at alone", async (t) => {
   const lane = page.locator(".lane button", { hasText: "shares" });
   await lane.click();
   await assertTableIsReport(page, `wall.data --thread ${/\((\d+)\)/.exec(await lane.innerText())[1]}`);
+});
+
+test("a trace has its calls in the table and the chart, and a range has just its own", async (t) => {
+  record("phases", "trace", "");
+  const page = await open(t, "phases.html#view=functions");
+  await assertTableIsReport(page, "phases.data");
+  assert.equal(await page.locator("tr", { hasText: "late" }).locator("td").nth(2).innerText(), "2");
+  await page.click("#view-chart");
+  // The time before `main` and after it depends on the machine, so zoom to `main` first.
+  for (let across = 0.99; across > 0 && !page.url().includes("range="); across -= 0.02) {
+    if ((await point(page, 1, across))[0] === "main") await click(page, 1, across);
+  }
+  const names = [];
+  for (let across = 0.05; across < 0.95; across += 0.03) names.push((await point(page, 2, across))[0]);
+  assert.deepEqual([...new Set(names.filter(Boolean))], ["early", "late"]);
+
+  await click(page, 2, 0.05 + 0.03 * names.lastIndexOf("late"));
+  await page.click("#view-functions");
+  const shown = await page.locator("td.name").allInnerTexts();
+  assert.ok(shown.includes("late") && !shown.includes("early"), shown);
 });
 
 test("speedscope opens pprof, folded text and Chrome's format", async () => {

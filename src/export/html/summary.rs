@@ -26,7 +26,8 @@ impl Summary {
             Mode::Cpu => "CPU time",
             Mode::Wall => "Real time",
             Mode::Alloc => "Allocated",
-            Mode::Trace | Mode::Event => "Everything",
+            Mode::Trace => "Time",
+            Mode::Event => "Everything",
         };
         let mut summary = Self {
             measure,
@@ -66,7 +67,7 @@ fn headline(profile: &Profile, facts: &Facts) -> Vec<Note> {
     let items = [
         (true, false, overview::measure(profile, facts)),
         (run.duration > 0, false, format!("ran for {}", duration(run.duration))),
-        (facts.complete() > 0, is_cut, complete),
+        (facts.complete() > 0 && (is_cut || run.mode != Mode::Trace), is_cut, complete),
         (run.lost > 0, true, format!("{} lost", grouped(run.lost))),
     ];
     items.into_iter().filter_map(|(applies, warning, text)| applies.then_some(Note { warning, text })).collect()

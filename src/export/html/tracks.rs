@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::summary::Summary;
-use crate::model::{FrameId, Mode, Profile, ThreadId};
+use crate::model::{Activity, FrameId, Mode, Profile, ThreadId};
 use crate::query::heap;
 use crate::query::label::thread_name;
 use crate::render::number::duration;
@@ -33,7 +33,6 @@ pub struct Tracks {
 struct Track {
     thread: ThreadId,
     name: String,
-    total: u64,
     /// Ticks since the previous sample.
     step: Vec<u64>,
     node: Vec<u32>,
@@ -63,6 +62,17 @@ struct Row {
     count: u64,
 }
 
+impl Row {
+    /// A thread that only waits has as much real time as a busy one, so threads are ranked by this instead.
+    fn work(&self, mode: Mode) -> u128 {
+        match mode {
+            Mode::Trace => self.count.into(),
+            _ if self.key.state == Activity::Blocked as u8 => 0,
+            _ => self.weight.into(),
+        }
+    }
+}
+
 impl Tracks {
     /// `leaves` has the node of each sample. Times get coarser until there are at most `most_rows`.
     pub fn new(
@@ -84,10 +94,9 @@ impl Tracks {
         if tick > finest {
             summary.dropped(format!("the times of samples are rounded down to steps of {}", duration(tick)));
         }
-        let tracks = rows.chunk_by(|a, b| a.key.thread == b.key.thread).map(|rows| Track::new(profile, rows));
-        let mut tracks: Vec<Track> = tracks.collect();
-        tracks.sort_by_key(|track| Reverse(track.total));
-        Self { last, tick, tracks }
+        let mut threads: Vec<&[Row]> = rows.chunk_by(|a, b| a.key.thread == b.key.thread).collect();
+        threads.sort_by_cached_key(|rows| Reverse(rows.iter().map(|row| row.work(profile.run.mode)).sum::<u128>()));
+        Self { last, tick, tracks: threads.into_iter().map(|rows| Track::new(profile, rows)).collect() }
     }
 }
 
@@ -136,7 +145,6 @@ impl Track {
         Self {
             thread,
             name: printable(&thread_name(profile, thread)).into_owned(),
-            total: rows.iter().fold(0, |sum, row| row.weight.saturating_add(sum)),
             step: super::steps(rows.iter().map(|row| row.key.time)),
             node: rows.iter().map(|row| row.key.node).collect(),
             weight: column(true, |row| row.weight),
