@@ -22,7 +22,8 @@ export function drawAxis(canvas, width, [start, end]) {
   for (let time = Math.ceil(start / step) * step; time < end; time += step) {
     const x = Math.round(((time - start) / (end - start)) * width);
     context.fillRect(x, 6, 1, AXIS_HEIGHT);
-    context.fillText(moment(time, step), x + 4, 14);
+    const label = moment(time, step);
+    if (x + 4 + context.measureText(label).width < width) context.fillText(label, x + 4, 14);
   }
 }
 

@@ -134,7 +134,7 @@ export class Model {
 
   palette = cached(
     () => [this.grouping, this.isDark],
-    () => new Palette(this.page.functions, this.wholeFunctions.own, this.grouping, this.isDark),
+    () => new Palette(this.page.functions, this.wholeFunctions.total, this.grouping, this.isDark),
   );
 
   get grouping() {

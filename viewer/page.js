@@ -13,7 +13,7 @@
  * @property {{function: number[], file: number[], line: number[], inlined: number[]}} sites Lines of functions.
  * @property {{rise: number[], site: number[]}} nodes The call tree by line, each node before its descendants.
  * @property {(number[] | null)[]} totals For the profile and its base, each function's total if nodes were dropped.
- * @property {number} last The time of the last sample, or 0 where samples have no times.
+ * @property {number} last The time of the last sample or free, or 0 where samples have no times.
  * @property {number} tick The length of one step of a track's times.
  * @property {Track[]} tracks The busiest comes first.
  * @property {number} stretch In a trace, the time that leads up to a sample and that it sums up. Otherwise 0.

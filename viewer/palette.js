@@ -22,7 +22,7 @@ export const GROUPINGS = {
 export class Palette {
   /**
    * @param {Func[]} functions
-   * @param {Float64Array} weights The self weight of each function, which ranks the groups.
+   * @param {Float64Array} weights The total of each function, so that groups rank by their area in a flame graph.
    * @param {string} grouping
    * @param {boolean} isDark
    */

@@ -51,10 +51,19 @@ function groupList(model) {
   const palette = model.palette();
   const sums = new Float64Array(palette.groups.length + 1);
   model.functions().own.forEach((weight, func) => (sums[palette.groupOf[func]] += weight));
-  const items = [...palette.groups, "other"].map((name, group) => {
-    const figures = [el("span", {}, model.amount(sums[group])), el("small", {}, model.share(sums[group]))];
-    const item = el("div", {}, swatch(palette.mark(group)), el("span", "name", el("span", {}, name)), ...figures);
-    return sums[group] > 0 && withBar(item, sums[group] / model.total);
-  });
+  const names = [...palette.groups, "other"];
+  const items = [...sums.keys()]
+    .sort((a, b) => sums[b] - sums[a])
+    .map((group) => {
+      const figures = [el("span", {}, model.amount(sums[group])), el("small", {}, model.share(sums[group]))];
+      const item = el(
+        "div",
+        {},
+        swatch(palette.mark(group)),
+        el("span", "name", el("span", {}, names[group])),
+        ...figures,
+      );
+      return sums[group] > 0 && withBar(item, sums[group] / model.total);
+    });
   return el("div", "ranked", ...items);
 }

@@ -78,22 +78,23 @@ impl Format {
     }
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let format = args.format()?;
-    let profile = args.inputs.load()?;
-    let (output, title) = (&args.output, args.page.title(&profile, &args.inputs));
+    args.inputs.reading.exact_times = format == Format::Firefox;
+    let (inputs, output) = (&args.inputs, &args.output);
+    let titled = |write: &dyn Fn(&Profile, &str, &mut dyn Write) -> io::Result<()>| {
+        let profile = inputs.load()?;
+        output.write(|out| write(&profile, &args.page.title(&profile, inputs), out))
+    };
     match format {
-        Format::Html => {
-            let page = args.page.page(&profile, &args.inputs, args.source)?;
-            output.write(|out| page.write(out))
-        }
-        Format::Svg => output.write(|out| svg::write(&profile, &title, out)),
-        Format::Dot => output.write(|out| dot::write(&profile, &args.keep.choice(), &title, out)),
-        Format::Folded => output.write(|out| folded::write(&profile, out)),
-        Format::Pprof => output.write(|out| pprof::write(&profile, out)),
-        Format::Firefox => output.write(|out| firefox::write(&profile, &title, out)),
-        Format::Chrome => args.write_timeline(&profile, chrome::write),
-        Format::Perfetto => args.write_timeline(&profile, perfetto::write),
+        Format::Html => args.page.page(inputs, args.source).and_then(|page| output.write(|out| page.write(out))),
+        Format::Svg => titled(&svg::write),
+        Format::Dot => titled(&|profile, title, out| dot::write(profile, &args.keep.choice(), title, out)),
+        Format::Folded => titled(&|profile, _, out| folded::write(profile, out)),
+        Format::Pprof => titled(&|profile, _, out| pprof::write(profile, out)),
+        Format::Firefox => titled(&firefox::write),
+        Format::Chrome => args.write_timeline(chrome::write),
+        Format::Perfetto => args.write_timeline(perfetto::write),
     }?;
     Ok(ExitCode::SUCCESS)
 }
@@ -123,9 +124,9 @@ impl Args {
 
     fn write_timeline(
         &self,
-        profile: &Profile,
         write: fn(&Timeline, Option<u64>, &mut dyn Write) -> io::Result<Option<String>>,
     ) -> anyhow::Result<()> {
+        let profile = &self.inputs.load()?;
         let timeline = Timeline::new(profile, &Filter::of(&self.inputs.reading.selection(), profile));
         let limit = (!self.all).then(|| u64::from(self.max_size.unwrap_or(DEFAULT_MEGABYTES)) * 1_000_000);
         if let Some(dropped) = self.output.write(|out| write(&timeline, limit, out))? {

@@ -7,7 +7,7 @@ use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::Context;
 
-use super::input::Inputs;
+use super::input::{Inputs, Reading};
 use super::output::Progress;
 use super::say;
 use crate::export::html;
@@ -48,8 +48,10 @@ impl PageArgs {
         self.title.clone().or_else(|| overview::command(profile)).or_else(file_name).unwrap_or_default()
     }
 
-    /// Makes the page of `profile`, which was read from `inputs`.
-    pub fn page(&self, profile: &Profile, inputs: &Inputs, source: bool) -> anyhow::Result<html::Page> {
+    /// Reads the profiles and makes their page.
+    pub fn page(&self, inputs: &Inputs, source: bool) -> anyhow::Result<html::Page> {
+        let exact_times = self.base.is_none() && inputs.files.len() == 1;
+        let profile = &Reading { exact_times, ..inputs.reading.clone() }.load(&inputs.files)?;
         let load_base = |path: &PathBuf| {
             let base = inputs.reading.load(&[path])?;
             comparable(&base.run, &profile.run).with_context(|| format!("cannot compare with {}", path.display()))?;
@@ -64,7 +66,7 @@ impl PageArgs {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let page = args.page.page(&args.inputs.load()?, &args.inputs, true)?;
+    let page = args.page.page(&args.inputs, true)?;
     let path = save(&page).with_context(|| {
         format!("cannot write the page in {}; set TMPDIR to another folder", env::temp_dir().display())
     })?;

@@ -86,6 +86,20 @@ test("a trace has its calls in the table and the chart, and a range has just its
   assert.ok(shown.includes("late") && !shown.includes("early"), shown);
 });
 
+test("an allocation profile has live memory, and report's figures for --live and --peak", async (t) => {
+  record("hoard", "record --alloc", "");
+  const page = await open(t, "hoard.html#view=functions");
+  assert.match(await page.innerText(".lane"), /Live memory\s+4\d\.\d MB/);
+  for (const [measure, flag] of [
+    ["", ""],
+    ["live", "--live"],
+    ["peak", "--peak"],
+  ]) {
+    await page.selectOption("#measure", measure);
+    await assertTableIsReport(page, `hoard.data ${flag}`);
+  }
+});
+
 test("speedscope opens pprof, folded text and Chrome's format", async () => {
   const page = await browser.newPage();
   for (const file of ["out.pprof", "out.folded", "out.json"]) {

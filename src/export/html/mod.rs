@@ -6,7 +6,6 @@ mod calls;
 mod code;
 mod forest;
 mod pruning;
-mod stretches;
 mod summary;
 mod tracks;
 
@@ -24,6 +23,7 @@ use self::summary::Summary;
 use self::tracks::Tracks;
 use crate::model::{Mode, Profile, Unit};
 use crate::query::calls::{Filter, Timeline};
+use crate::query::resample::slice_length;
 use crate::query::select::Selection;
 use crate::text::printable;
 
@@ -105,8 +105,6 @@ pub struct Page {
     forest: Forest,
     #[serde(flatten)]
     tracks: Tracks,
-    /// The time that one sample of a trace sums up, or 0.
-    stretch: u64,
     calls: Vec<calls::Lane>,
     /// The base's weight on each node.
     base: Option<Vec<u64>>,
@@ -115,24 +113,19 @@ pub struct Page {
 }
 
 impl Page {
+    /// A trace must have been read with [`Selection::exact_times`].
     pub fn new(profile: &Profile, options: &Options) -> io::Result<Self> {
         let Options { limits, base, .. } = *options;
         let mut summary = Summary::new(profile, base);
-        let (stretch, finer) = match profile.trace.calls.as_deref().filter(|_| base.is_none()) {
-            Some(calls) => {
-                let (stretch, samples) = stretches::spread(profile, calls, options.selection.time)?;
-                (stretch, Some(Profile { samples, ..profile.clone() }))
-            }
-            None => (0, None),
-        };
-        let profile = finer.as_ref().unwrap_or(profile);
+        let has_calls = profile.trace.calls.is_some() && base.is_none();
+        let stretch = if has_calls { slice_length(profile, options.selection.time) } else { 0 };
         let mut forest = Forest::new(base.is_some());
         let most_nodes = if base.is_some() { limits.nodes / 2 } else { limits.nodes };
         let leaves = forest.plant(profile, most_nodes, &mut summary);
         let (listings, instructions) = code::listings(profile, &mut forest);
         let sources = options.source.then(|| code::sources(profile, &mut forest));
-        let tracks = Tracks::new(profile, &leaves, &instructions, limits.samples, &mut summary);
-        let timeline = finer.is_some().then(|| Timeline::new(profile, &Filter::of(&options.selection, profile)));
+        let tracks = Tracks::new(profile, &leaves, &instructions, stretch, limits.samples, &mut summary);
+        let timeline = has_calls.then(|| Timeline::new(profile, &Filter::of(&options.selection, profile)));
         let calls = match timeline.filter(Timeline::is_traced) {
             Some(timeline) => calls::lanes(&timeline, limits.calls, &mut forest, &mut summary)?,
             None => Vec::new(),
@@ -146,19 +139,7 @@ impl Page {
             weights
         });
         let (title, run) = (printable(options.title).into_owned(), &profile.run);
-        Ok(Self {
-            title,
-            mode: run.mode,
-            unit: run.unit,
-            summary,
-            forest,
-            tracks,
-            stretch,
-            calls,
-            base,
-            listings,
-            sources,
-        })
+        Ok(Self { title, mode: run.mode, unit: run.unit, summary, forest, tracks, calls, base, listings, sources })
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {

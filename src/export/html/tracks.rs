@@ -21,10 +21,12 @@ const LIVE_AT_PEAK: u8 = 8;
 
 #[derive(Serialize)]
 pub struct Tracks {
-    /// The time of the last sample, or 0 where samples have no times.
+    /// The time of the last sample or free, or 0 where samples have no times.
     last: u64,
     /// The nanoseconds in one step of a track's times.
     tick: u64,
+    /// The time that one sample of a trace sums up, or 0.
+    stretch: u64,
     tracks: Vec<Track>,
 }
 
@@ -79,12 +81,16 @@ impl Tracks {
         profile: &Profile,
         leaves: &[u32],
         instructions: &FxHashMap<FrameId, u32>,
+        stretch: u64,
         most_rows: usize,
         summary: &mut Summary,
     ) -> Self {
-        let last = profile.samples.iter().map(|sample| sample.time).max().unwrap_or(0);
+        let mut rows = rows(profile, leaves, instructions);
+        // Like any other sample, a trace's is to stand at the end of the time that it accounts for.
+        rows.iter_mut().for_each(|row| row.key.time = row.key.time.saturating_add(stretch));
+        let last = rows.iter().map(|row| row.key.time.max(row.key.freed)).max().unwrap_or(0);
         let finest = last.div_ceil(MOST_TICKS).max(1);
-        let (mut rows, mut tick) = (rows(profile, leaves, instructions), finest);
+        let mut tick = finest;
         coarsen(&mut rows, tick);
         // Below a few hundred ticks a timeline is no use, so from there the page grows instead.
         while rows.len() > most_rows && last / tick >= 1024 {
@@ -96,7 +102,7 @@ impl Tracks {
         }
         let mut threads: Vec<&[Row]> = rows.chunk_by(|a, b| a.key.thread == b.key.thread).collect();
         threads.sort_by_cached_key(|rows| Reverse(rows.iter().map(|row| row.work(profile.run.mode)).sum::<u128>()));
-        Self { last, tick, tracks: threads.into_iter().map(|rows| Track::new(profile, rows)).collect() }
+        Self { last, tick, stretch, tracks: threads.into_iter().map(|rows| Track::new(profile, rows)).collect() }
     }
 }
 
