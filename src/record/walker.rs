@@ -134,7 +134,7 @@ impl Walker {
     ///
     /// Where nothing reports new mappings, a library can have been replaced by another at the same address.
     pub fn is_current(&self, pid: u32, stack: &Unwound) -> bool {
-        let Some(process) = self.processes.get(&pid) else { return false };
+        let Some(process) = self.processes.get(&pid).filter(|_| !stack.left_known_code) else { return false };
         let mut checked: Vec<&Region> = Vec::new();
         stack.frames.iter().all(|walked| {
             checked.iter().any(|region| (region.start..region.end).contains(&walked.pc))

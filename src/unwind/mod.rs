@@ -69,6 +69,8 @@ pub struct Unwound {
     pub activity: Activity,
     /// Whether a runtime asked for a held thread, whatever the stack's size.
     pub needed_hold: bool,
+    /// Whether unwind information led to an address at which no code is known to be mapped.
+    pub left_known_code: bool,
 }
 
 impl Unwound {
@@ -86,7 +88,8 @@ pub fn unwind(mut walk: Walk, runtimes: &mut [Box<dyn Runtime>]) -> Unwound {
         walk.frames.truncate(DEPTH_LIMIT);
         end = StackEnd::DepthLimit;
     }
-    Unwound { frames: walk.frames, end, activity: walk.activity, needed_hold: walk.needed_hold }
+    let Walk { frames, activity, needed_hold, left_known_code, .. } = walk;
+    Unwound { frames, end, activity, needed_hold, left_known_code }
 }
 
 fn walk_frames(walk: &mut Walk, runtimes: &mut [Box<dyn Runtime>]) -> StackEnd {

@@ -40,7 +40,10 @@ impl Walk<'_> {
             Some(Err(Failure::Outermost)) => Err(StackEnd::Root),
             Some(Ok(caller)) if !caller.inferred && caller.regs.pc == 0 => Err(StackEnd::Root),
             Some(Ok(caller)) if !caller.inferred => {
-                self.space.find(caller.regs.pc).ok_or(StackEnd::BadMemory)?;
+                if self.space.find(caller.regs.pc).is_none() {
+                    self.left_known_code = true;
+                    return Err(StackEnd::BadMemory);
+                }
                 (self.regs, self.exact) = (caller.regs, caller.exact);
                 Ok(())
             }

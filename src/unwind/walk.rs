@@ -46,6 +46,7 @@ pub struct Walk<'a> {
     pub frames: Vec<Walked>,
     pub activity: Activity,
     pub(super) needed_hold: bool,
+    pub(super) left_known_code: bool,
 }
 
 impl<'a> Walk<'a> {
@@ -61,6 +62,7 @@ impl<'a> Walk<'a> {
             frames,
             activity: Activity::Running,
             needed_hold: false,
+            left_known_code: false,
         }
     }
 
