@@ -58,7 +58,7 @@ impl Module {
                 rule = if starts_up || planted && self.tables.rule(binary, address).is_some() {
                     Some(Rule::outermost())
                 } else {
-                    inferred(binary, address)
+                    inferred(binary, address, kind == FrameKind::Exact)
                 };
             }
             Site { frame: builder.frame(self.object, address, kind), rule }
@@ -71,11 +71,11 @@ fn follows_call(binary: &Binary, address: u64) -> bool {
     binary.arch() != Arch::X86_64 || before().is_none_or(epilogue::ends_in_call)
 }
 
-fn inferred(binary: &Binary, address: u64) -> Option<Rule> {
+fn inferred(binary: &Binary, address: u64, exact: bool) -> Option<Rule> {
     let fetch = |at| {
         let (rest, mut bytes) = (binary.bytes_at(at)?, [0; 16]);
         bytes.iter_mut().zip(rest).for_each(|(byte, found)| *byte = *found);
         Some(bytes)
     };
-    (binary.arch() == Arch::X86_64).then(|| epilogue::layout(address, fetch))?.map(Rule::from)
+    (binary.arch() == Arch::X86_64).then(|| epilogue::layout_at(address, exact, fetch))?.map(Rule::from)
 }

@@ -101,7 +101,7 @@ impl Walk<'_> {
             // Generated code changes, so nothing is remembered of it. Only an interrupted frame can
             // be half built; one that made a call is left to the frame pointer, which is far quicker.
             None if self.regs.arch == Arch::X86_64 && (self.exact || !self.has_frame_pointer()) => {
-                generated = Rule::from(epilogue::layout(self.regs.pc, |at| self.code(at))?);
+                generated = Rule::from(epilogue::layout_at(self.regs.pc, self.exact, |at| self.code(at))?);
                 &generated
             }
             None => return None,

@@ -30,14 +30,24 @@ struct Path {
     /// Nothing while the stack pointer is aligned to an unknown degree.
     sp: Option<Slot>,
     fp: Option<Slot>,
+    /// The stack pointer at its first call.
+    called_at: Option<Slot>,
     /// What this path has pushed itself. A register that is popped from there still holds its caller's value.
     pushed: Vec<Slot>,
     saved: Vec<(gimli::Register, Slot)>,
 }
 
-/// Follows the code from `pc`. `fetch` gives the bytes at an address, as many as an instruction can have.
+/// The layout of an interrupted frame.
 pub fn layout(pc: u64, fetch: impl Fn(u64) -> Option<[u8; 16]>) -> Option<Layout> {
-    let start = Path { pc, sp: Some((X86_64::RSP, 0)), fp: Some((X86_64::RBP, 0)), pushed: vec![], saved: vec![] };
+    layout_at(pc, true, fetch)
+}
+
+/// Follows the code from `pc`, which is a return address unless it is `exact`.
+///
+/// `fetch` gives the bytes at an address, as many as an instruction can have.
+pub fn layout_at(pc: u64, exact: bool, fetch: impl Fn(u64) -> Option<[u8; 16]>) -> Option<Layout> {
+    let (sp, fp) = (Some((X86_64::RSP, 0)), Some((X86_64::RBP, 0)));
+    let start = Path { pc, sp, fp, called_at: sp.filter(|_| !exact), pushed: vec![], saved: vec![] };
     let (mut paths, mut visited, mut info) = (vec![start], FxHashSet::default(), InstructionInfoFactory::new());
     while let Some(mut path) = paths.pop() {
         while visited.len() < MOST_INSTRUCTIONS && visited.insert(path.pc) {
@@ -45,14 +55,20 @@ pub fn layout(pc: u64, fetch: impl Fn(u64) -> Option<[u8; 16]>) -> Option<Layout
             let instruction = Decoder::with_ip(64, &bytes, path.pc, 0).decode();
             path.pc = instruction.next_ip();
             match instruction.flow_control() {
-                FlowControl::Return => return path.into_layout(),
-                // A jump through the global offset table leaves for another function.
-                FlowControl::IndirectBranch if instruction.is_ip_rel_memory_operand() => return path.into_layout(),
+                // A jump through the global offset table leaves for another function, which returns in its place.
+                flow @ (FlowControl::Return | FlowControl::IndirectBranch) => {
+                    let leaves = flow == FlowControl::Return || instruction.is_ip_rel_memory_operand();
+                    match path.return_address().filter(|_| leaves) {
+                        Some(return_address) => return Some(Layout { return_address, saved: path.saved }),
+                        None => break,
+                    }
+                }
                 FlowControl::UnconditionalBranch => path.pc = instruction.near_branch_target(),
                 FlowControl::ConditionalBranch => {
                     paths.push(Path { pc: instruction.near_branch_target(), ..path.clone() })
                 }
                 FlowControl::Call | FlowControl::IndirectCall => {
+                    path.called_at = path.called_at.or(path.sp);
                     // Padding or a function's entry after a call shows that the call does not return.
                     let next = fetch(path.pc).map(|bytes| Decoder::new(64, &bytes, 0).decode());
                     if next.is_none_or(|next| next.mnemonic() == Mnemonic::Endbr64 || is_padding(&next)) {
@@ -84,9 +100,13 @@ fn moved(slot: Option<Slot>, by: i64) -> Option<Slot> {
 }
 
 impl Path {
-    fn into_layout(self) -> Option<Layout> {
-        let return_address = self.sp.filter(|&(base, offset)| base != X86_64::RSP || offset >= 0)?;
-        Some(Layout { return_address, saved: self.saved })
+    /// Where a return from here would find its address, if that can be this function's.
+    fn return_address(&self) -> Option<Slot> {
+        let (base, offset) = self.sp?;
+        // A function aligns the stack before it calls. A return from where a call was made
+        // belongs to the function that follows a call which never returns.
+        let below_call = self.called_at.is_some_and(|(called_base, called)| called_base == base && offset <= called);
+        (!below_call && (base != X86_64::RSP || offset >= 0)).then_some((base, offset))
     }
 
     fn value(&self, register: Register) -> Option<Slot> {
@@ -158,7 +178,7 @@ impl Path {
 mod tests {
     use super::*;
 
-    fn layout_at(code: &[u8], pc: u64) -> Option<Layout> {
+    fn followed(code: &[u8], pc: u64) -> Option<Layout> {
         let padded = [code, &[0xcc; 32]].concat();
         layout(pc, |at| padded.get(at as usize..)?.first_chunk().copied())
     }
@@ -172,7 +192,7 @@ mod tests {
             [(0, (sp, 0), None), (1, (sp, 8), Some((sp, 0))), (8, (fp, 8), Some((fp, 0))), (9, (sp, 0), None)]
         {
             let saved = saved.map(|slot| (fp, slot)).into_iter().collect();
-            assert_eq!(layout_at(&code, pc), Some(Layout { return_address, saved }), "at {pc}");
+            assert_eq!(followed(&code, pc), Some(Layout { return_address, saved }), "at {pc}");
         }
     }
 
@@ -181,13 +201,20 @@ mod tests {
         // again: dec rdi; jnz again; add rsp, 24; pop rbx; ret
         let code = [0x48, 0xff, 0xcf, 0x75, 0xfb, 0x48, 0x83, 0xc4, 0x18, 0x5b, 0xc3];
         let expected = Layout { return_address: (X86_64::RSP, 32), saved: vec![(X86_64::RBX, (X86_64::RSP, 24))] };
-        assert_eq!(layout_at(&code, 0), Some(expected));
+        assert_eq!(followed(&code, 0), Some(expected));
+    }
+
+    #[test]
+    fn does_not_run_on_from_a_call_that_never_returns_into_the_next_function() {
+        // jz out; call abort; (the next function:) push rbx; pop rbx; ret; out: pop rbp; ret
+        let code = [0x74, 0x08, 0xe8, 0, 0, 0, 0, 0x53, 0x5b, 0xc3, 0x5d, 0xc3];
+        assert_eq!(followed(&code, 0).map(|layout| layout.return_address), Some((X86_64::RSP, 8)));
     }
 
     #[test]
     fn gives_up_on_code_that_never_returns_or_switches_stacks() {
-        assert_eq!(layout_at(&[0xeb, 0xfe], 0), None);
+        assert_eq!(followed(&[0xeb, 0xfe], 0), None);
         // mov rsp, rdi; ret
-        assert_eq!(layout_at(&[0x48, 0x89, 0xfc, 0xc3], 0), None);
+        assert_eq!(followed(&[0x48, 0x89, 0xfc, 0xc3], 0), None);
     }
 }
