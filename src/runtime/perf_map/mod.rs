@@ -9,7 +9,7 @@ mod jitdump;
 mod map;
 
 pub use catalog::Catalog;
-pub use jitdump::{DumpError, is_dump};
+pub use jitdump::is_dump;
 
 use crate::unwind::Runtime;
 

@@ -63,14 +63,17 @@ impl V8 {
 
     pub(super) fn step_compiled(&mut self, walk: &mut Walk) -> Step {
         let (pc, exact, time, live) = (walk.regs.pc, walk.exact, walk.moment.time, walk.moment.live);
-        if slot(walk, CONTEXT).is_some_and(|marker| Some(marker) == self.layout.wasm_marker) {
+        if slot(walk, CONTEXT).is_some_and(|marker| self.layout.wasm_markers.contains(&marker)) {
             return Step::NotMine;
         }
         let (heap, hints) = (Heap { layout: &self.layout, memory: live }, hints(walk));
         let mut reader = Reader { heap, time, functions: &mut self.functions, builder: walk.builder };
         let Some(code) = self.code.at(pc, time, |_, code| code.stamp(heap), || reader.read(pc, &hints)) else {
             // The code has been moved or freed since the sample, or it is not V8's.
-            let Some(frame) = self.by_closure(walk) else { return Step::NotMine };
+            let Some(frame) = self.by_closure(walk) else {
+                self.lacks_name = true;
+                return Step::NotMine;
+            };
             walk.push(frame);
             return leave(walk, None).into();
         };
@@ -98,6 +101,7 @@ impl V8 {
     fn interpreted_or_unknown(&mut self, walk: &mut Walk) -> FrameId {
         let unfilled = slot(walk, BYTECODE).is_none();
         let found = if unfilled { self.by_closure(walk) } else { self.interpreted(walk) };
+        self.lacks_name |= found.is_none();
         found.unwrap_or_else(|| position_frame(named_place(UNKNOWN_FUNCTION, walk.builder), walk.builder))
     }
 

@@ -1,9 +1,11 @@
 //! Where V8 keeps things: from the constants that it exports for debuggers, and else by its version.
 
+use std::ops::{Range, RangeInclusive};
+
 use crate::binary::Binary;
 
 /// The major versions that are known: those of Node 18 to 26.
-const VERSIONS: std::ops::RangeInclusive<i32> = 10..=14;
+const VERSIONS: RangeInclusive<i32> = 10..=14;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unknown {
@@ -56,8 +58,8 @@ pub struct Layout {
     pub bytecode_positions: u64,
     /// The first index in deoptimization data that differs between versions.
     pub literals_index: u64,
-    /// What a frame of WebAssembly has in place of a context.
-    pub wasm_marker: Option<u64>,
+    /// What the frames of WebAssembly and of its wrappers have in place of a context.
+    pub wasm_markers: Range<u64>,
     /// Each bytecode's size: all of them plain, then after the `Wide` prefix, then after `ExtraWide`.
     pub bytecode_sizes: Vec<u8>,
 }
@@ -82,6 +84,7 @@ impl Layout {
             exported(&name).map(|value| u64::from(value as u16)).ok_or(Unknown::Missing(name))
         };
         let kind = |name: &str| constant(&format!("type_{name}_TYPE")).map(|value| value as u16);
+        let marker = |frame: &str| constant(&format!("frametype_{frame}Frame")).ok().map(|kind| kind << 1);
         let major = "_ZN2v88internal7Version6major_E";
         let version = exported(major).or_else(|| bytes(major)?.try_into().ok().map(i32::from_le_bytes));
         let version = version.ok_or(Unknown::Missing("its version".to_owned()))?;
@@ -125,7 +128,7 @@ impl Layout {
             bytecode_start: constant("class_BytecodeArray__data__uintptr_t")?,
             bytecode_positions,
             literals_index: constant("DeoptimizationDataLiteralArrayIndex").unwrap_or(2),
-            wasm_marker: constant("frametype_WasmFrame").ok().map(|kind| kind << 1),
+            wasm_markers: marker("Wasm").zip(marker("Interpreted")).map_or(0..0, |(first, after)| first..after),
             bytecode_sizes: bytes("_ZN2v88internal11interpreter9Bytecodes14kBytecodeSizesE")
                 .unwrap_or_default()
                 .to_vec(),

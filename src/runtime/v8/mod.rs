@@ -39,6 +39,9 @@ pub fn detect(image: &Image, builder: &mut Builder) -> Option<Box<dyn Runtime>> 
         archive: Archive::default(),
         gc: GcMarks::new(image, collects),
         in_javascript: false,
+        lacks_name: false,
+        walks: 0,
+        walks_lacking_names: 0,
     }))
 }
 
@@ -53,11 +56,15 @@ struct V8 {
     gc: GcMarks,
     /// Whether this walk has met one of V8's frames.
     in_javascript: bool,
+    /// Whether it has met one that it could not name.
+    lacks_name: bool,
+    walks: u64,
+    walks_lacking_names: u64,
 }
 
 impl Runtime for V8 {
     fn begin(&mut self, _: &mut Walk) {
-        self.in_javascript = false;
+        (self.in_javascript, self.lacks_name) = (false, false);
     }
 
     fn step(&mut self, walk: &mut Walk) -> Step {
@@ -81,7 +88,20 @@ impl Runtime for V8 {
             let is_helper = !self.in_javascript && walk.moment.tid != walk.moment.pid;
             walk.activity = if is_helper { Activity::GcThread } else { Activity::Gc };
         }
+        self.walks += 1;
+        self.walks_lacking_names += u64::from(self.lacks_name);
         end
+    }
+
+    fn retire(&mut self, builder: &mut Builder) {
+        /// Fewer are not worth a warning, and show as what they are in any case.
+        const NOTABLE: u64 = 20;
+        if self.walks_lacking_names >= NOTABLE.max(self.walks / 100) {
+            builder.warn(
+                "some JavaScript frames have no name, because Node had freed their code or had ended before they were \
+                 read; that happens when emberprof falls behind, so try a lower -F or a less busy machine",
+            );
+        }
     }
 }
 
