@@ -27,10 +27,11 @@ pub struct Args {
     #[arg(long, group = "what", conflicts_with_all = ["frequency", "period", "kernel", "hold_budget", "rotate"])]
     alloc: bool,
     /// Mean bytes between sampled allocations, such as 64K; 1 takes all [default: 1 at first, growing to 512K]
-    #[arg(long, value_name = "BYTES", requires = "alloc", value_parser = parse_bytes)]
+    #[arg(long, value_name = "BYTES", requires = "alloc", conflicts_with_all = ["wall", "event"])]
+    #[arg(value_parser = parse_bytes)]
     alloc_interval: Option<u64>,
     /// Count this function as an allocator's too, such as 'pool_alloc(_, size)' or 'pool_free(_, ptr)'; repeatable
-    #[arg(long, value_name = "FUNCTION", requires = "alloc")]
+    #[arg(long, value_name = "FUNCTION", requires = "alloc", conflicts_with_all = ["wall", "event"])]
     allocator: Vec<Custom>,
     /// Sample an event by perf's name for it, such as page-faults or cache-misses; `doctor` lists this machine's
     #[arg(short, long, group = "what")]

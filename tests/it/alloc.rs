@@ -116,6 +116,15 @@ fn sampling_keeps_the_total_exact_and_shares_leaks_and_the_peak_true() {
 }
 
 #[test]
+fn no_free_is_missed_among_threads_and_signal_handlers() {
+    let scratch = with("exchanges.c");
+    scratch.run(&format!("{EVERY} -q -- ./exchanges"));
+    let (all, live) = (scratch.stacks(), live(&scratch));
+    assert_eq!(bytes(&all, &["takes"]) - bytes(&all, &["takes", "mmap"]), 4 * 20_000 * 40);
+    assert_eq!((bytes(&live, &["takes"]), bytes(&live, &["on_tick"])), (0, 0));
+}
+
+#[test]
 fn programs_that_break_profilers_are_unchanged() {
     let (scratch, mut checked) = (Scratch::new(), 0);
     for entry in std::fs::read_dir(repository("tests/programs")).unwrap() {
@@ -198,7 +207,7 @@ fn what_cannot_be_recorded_is_explained() {
         ("--alloc --alloc-interval 3parsecs", "such as 4096"),
         ("--alloc --allocator 'take(length)'", "`length` is not a role"),
         ("--alloc-interval 4K", "--alloc"),
-        ("--wall --alloc-interval 4K", "--alloc"),
+        ("--wall --alloc-interval 4K", "cannot be used with"),
         ("--alloc -F 100", "cannot be used with"),
     ] {
         let said = scratch.refused(&format!("emberprof record {flags} -- true"), 2);

@@ -1,5 +1,7 @@
 // Asks for a known number of bytes, from the system's allocator or, with `--cfg bump`, from one of its own.
 // build: rustc -g -o bump bump.rs
+#![allow(dead_code)]
+
 use std::alloc::{GlobalAlloc, Layout};
 use std::hint::black_box;
 use std::sync::atomic::{AtomicUsize, Ordering};

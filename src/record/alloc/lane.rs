@@ -51,8 +51,9 @@ impl Lane {
     }
 
     /// Takes the new records up to the time-stamp count `until`, and gives `each` the count and cell of each.
-    pub fn take(&mut self, until: u64, mut each: impl FnMut(u64, u64)) {
-        let head = self.area.head(self.tail);
+    /// Tells how many cells they fill.
+    pub fn take(&mut self, until: u64, mut each: impl FnMut(u64, u64)) -> u64 {
+        let (first, head) = (self.tail, self.area.head(self.tail));
         while self.tail < head {
             let record = Record::at(self.area.records(), self.tail);
             if record.ticks > until {
@@ -61,6 +62,7 @@ impl Lane {
             each(record.ticks, self.tail);
             self.tail = head.min(self.tail + record.cells);
         }
+        self.tail - first
     }
 
     /// Gives the thread back the cells that were taken, and lets it go on if it waits.

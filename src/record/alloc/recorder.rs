@@ -11,6 +11,7 @@ use super::lane::Lane;
 use super::planner::Planner;
 use super::stacks::{self, Stacks};
 use super::tape::Tape;
+use crate::arch::x86_64::alloc::fields::CELLS;
 use crate::arch::x86_64::alloc::ring::{self, Allocation, Event, Record};
 use crate::arch::x86_64::patch::Patch;
 use crate::binary::Binary;
@@ -47,7 +48,7 @@ struct Process {
     heap: Heap,
     /// The area with the watch list, which is kept when its thread ends.
     watcher: Rc<Area>,
-    /// The bias of each module when the mappings were last read.
+    /// Each module and its bias, as they were when the mappings were last read.
     modules: Vec<(*const Binary, u64)>,
 }
 
@@ -96,25 +97,27 @@ impl<'a> AllocRecorder<'a> {
 }
 
 impl Process {
-    /// Reads the records of all threads in order of time, and tells whether there were any.
+    /// Reads the records of all threads in order of time, and tells whether one has waited for that, or soon would.
     ///
     /// A record is in its ring before the call that it tells of returns. So whatever led to one that is older
     /// than this moment is in a ring by now. The ring of a thread that has `ended` is read whole.
     fn drain(&mut self, shared: &mut Shared, ended: Option<u32>) -> bool {
         shared.clock.update();
-        let (now, mut records) = (shared.clock.ticks(), Vec::new());
+        let (now, mut records, mut urgent) = (shared.clock.ticks(), Vec::new(), false);
         for (&tid, lane) in &mut self.lanes {
-            lane.take(if ended == Some(tid) { u64::MAX } else { now }, |ticks, cell| records.push((ticks, tid, cell)));
+            let until = if ended == Some(tid) { u64::MAX } else { now };
+            urgent |= lane.take(until, |ticks, cell| records.push((ticks, tid, cell))) > CELLS as u64 / 4;
         }
         records.sort_unstable();
-        for &(ticks, tid, cell) in &records {
+        for (ticks, tid, cell) in records {
             let time = shared.clock.time(ticks.wrapping_sub(now) as i64);
             if let Some(event) = Record::at(self.lanes[&tid].area.records(), cell).event() {
+                urgent |= matches!(&event, Event::Allocated(block) if block.stack.is_none());
                 self.apply(shared, tid, time, event);
             }
         }
         self.lanes.values().for_each(Lane::release);
-        !records.is_empty()
+        urgent
     }
 
     fn apply(&mut self, shared: &mut Shared, tid: u32, time: u64, event: Event) -> Option<()> {

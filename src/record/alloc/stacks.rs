@@ -1,6 +1,6 @@
 //! Walks the stacks of sampled allocations, and decides which threads may copy theirs.
 //!
-//! A copy costs a thread a microsecond, and standing still while we walk costs it a hundred. But a hook
+//! A copy costs a thread far less than standing still while we walk. But a hook
 //! must never read past the end of a stack. So a thread stands still until a walk has shown where its
 //! own stack ends, and afterwards whenever it is deep, on another stack, or in a managed runtime.
 
@@ -15,7 +15,7 @@ use crate::unwind::{StackCopy, Unwound};
 
 /// What the unwinder may read above the outermost frame's stack pointer.
 const OUTERMOST_FRAME: u64 = 128;
-/// Mappings are read again for at most one in this many nanoseconds, which bounds the cost of stacks that stay cut.
+/// Reading mappings in vain takes at most one part in this many of our time, however many stacks stay cut.
 const RESCAN_PACE: u64 = 20;
 
 pub struct Stacks {

@@ -148,7 +148,7 @@ emberprof_returned:
     jmp .Lalloc_counted
 
 # Reports the block at rax, which is about to be freed, if it may have been sampled. The record is the kind, the block,
-# and whether its slot still counts it. A slot with one block is emptied here and now, since the address will be back soon.
+# and whether its slot still counts it. A slot with one block is emptied at once, since the address will be back soon.
 emberprof_freeing:
     save_scratch
     mov rsi, rax
