@@ -36,10 +36,6 @@ pub fn seize(tid: u32, options: i32) -> io::Result<()> {
     command(libc::PTRACE_SEIZE, tid, options as usize)
 }
 
-pub fn set_options(tid: u32, options: i32) -> io::Result<()> {
-    command(libc::PTRACE_SETOPTIONS, tid, options as usize)
-}
-
 /// Asks a seized thread to stop.
 pub fn interrupt(tid: u32) -> io::Result<()> {
     command(libc::PTRACE_INTERRUPT, tid, 0)
@@ -53,11 +49,6 @@ pub fn resume(tid: u32, signal: i32) -> io::Result<()> {
 /// Like [`resume`], up to the next entry to a system call or return from one.
 pub fn resume_to_syscall(tid: u32, signal: i32) -> io::Result<()> {
     command(libc::PTRACE_SYSCALL, tid, signal as usize)
-}
-
-/// Like [`resume`], for one instruction.
-pub fn step(tid: u32, signal: i32) -> io::Result<()> {
-    command(libc::PTRACE_SINGLESTEP, tid, signal as usize)
 }
 
 /// Leaves a thread in its job-control stop, from which `SIGCONT` wakes it.
@@ -84,12 +75,6 @@ pub fn set_registers(tid: u32, registers: &UserRegisters) -> io::Result<()> {
 pub fn event_message(tid: u32) -> io::Result<u64> {
     // SAFETY: this request writes an unsigned long.
     unsafe { fetch(libc::PTRACE_GETEVENTMSG, tid) }
-}
-
-/// The details of the signal that a thread is stopped for.
-pub fn signal_info(tid: u32) -> io::Result<libc::siginfo_t> {
-    // SAFETY: this request writes a `siginfo_t`.
-    unsafe { fetch(libc::PTRACE_GETSIGINFO, tid) }
 }
 
 /// What a tracee has to report.
