@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{DEFAULT_PROFILE, report, say, warn};
 use crate::import;
-use crate::record::{Error, Outcome, Request, Target};
+use crate::record::{self, Error, Outcome, Request, Target};
 use crate::symbols::NamerOptions;
 
 #[derive(clap::Args)]
@@ -37,6 +37,7 @@ impl Recording {
     pub fn run(self, recorder: impl FnOnce(&Request) -> Result<Outcome, Error>) -> anyhow::Result<ExitCode> {
         let target = self.pid.map_or(Target::Launch(self.command), Target::Attach);
         if let (Some(pid), None, false) = (self.pid, self.duration, self.quiet) {
+            record::check_access(pid)?;
             say(format_args!("attaching to process {pid}; Ctrl-C ends the recording"));
         }
         let request = Request { target, output: self.output, duration: self.duration, naming: self.naming };
@@ -81,7 +82,7 @@ fn summarise(path: &Path) -> anyhow::Result<()> {
 pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     let duration = match text.trim().parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
+        Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
     };
     duration.filter(|duration| !duration.is_zero()).ok_or("give a time above zero, such as 10, 0.5, 200ms or 2min")
 }

@@ -58,6 +58,14 @@ impl Builder {
         *self.named.entry(frame).or_insert_with_key(|frame| self.profile.frames.push(frame.clone()))
     }
 
+    /// A frame in code that has no names. All such frames of an object count as one function, called after it.
+    pub fn placeholder(&mut self, object: CodeObject, address: u64, kind: FrameKind) -> FrameId {
+        let (name, library) = (object.library.clone(), object.library.clone());
+        let function = self.function(Function { name, library, ..Function::default() });
+        let object = self.object(object);
+        self.named_frame(Frame { object, address, kind, places: vec![Place::in_function(function)] })
+    }
+
     /// The stack in which `caller` has called `frame`.
     pub fn push(&mut self, caller: StackId, frame: FrameId) -> StackId {
         *self.stacks.entry((caller, frame)).or_insert_with(|| self.profile.stacks.add(caller, frame))

@@ -10,6 +10,7 @@ use std::os::unix::net::UnixStream;
 use super::interrupted::{self, Remainder};
 use super::now;
 use super::ptrace::{self, Report};
+use super::signals::Suspension;
 use crate::arch::registers::Registers;
 use crate::arch::x86_64::context;
 
@@ -41,6 +42,7 @@ pub struct Holder {
     /// Our own child, whose status must stay for the one who waits for it.
     child: Option<u32>,
     pending: Vec<Pending>,
+    suspension: Suspension,
 }
 
 struct Pending {
@@ -56,7 +58,7 @@ impl Holder {
         let (bell, ringer) = UnixStream::pair()?;
         bell.set_nonblocking(true)?;
         signal_hook::low_level::pipe::register(libc::SIGCHLD, ringer)?;
-        Ok(Self { bell, child, pending: Vec::new() })
+        Ok(Self { bell, child, pending: Vec::new(), suspension: Suspension::defer()? })
     }
 
     /// Whether a thread may stop at any moment, and would then wait for [`Holder::serve`].
@@ -92,6 +94,9 @@ impl Holder {
     pub fn serve(&mut self, mut visit: impl FnMut(Held)) {
         while (&self.bell).read(&mut [0; 256]).is_ok_and(|count| count == 256) {}
         self.pending.retain_mut(|pending| pending.advance(self.child, &mut visit));
+        if !self.is_expecting() {
+            self.suspension.allow();
+        }
     }
 }
 

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 use super::memory::Remote;
+use super::procfs;
 use super::ptrace::UserRegisters;
 use crate::arch::x86_64::context::{self, SystemCall};
 use crate::unwind::Memory;
@@ -25,12 +26,29 @@ pub fn was_waiting(call: &SystemCall) -> bool {
     call.result == -i64::from(libc::EINTR) || RESTARTS.contains(&call.result)
 }
 
-/// Whether a thread that is blocked in call `number` can be stopped without its noticing.
-pub fn can_hide_stop(number: i64) -> bool {
+/// Whether a thread that is blocked in this call can be stopped without its noticing.
+pub fn can_hide_stop(number: i64, arguments: &[u64; 6]) -> bool {
     use libc::*;
-    // These return what they have so far, and cannot be finished on the program's behalf.
-    let partial = [SYS_sendfile, SYS_splice, SYS_vmsplice, SYS_tee, SYS_recvmsg, SYS_recvmmsg, SYS_sendmmsg];
-    !partial.contains(&number) && ![SYS_io_getevents, SYS_io_uring_enter, SYS_close].contains(&number)
+    match number {
+        // These would return what they have done so far.
+        SYS_write | SYS_writev | SYS_pwritev2 | SYS_sendto | SYS_sendmsg | SYS_sendmmsg | SYS_recvmmsg => false,
+        SYS_sendfile | SYS_splice | SYS_vmsplice | SYS_tee | SYS_io_getevents | SYS_io_uring_enter | SYS_close => false,
+        SYS_recvfrom => arguments[3] & MSG_WAITALL as u64 == 0,
+        SYS_recvmsg => arguments[2] & MSG_WAITALL as u64 == 0,
+        _ => true,
+    }
+}
+
+/// Whether this call has a timeout that would start again with it. The kernel keeps the deadline of most.
+pub fn restarts_timeout(number: i64, arguments: &[u64; 6]) -> bool {
+    /// libc names it only on processors that have it.
+    const EPOLL_WAIT: i64 = 232;
+    match number {
+        EPOLL_WAIT | libc::SYS_epoll_pwait => arguments[3] as i32 >= 0,
+        libc::SYS_epoll_pwait2 | libc::SYS_semtimedop => arguments[3] != 0,
+        libc::SYS_rt_sigtimedwait => arguments[2] != 0,
+        _ => false,
+    }
 }
 
 /// The registers that make a call which failed with `EINTR` start again.
@@ -88,9 +106,13 @@ impl Remainder {
         let mut remainder =
             Self { original: *registers, number, arguments, buffer_argument, pieces: pieces.into(), moved: 0 };
         remainder.advance(call.result);
+        // A filter of the program's own may kill it for a call that it never makes itself.
+        let filters = |tid| procfs::status::<u32>(tid, "Seccomp_filters");
+        if remainder.pieces.is_empty() || number != call.number && filters(tid) != filters(std::process::id()) {
+            return None;
+        }
         // A call that does not block is expected to be short.
-        (!remainder.pieces.is_empty() && (number == libc::SYS_getrandom || blocks(tid, descriptor)))
-            .then_some(remainder)
+        (number == libc::SYS_getrandom || blocks(tid, descriptor)).then_some(remainder)
     }
 
     /// The registers with which the thread moves the next piece.

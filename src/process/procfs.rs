@@ -14,10 +14,13 @@ pub fn threads(pid: u32) -> Vec<u32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
-/// The processes that one thread has started.
+/// The processes that one thread has started, but for this one: a recorder may attach to the shell that runs it.
 pub fn children(pid: u32, tid: u32) -> Vec<u32> {
     let list = text(format!("/proc/{pid}/task/{tid}/children")).unwrap_or_default();
-    list.split_whitespace().filter_map(|child| child.parse().ok()).collect()
+    list.split_whitespace()
+        .filter_map(|child| child.parse().ok())
+        .filter(|&child| child != std::process::id())
+        .collect()
 }
 
 /// A process and all of its descendants, parents first.
@@ -91,9 +94,9 @@ pub fn schedule(pid: u32, tid: u32) -> Option<Schedule> {
 pub enum State {
     /// On a processor, or waiting for one.
     Running,
-    /// `call` is the system call's number, unless the thread waits for a page or is stopped.
+    /// `call` is the system call's number and arguments, unless the thread waits for a page or is stopped.
     Blocked {
-        call: Option<i64>,
+        call: Option<(i64, [u64; 6])>,
         pc: u64,
         sp: u64,
     },
@@ -109,14 +112,13 @@ pub fn state(pid: u32, tid: u32) -> io::Result<State> {
         }
         line => line.unwrap_or_default(),
     };
-    let hex = |field: &str| u64::from_str_radix(field.strip_prefix("0x")?, 16).ok().filter(|&value| value != 0);
-    Ok(match *line.split_whitespace().collect::<Vec<_>>() {
-        ["running"] => State::Running,
-        [call, .., sp, pc] => hex(pc).zip(hex(sp)).map_or(State::Ended, |(pc, sp)| State::Blocked {
-            call: call.parse().ok().filter(|&number| number >= 0),
-            pc,
-            sp,
-        }),
+    let hex = |field: &&str| u64::from_str_radix(field.strip_prefix("0x")?, 16).ok();
+    let fields: Vec<_> = line.split_whitespace().collect();
+    Ok(match (fields.first(), &*fields.iter().filter_map(hex).collect::<Vec<_>>()) {
+        (Some(&"running"), _) => State::Running,
+        (Some(number), &[ref arguments @ .., sp, pc]) if pc != 0 => {
+            State::Blocked { call: number.parse().ok().zip(arguments.try_into().ok()), pc, sp }
+        }
         _ => State::Ended,
     })
 }

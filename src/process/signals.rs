@@ -11,11 +11,11 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
-use rustix::process::{Pid, Signal, WaitOptions, pidfd_send_signal, waitpid};
+use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGXFSZ};
+use rustix::process::{Pid, Signal, WaitOptions, getpgid, getpgrp, pidfd_send_signal, waitpid};
 use signal_hook::iterator::Signals;
 
-use super::{checked, retried};
+use super::{checked, procfs, retried};
 
 const PASSED_ON: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 
@@ -23,7 +23,11 @@ const PASSED_ON: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2]
 pub fn interrupted() -> io::Result<Arc<AtomicBool>> {
     survive_file_size_limit()?;
     let flag = Arc::new(AtomicBool::new(false));
-    for signal in [SIGHUP, SIGINT, SIGTERM] {
+    // Under `nohup` a hang-up must go on being ignored.
+    let ignored =
+        procfs::status::<String>(std::process::id(), "SigIgn").and_then(|set| u64::from_str_radix(&set, 16).ok());
+    let hang_up = ignored.is_none_or(|set| set >> (SIGHUP - 1) & 1 == 0).then_some(SIGHUP);
+    for signal in [SIGINT, SIGTERM].into_iter().chain(hang_up) {
         signal_hook::flag::register(signal, Arc::clone(&flag))?;
     }
     Ok(flag)
@@ -34,6 +38,35 @@ fn survive_file_size_limit() -> io::Result<()> {
     signal_hook::flag::register(SIGXFSZ, Arc::default()).map(drop)
 }
 
+/// Puts off Ctrl-Z, which must not stop us while a thread of the program waits for us.
+pub struct Suspension {
+    wanted: Arc<AtomicBool>,
+    immediate: Arc<AtomicBool>,
+}
+
+impl Suspension {
+    pub fn defer() -> io::Result<Self> {
+        let this = Self { wanted: Arc::default(), immediate: Arc::default() };
+        signal_hook::flag::register_conditional_default(SIGTSTP, Arc::clone(&this.immediate))?;
+        signal_hook::flag::register(SIGTSTP, Arc::clone(&this.wanted))?;
+        Ok(this)
+    }
+
+    /// Stops this process now, if that has been asked for.
+    pub fn allow(&self) {
+        if self.wanted.swap(false, Ordering::Relaxed) {
+            let _ = signal_hook::low_level::emulate_default_handler(SIGTSTP);
+        }
+    }
+}
+
+impl Drop for Suspension {
+    fn drop(&mut self) {
+        self.immediate.store(true, Ordering::Relaxed);
+        self.allow();
+    }
+}
+
 /// Passes signals on to a launched program for as long as it lives.
 pub struct Relay {
     witness: Pid,
@@ -42,10 +75,10 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// Starts relaying to the process behind `program`, a pidfd.
+    /// Starts relaying to process `pid`, for which `program` is a pidfd.
     ///
     /// This forks the witness, so a caller that waits for any child must expect a stranger.
-    pub fn start(program: OwnedFd) -> io::Result<Self> {
+    pub fn start(pid: u32, program: OwnedFd) -> io::Result<Self> {
         let (line, far_end) = UnixStream::pair()?;
         let (witness, line) = (fork_witness(&far_end)?, Arc::new(line));
         survive_file_size_limit()?;
@@ -55,9 +88,11 @@ impl Relay {
             for signal in &mut signals {
                 let mut seen = [0];
                 let asked = (&*line).write_all(&[signal as u8]).and_then(|()| (&*line).read_exact(&mut seen));
+                let same_group = getpgid(Pid::from_raw(pid as i32)) == Ok(getpgrp());
+                let has_it = asked.is_ok() && seen == [1] && same_group;
                 if ended.load(Ordering::Relaxed) {
                     let _ = signal_hook::low_level::emulate_default_handler(signal);
-                } else if let Some(signal) = Signal::from_named_raw(signal).filter(|_| asked.is_err() || seen == [0]) {
+                } else if let Some(signal) = Signal::from_named_raw(signal).filter(|_| !has_it) {
                     let _ = pidfd_send_signal(&program, signal);
                 }
             }
@@ -87,6 +122,8 @@ fn fork_witness(line: &UnixStream) -> io::Result<Pid> {
         libc::sigfillset(&mut set);
         libc::sigprocmask(libc::SIG_SETMASK, &set, std::ptr::null_mut());
         libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+        // Under our name, `pkill emberprof` would reach it too, and look like a signal to the group.
+        libc::prctl(libc::PR_SET_NAME, c"signal-witness".as_ptr());
         // It must keep nobody's pipe open, the program's gate least of all.
         libc::dup2(line.as_raw_fd(), 0);
         libc::syscall(libc::SYS_close_range, 1, u32::MAX, 0);

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 pub use binaries::Binaries;
 pub use output::Output;
-pub use program::{Program, check_processor, why_untraceable};
+pub use program::{Program, check_access, check_processor, why_untraceable};
 pub use session::Session;
 pub use walker::{Snapshot, Walker};
 
@@ -62,13 +62,18 @@ pub enum Error {
     NotAProcess { tid: u32, pid: u32 },
     #[error("cannot attach to process {pid}: {reason}")]
     AttachDenied { pid: u32, reason: String },
-    #[error("cannot write {}: {cause}; make room there, or choose another place with -o", path.display())]
+    #[error("cannot write {}: {cause}; {}choose another place with -o", path.display(), room(cause))]
     Output { path: PathBuf, cause: io::Error },
     #[error("cannot {doing}: {cause}")]
     System { doing: &'static str, cause: io::Error },
     /// The machine cannot do what was asked. The text names the cause and the remedy.
     #[error("{0}")]
     Unavailable(String),
+}
+
+fn room(cause: &io::Error) -> &'static str {
+    let is_full = matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+    if is_full { "make room there, or " } else { "" }
 }
 
 impl Error {

@@ -19,6 +19,14 @@ pub struct Output {
 impl Output {
     /// Starts a file that only its owner can read, since commands and names may be private.
     pub fn create(path: &Path) -> io::Result<Self> {
+        // A link stays, and the file behind it is replaced. It is resolved now, before the program can change it.
+        let path = &if path.is_symlink() && path.is_file() { path.canonicalize()? } else { path.into() };
+        if old(path).is_dir() {
+            return Err(io::Error::other(format!(
+                "{} is a folder, so the last profile could not be kept",
+                old(path).display()
+            )));
+        }
         let (file, draft) = if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
             // A pipe or a device has nothing to keep, and must not be renamed.
             (File::options().write(true).open(path)?, None)
@@ -35,11 +43,15 @@ impl Output {
     /// Takes the path, and keeps what was there as `FILE.old`.
     pub fn claim(&mut self) -> io::Result<()> {
         let Some(draft) = self.draft.take() else { return Ok(()) };
-        let mut old = self.path.clone().into_os_string();
-        old.push(".old");
-        match fs::rename(&self.path, old) {
+        match fs::rename(&self.path, old(&self.path)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
             _ => Ok(draft.persist(&self.path)?),
         }
     }
+}
+
+fn old(path: &Path) -> PathBuf {
+    let mut old = path.as_os_str().to_owned();
+    old.push(".old");
+    old.into()
 }

@@ -33,7 +33,10 @@ impl Program {
             Target::Launch(ref command) => {
                 let child = Child::spawn(command).map_err(Error::system("start a process"))?;
                 let (pid, handle) = (child.pid(), open_handle(child.pid())?);
-                let relay = handle.try_clone().and_then(Relay::start).map_err(Error::system("handle signals"))?;
+                let relay = handle
+                    .try_clone()
+                    .and_then(|handle| Relay::start(pid, handle))
+                    .map_err(Error::system("handle signals"))?;
                 Self { pid, child: Some(child), handle, interrupted: Arc::default(), _relay: Some(relay) }
             }
             Target::Attach(pid) => {
@@ -108,7 +111,8 @@ fn open_handle(pid: u32) -> Result<OwnedFd, Error> {
     pidfd_open(id, PidfdFlags::empty()).map_err(Error::system("watch the process, which takes Linux 5.3 or later"))
 }
 
-fn check_access(pid: u32) -> Result<(), Error> {
+/// Whether `pid` is a process that we may read.
+pub fn check_access(pid: u32) -> Result<(), Error> {
     match procfs::status(pid, "Tgid") {
         None => return Err(Error::NoSuchProcess(pid)),
         Some(leader) if leader != pid => return Err(Error::NotAProcess { tid: pid, pid: leader }),

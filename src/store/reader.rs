@@ -9,8 +9,12 @@ use super::tables::{self, kind};
 use super::{Error, calls, chunk, columns};
 use crate::model::*;
 
-/// The tables of a file may unpack to this many times its size, and a megabyte times as many if it is smaller.
+/// The tables of a file may unpack to this many times its size.
 pub const MOST_EXPANSION: usize = 256;
+/// A smaller file has the allowance of one of this size.
+const SMALLEST_SIZE: usize = 256 << 10;
+/// An entry that is a few bytes in the file can be hundreds in memory, and is charged as this many more.
+const ENTRY_CHARGE: usize = 64;
 
 /// Whether a file that starts with these bytes is one of ours.
 pub fn recognises(start: &[u8]) -> bool {
@@ -29,14 +33,14 @@ pub fn read(file: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Profile, E
 
     let mut profile = Profile::default();
     let mut stream = Decoder::new().map_err(Error::invalid)?;
-    let mut allowance = bytes.len().max(1 << 20).saturating_mul(MOST_EXPANSION);
+    let mut allowance = bytes.len().max(SMALLEST_SIZE).saturating_mul(MOST_EXPANSION);
     let mut call_blocks = Vec::new();
     for (tag, payload) in &chunks.whole[..=last] {
         match *tag {
             chunk::TABLES => {
                 let records = unpack(&mut stream, &bytes[payload.clone()], allowance)?;
                 allowance -= records.len();
-                apply_records(&records, &mut profile)?;
+                apply_records(&records, &mut profile, &mut allowance)?;
             }
             chunk::CALLS => call_blocks.push(payload.clone()),
             _ => {}
@@ -70,9 +74,15 @@ fn unpack(stream: &mut Decoder, packed: &[u8], allowance: usize) -> Result<Vec<u
     }
 }
 
-fn apply_records(mut records: &[u8], profile: &mut Profile) -> Result<(), Error> {
+fn apply_records(mut records: &[u8], profile: &mut Profile, allowance: &mut usize) -> Result<(), Error> {
     while !records.is_empty() {
         let (kind, body) = (columns::take(&mut records)?, columns::take_bytes(&mut records)?);
+        let entries = match kind {
+            kind::FRAMES => body.len() / 3,
+            kind::OBJECTS | kind::FUNCTIONS => memchr::memmem::find_iter(body, b"},").count(),
+            _ => 0,
+        };
+        *allowance = allowance.checked_sub(entries * ENTRY_CHARGE).ok_or(Error::TooLarge)?;
         match kind {
             kind::RUN => profile.run = json(body)?,
             kind::OBJECTS => append(&mut profile.objects.raw, body)?,

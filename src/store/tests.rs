@@ -156,5 +156,8 @@ fn unknown_records_and_chunks_are_skipped_but_a_newer_version_is_refused() {
 
 #[test]
 fn a_file_that_unpacks_without_end_is_refused() {
-    assert!(matches!(read(holding(&vec![0; 300 << 20])), Err(Error::TooLarge)));
+    assert!(matches!(read(holding(&vec![0; 70 << 20])), Err(Error::TooLarge)));
+    let mut frames = vec![tables::kind::FRAMES as u8];
+    columns::put_bytes(&mut frames, &vec![0; 6 << 20]);
+    assert!(matches!(read(holding(&frames)), Err(Error::TooLarge)));
 }

@@ -14,7 +14,7 @@ mod walk;
 
 pub use memory::{Memory, NoMemory, StackCopy};
 pub use module::{Module, ModuleId, Modules};
-pub use space::{Region, Space};
+pub use space::{Region, Space, names_file};
 pub use walk::{Moment, Walk, Walked};
 
 use crate::model::{Activity, Builder, StackEnd, StackId};

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use super::rule::{Failure, Rule};
-use super::{Region, Walk};
+use super::{Region, Walk, names_file};
 use crate::arch::registers::Registers;
 use crate::arch::x86_64::epilogue;
-use crate::model::{Arch, CodeObject, Frame, FrameId, FrameKind, Function, Place, StackEnd};
+use crate::model::{Arch, CodeObject, FrameId, FrameKind, StackEnd};
 
 /// A caller's registers, and what is known of them.
 struct Caller {
@@ -118,17 +118,13 @@ impl Walk<'_> {
 
     /// A frame in code that no readable binary holds. All of a mapping's frames count as one function.
     fn nameless_frame(&mut self, region: Option<&Region>, address: u64, exact: bool) -> FrameId {
-        let file = region.filter(|region| region.name.starts_with('/') && !region.name.starts_with("//anon"));
+        let file = region.filter(|region| names_file(&region.name));
         let library = match (file.and_then(|region| Path::new(&*region.name).file_name()), region) {
             (Some(name), _) => format!("[{}]", name.display()),
             (None, Some(_)) => "[generated code]".to_owned(),
             (None, None) => "[unknown code]".to_owned(),
         };
-        let builder = &mut *self.builder;
-        let object =
-            builder.object(CodeObject { library: library.clone(), arch: self.regs.arch, ..CodeObject::default() });
-        let function = builder.function(Function { name: library.clone(), library, ..Function::default() });
         let kind = if exact { FrameKind::Exact } else { FrameKind::Return };
-        builder.named_frame(Frame { object, address, kind, places: vec![Place::in_function(function)] })
+        self.builder.placeholder(CodeObject { library, arch: self.regs.arch, ..CodeObject::default() }, address, kind)
     }
 }

@@ -17,6 +17,12 @@ pub struct Region {
     pub bias: u64,
 }
 
+/// Whether a mapping's name is that of a file, and not of memory that a JIT may write to.
+pub fn names_file(name: &str) -> bool {
+    name.starts_with('/')
+        && !["//", "/memfd:", "/dev/", "/anon_hugepage", "/SYSV"].iter().any(|start| name.starts_with(start))
+}
+
 /// Executable mappings that do not overlap.
 #[derive(Clone, Debug, Default)]
 pub struct Space {

@@ -45,7 +45,10 @@ fn a_profile_of_each_format_version_reads_whole() {
     for path in glob::glob(&format!("{}/*.data", repository("tests/fixtures/store").display())).unwrap() {
         let path = path.unwrap();
         let outcome = scratch.attempt(&format!("emberprof export --format folded '{}'", path.display()));
-        assert_eq!((outcome.stdout, &*outcome.stderr), (fs::read_to_string(path.with_extension("folded")).unwrap(), ""));
+        assert_eq!(
+            (outcome.stdout, &*outcome.stderr),
+            (fs::read_to_string(path.with_extension("folded")).unwrap(), "")
+        );
         seen += 1;
     }
     assert!(seen >= 1);

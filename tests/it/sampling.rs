@@ -147,6 +147,14 @@ fn a_signal_reaches_the_program_once_and_leaves_a_whole_profile() {
     }
 }
 
+#[test]
+fn ctrl_c_reaches_a_program_that_has_left_our_process_group() {
+    let scratch = with(&["interrupts.c"]);
+    let (recorder, _) = start_interruptible(&scratch, "emberprof record -q -- setsid");
+    scratch.run(&format!("kill -s INT -- -{}", recorder.id()));
+    assert_eq!(Outcome::of(recorder).stdout, "signals 1\n");
+}
+
 /// Waits until the profile that is being written has samples.
 fn await_samples(scratch: &Scratch) {
     let has_samples = || scratch.attempt("emberprof export --format folded").stdout.contains("work");
@@ -210,6 +218,7 @@ fn a_profile_is_private_and_is_kept_until_a_recording_has_started() {
     assert_eq!(scratch.run("cat emberprof.data; ls -A"), "preciousemberprof.data\nplain\n");
     scratch.run("emberprof record -q -- true");
     assert_eq!(scratch.run("cat emberprof.data.old"), "precious");
+    scratch.run("ln -s emberprof.data link && emberprof record -q -o link -- true && test -L link");
     assert_eq!(scratch.path("emberprof.data").metadata().unwrap().permissions().mode() & 0o777, 0o600);
 }
 
@@ -243,6 +252,7 @@ fn a_time_limit_stops_the_recording_and_not_the_program() {
 fn rotated_files_read_alone_and_add_up() {
     let scratch = with(&["shares.c"]);
     scratch.run("emberprof record -q --rotate 0.3 -- ./shares 3 0 200");
+    assert!(scratch.refused("emberprof record --rotate 1 -- true", 1).contains("earlier recording"));
     let total = |files: &str| scratch.json(&format!("emberprof report --json {files}"))["total"].as_u64().unwrap();
     assert_eq!(scratch.run("ls emberprof.data.* | xargs -n 1 emberprof info 2>&1 >/dev/null"), "");
     assert_eq!(scratch.run("ls emberprof.data.*").lines().map(total).sum::<u64>(), total("emberprof.data.*"));

@@ -10,7 +10,7 @@ use super::ledger::Ledger;
 use super::pace::Pace;
 use super::rings::Events;
 use super::{Recorder, Sampler};
-use crate::model::{Builder, CodeObject, Frame, FrameId, FrameKind, Function, ObjectKind, Place, Sample, StackEnd};
+use crate::model::{Builder, CodeObject, FrameKind, ObjectKind, Sample, StackEnd};
 use crate::process::hold::{Caught, Held, Holder};
 use crate::process::now;
 use crate::process::procfs::{self, State};
@@ -108,6 +108,7 @@ impl ByEvents {
                 session.builder.profile.run.lost += count;
                 self.stale.extend(threads.processes());
             }
+            Record::Dropped => session.builder.profile.run.lost += 1,
             Record::Throttled => session.builder.warn(
                 "the kernel paused sampling at times because the rate was too high for it; lower -F or raise the period",
             ),
@@ -243,18 +244,7 @@ impl Sampler for ByEvents {
 
 /// Puts one frame for the whole kernel on top of a sample's stack.
 fn enter_kernel(builder: &mut Builder, sample: &mut Sample) {
-    let frame = kernel_frame(builder);
+    let kernel = CodeObject { kind: ObjectKind::Kernel, library: "[kernel]".to_owned(), ..CodeObject::default() };
+    let frame = builder.placeholder(kernel, 0, FrameKind::Position);
     sample.stack = builder.push(sample.stack, frame);
-}
-
-fn kernel_frame(builder: &mut Builder) -> FrameId {
-    let name = || "[kernel]".to_owned();
-    let object = builder.object(CodeObject { kind: ObjectKind::Kernel, library: name(), ..CodeObject::default() });
-    let function = builder.function(Function { name: name(), library: name(), ..Function::default() });
-    builder.named_frame(Frame {
-        object,
-        address: 0,
-        kind: FrameKind::Position,
-        places: vec![Place::in_function(function)],
-    })
 }

@@ -47,6 +47,8 @@ struct Watched {
     last_look: u64,
     /// It has run since the last search, so it may have new children.
     ran: bool,
+    /// It may still be in the state that it had before we came.
+    inherited: bool,
     /// Its CPU time that samples have accounted for.
     charged: u64,
     /// Real time for which it was running, and which waits for the next hold to say where.
@@ -94,7 +96,18 @@ impl ByPolling {
                     let charged = procfs::schedule(pid, tid).filter(|_| before).map_or(0, |schedule| schedule.cpu_time);
                     let (pace, last_look, frame_pointers) =
                         (self.first_pace, self.last_search.midpoint(began), FxHashMap::default());
-                    Watched { pid, pace, last_look, ran: true, charged, owed: 0, sleep: None, frame_pointers, holds: 0 }
+                    Watched {
+                        pid,
+                        pace,
+                        last_look,
+                        ran: true,
+                        inherited: before,
+                        charged,
+                        owed: 0,
+                        sleep: None,
+                        frame_pointers,
+                        holds: 0,
+                    }
                 });
             }
             !threads.is_empty()
@@ -133,6 +146,7 @@ impl ByPolling {
             Ok(state) => Ok(self.fell_asleep(recorder, tid, state, schedule, elapsed - elapsed / 2)),
             Err(error) => Err(error),
         };
+        self.watched.entry(tid).and_modify(|thread| thread.inherited = false);
         let attempt = wants_hold.and_then(|wanted| match wanted && holder.is_free(pid, tid) {
             true => holder.hold(pid, tid, |held| self.held(recorder, held)),
             false => Ok(()),
@@ -159,13 +173,17 @@ impl ByPolling {
                 Snapshot { pid: thread.pid, tid, time: sleep.since, regs: Registers::new(Arch::X86_64, pc, sp) };
             let mut unwound = walk(recorder, &mut self.processes, &at);
             if let Some(last) = unwound.frames.last().map(|last| (last.pc, last.sp)).filter(|_| unwound.end.is_cut()) {
-                // A runtime may keep more than a frame's address in that register, so it is never reused for one.
-                match thread.frame_pointers.get(&last).filter(|_| !unwound.needed_hold) {
+                let is_timed =
+                    call.is_some_and(|(number, arguments)| interrupted::restarts_timeout(number, &arguments));
+                let can_hold = call.is_some_and(|(number, arguments)| interrupted::can_hide_stop(number, &arguments));
+                // A hold lengthens such a timeout by the time already waited, so it is done once, and
+                // only to a wait that was seen to begin. A runtime's registers are never the same twice.
+                match thread.frame_pointers.get(&last).filter(|_| is_timed && !unwound.needed_hold) {
                     Some(&Some(fp)) => {
                         at.regs.set_fp(fp);
                         unwound = walk(recorder, &mut self.processes, &at);
                     }
-                    _ => sleep.stuck_at = call.is_some_and(interrupted::can_hide_stop).then_some(last),
+                    _ => sleep.stuck_at = (can_hold && !(is_timed && thread.inherited)).then_some(last),
                 }
             }
             // If it has run meanwhile, the stack that we read may never have existed.

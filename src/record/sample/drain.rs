@@ -29,11 +29,30 @@ const LONGEST_QUEUE: usize = 128 << 20;
 /// Something that the kernel has reported.
 pub enum Record {
     Sample(Box<Sampled>),
-    Mapped { pid: u32, mapping: Mapping },
-    Named { pid: u32, tid: u32, name: String, exec: bool },
-    Started { pid: u32, tid: u32, parent_pid: u32, parent_tid: u32 },
-    Ended { pid: u32, tid: u32 },
+    Mapped {
+        pid: u32,
+        mapping: Mapping,
+    },
+    Named {
+        pid: u32,
+        tid: u32,
+        name: String,
+        exec: bool,
+    },
+    Started {
+        pid: u32,
+        tid: u32,
+        parent_pid: u32,
+        parent_tid: u32,
+    },
+    Ended {
+        pid: u32,
+        tid: u32,
+    },
+    /// Records of any kind found the ring full.
     Lost(u64),
+    /// One sample could not be kept.
+    Dropped,
     Throttled,
 }
 
@@ -119,8 +138,8 @@ impl Record {
 struct Drainer {
     rings: Vec<Ring>,
     layout: RecordParseInfo,
-    /// For each ring and thread, the one event whose samples count.
-    sources: Option<FxHashMap<(usize, u32), u64>>,
+    /// For each thread and ring, the one event whose samples count.
+    sources: Option<FxHashMap<u32, FxHashMap<usize, u64>>>,
     shared: Arc<Shared>,
 }
 
@@ -152,19 +171,24 @@ impl Drainer {
     fn empty_rings(&mut self, into: &mut Vec<(u64, Record)>) {
         for (index, ring) in self.rings.iter_mut().enumerate() {
             ring.drain(self.layout, |raw| {
-                let record = match raw.parse() {
-                    Ok(EventRecord::Sample(sample)) => {
-                        let (tid, id) = (sample.tid.unwrap_or(0) as u32, sample.id.unwrap_or(0));
-                        if self.sources.as_mut().is_some_and(|sources| *sources.entry((index, tid)).or_insert(id) != id)
-                        {
-                            return;
+                let record =
+                    match raw.parse() {
+                        Ok(EventRecord::Sample(sample)) => {
+                            let (tid, id) = (sample.tid.unwrap_or(0) as u32, sample.id.unwrap_or(0));
+                            if self.sources.as_mut().is_some_and(|sources| {
+                                *sources.entry(tid).or_default().entry(index).or_insert(id) != id
+                            }) {
+                                return;
+                            }
+                            let has_room = self.shared.queued.load(Ordering::Relaxed) < LONGEST_QUEUE;
+                            has_room.then(|| sampled(&sample)).flatten().or(Some(Record::Dropped))
                         }
-                        let has_room = self.shared.queued.load(Ordering::Relaxed) < LONGEST_QUEUE;
-                        has_room.then(|| sampled(&sample)).flatten().or(Some(Record::Lost(1)))
-                    }
-                    Ok(other) => side_band(&raw, other),
-                    Err(_) => Some(Record::Lost(1)),
-                };
+                        Ok(other) => side_band(&raw, other),
+                        Err(_) => Some(Record::Lost(1)),
+                    };
+                if let (Some(Record::Ended { tid, .. }), Some(sources)) = (&record, &mut self.sources) {
+                    sources.remove(tid);
+                }
                 if let Some(record) = record {
                     self.shared.queued.fetch_add(record.size(), Ordering::Relaxed);
                     into.push((raw.timestamp().unwrap_or(0), record));

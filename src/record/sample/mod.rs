@@ -112,6 +112,14 @@ pub fn record(request: &Request, options: &Options) -> Result<Outcome, Error> {
     };
     let mut rotation = options.rotate.map(|every| Rotation::new(&request.output, every));
     let output = rotation.as_mut().map_or_else(|| request.output.clone(), Rotation::next_path);
+    // The files of two runs would be summed by `report FILE.*`, and so would those kept as `.old`.
+    if rotation.is_some() && output.exists() {
+        let earlier = format!(
+            "{} is from an earlier recording; move its files away, or choose another name with -o",
+            output.display()
+        );
+        return Err(Error::Unavailable(earlier));
+    }
     let mut session = Session::create(&Request { output, ..request.clone() }, Run { mode, unit, ..Run::default() })?;
     if rotation.is_some() {
         session.expect_more_files();
