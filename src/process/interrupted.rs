@@ -28,13 +28,24 @@ pub fn was_waiting(call: &SystemCall) -> bool {
 
 /// Whether a thread that is blocked in this call can be stopped without its noticing.
 pub fn can_hide_stop(number: i64, arguments: &[u64; 6]) -> bool {
-    use libc::*;
     match number {
         // These would return what they have done so far.
-        SYS_write | SYS_writev | SYS_pwritev2 | SYS_sendto | SYS_sendmsg | SYS_sendmmsg | SYS_recvmmsg => false,
-        SYS_sendfile | SYS_splice | SYS_vmsplice | SYS_tee | SYS_io_getevents | SYS_io_uring_enter | SYS_close => false,
-        SYS_recvfrom => arguments[3] & MSG_WAITALL as u64 == 0,
-        SYS_recvmsg => arguments[2] & MSG_WAITALL as u64 == 0,
+        libc::SYS_write
+        | libc::SYS_writev
+        | libc::SYS_pwritev2
+        | libc::SYS_sendto
+        | libc::SYS_sendmsg
+        | libc::SYS_sendmmsg
+        | libc::SYS_recvmmsg => false,
+        libc::SYS_sendfile
+        | libc::SYS_splice
+        | libc::SYS_vmsplice
+        | libc::SYS_tee
+        | libc::SYS_io_getevents
+        | libc::SYS_io_uring_enter
+        | libc::SYS_close => false,
+        libc::SYS_recvfrom => arguments[3] & libc::MSG_WAITALL as u64 == 0,
+        libc::SYS_recvmsg => arguments[2] & libc::MSG_WAITALL as u64 == 0,
         _ => true,
     }
 }

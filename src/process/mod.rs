@@ -17,13 +17,7 @@ pub mod supervisor;
 
 use std::io;
 
-use rustix::time::{ClockId, clock_gettime};
-
-/// `CLOCK_MONOTONIC` in nanoseconds, the clock of every recorder.
-pub fn now() -> u64 {
-    let time = clock_gettime(ClockId::Monotonic);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
+pub use crate::runtime::now;
 
 /// The result of a C call that gives -1 and sets `errno` when it fails.
 fn checked<T: Copy + Into<i64>>(result: T) -> io::Result<T> {

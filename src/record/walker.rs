@@ -200,7 +200,7 @@ impl Process {
             if self.homes.contains(&(id, bias)) {
                 continue;
             }
-            let image = Image { pid, binary: Arc::clone(&modules[id].binary), object: modules[id].object, bias };
+            let image = Image { binary: Arc::clone(&modules[id].binary), object: modules[id].object, bias };
             let runtimes = runtime::detect(&image, builder);
             if runtimes.is_empty() {
                 plain.insert(id);

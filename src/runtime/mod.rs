@@ -15,6 +15,7 @@ mod v8;
 
 use std::sync::Arc;
 
+pub use self::generated::now;
 use crate::binary::Binary;
 use crate::model::{Builder, ObjectId};
 use crate::unwind::Runtime;
@@ -22,7 +23,6 @@ use crate::unwind::Runtime;
 /// A binary that a process has mapped.
 #[derive(Clone)]
 pub struct Image {
-    pub pid: u32,
     pub binary: Arc<Binary>,
     pub object: ObjectId,
     /// What to add to one of the binary's own addresses to get the address in the process.

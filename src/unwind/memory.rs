@@ -22,7 +22,7 @@ pub trait Memory {
         None
     }
 
-    integer_readers!(u8 u16 u32 u64 i16 i32);
+    integer_readers!(u8 u16 u32 u64 i32);
 
     fn bytes(&self, address: u64, length: usize) -> Option<Vec<u8>> {
         let mut bytes = (length <= LONGEST_READ).then(|| vec![0; length])?;

@@ -12,9 +12,7 @@ use super::kernel::Kernel;
 use super::records::{Mapping, Sample};
 use crate::arch::registers::Registers;
 use crate::mapped;
-use crate::model::{
-    Arch, Builder, CodeObject, Frame, FrameId, FrameKind, Function, ObjectKind, Place, StackEnd, StackId,
-};
+use crate::model::{Arch, Builder, CodeObject, FrameId, FrameKind, ObjectKind, StackEnd, StackId};
 use crate::runtime::perf_map::{Catalog, is_dump};
 use crate::symbols::Namer;
 use crate::unwind::{self, Module, ModuleId, Modules, Moment, NoMemory, Region, Space, StackCopy, Walk};
@@ -183,16 +181,13 @@ impl<'a> Code<'a> {
             builder.warn(format!("some generated code has no names; {remedy}"));
         }
         let library = if region.is_some() { "[generated code]" } else { "[unknown code]" }.to_owned();
-        let object = builder.object(CodeObject { library: library.clone(), arch, ..CodeObject::default() });
-        let function = builder.function(Function { name: library.clone(), library, ..Function::default() });
-        builder.named_frame(Frame { object, address, kind, places: vec![Place::in_function(function)] })
+        builder.placeholder(CodeObject { library, arch, ..CodeObject::default() }, address, kind)
     }
 }
 
 /// Whether a mapping's name is that of a binary, and not of memory that a JIT writes to.
 fn is_file(name: &str) -> bool {
-    let is_memory = ["//", "/memfd:", "/dev/", "/anon_hugepage", "/SYSV"].iter().any(|start| name.starts_with(start));
-    name == "[vdso]" || name.starts_with('/') && !is_memory
+    name == "[vdso]" || unwind::names_file(name)
 }
 
 type Chain = Vec<(u64, FrameKind)>;
