@@ -39,6 +39,9 @@ pub struct Args {
 
 const DEFAULT_MEGABYTES: u32 = 256;
 
+/// Writes a timeline within a number of bytes, and says what it dropped for that.
+type TimelineWriter = fn(&Timeline, Option<u64>, &mut dyn Write) -> io::Result<Option<String>>;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
     /// The page of `emberprof view`, which needs no network (.html)
@@ -122,10 +125,7 @@ impl Args {
         refusals.iter().find(|(applies, _)| *applies).map_or(Ok(format), |(_, reason)| Err(usage_error(reason)))
     }
 
-    fn write_timeline(
-        &self,
-        write: fn(&Timeline, Option<u64>, &mut dyn Write) -> io::Result<Option<String>>,
-    ) -> anyhow::Result<()> {
+    fn write_timeline(&self, write: TimelineWriter) -> anyhow::Result<()> {
         let profile = &self.inputs.load()?;
         let timeline = Timeline::new(profile, &Filter::of(&self.inputs.reading.selection(), profile));
         let limit = (!self.all).then(|| u64::from(self.max_size.unwrap_or(DEFAULT_MEGABYTES)) * 1_000_000);

@@ -4,9 +4,10 @@ use serde_json::Value;
 
 use crate::support::{Folded, Scratch};
 
+/// pprof goes by name alone, and both the loader and the program have a `_start`.
 fn figure(report: &Value, name: &str, column: &str) -> u64 {
-    let mut rows = report["functions"].as_array().unwrap().iter();
-    rows.find(|row| row["name"] == name).map_or(0, |row| row[column].as_u64().unwrap())
+    let rows = report["functions"].as_array().unwrap().iter();
+    rows.filter(|row| row["name"] == name).map(|row| row[column].as_u64().unwrap()).sum()
 }
 
 /// Requires that `go tool pprof` has the self and total weights of `report` for each function that it lists.

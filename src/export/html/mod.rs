@@ -88,7 +88,7 @@ pub struct Limits {
 }
 
 impl Default for Limits {
-    /// A page of this much is under 20 MB, and draws within two seconds.
+    /// Meant to keep a page under 20 MB and its first drawing within two seconds.
     fn default() -> Self {
         Self { nodes: 1_000_000, samples: 1_100_000, calls: 400_000 }
     }
