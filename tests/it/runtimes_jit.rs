@@ -35,12 +35,6 @@ fn share_of_line(listing: &Value, function: &str, file: &str, line: u64) -> f64 
     there.map(|one| one["weight"].as_f64().unwrap()).sum::<f64>() / region["weight"].as_f64().unwrap()
 }
 
-/// Requires that `callee` has weight, and none but under `caller`.
-fn assert_only_under(stacks: &Folded, caller: &str, callee: &str) {
-    assert!(stacks.share(&[callee]) > 0.0, "no {callee} in {stacks:?}");
-    assert_eq!(stacks.share(&[caller, callee]), stacks.share(&[callee]), "{callee} is not always under {caller}");
-}
-
 #[test]
 fn java_has_its_chain_lines_inlined_methods_and_code() {
     let scratch = with_java(&["Dot"]);
@@ -167,7 +161,9 @@ fn a_stripped_node_has_its_chain() {
 fn nodes_lower_tiers_have_lines() {
     let scratch = Scratch::new();
     scratch.write("loop.js", "function hot(n) {\r\n  let x = 'é€';\r\n\r\n  while (n--) x = (x ^ n) + (x >> 3);\r\n}\r\nfor (let i = 0; i < 300; i++) hot(1e5);");
-    for tier in ["--max-lazy --jitless", "--no-opt --sparkplug --always-sparkplug"] {
+    // Node 18 has no Maglev to turn off.
+    let baseline = "--no-opt $(node --no-maglev -e '' && echo --no-maglev) --sparkplug --always-sparkplug";
+    for tier in ["--max-lazy --jitless", baseline] {
         record(&scratch, &format!("node {tier} loop.js"));
         let lines = scratch.run("emberprof report --by line --focus '^hot$' --sort total -n 40");
         assert!(lines.contains("loop.js:4") && !lines.contains("loop.js:3"), "{tier}: {lines}");
@@ -196,9 +192,9 @@ fn record_jit(mode: &str) -> (Scratch, Folded) {
 #[test]
 fn a_jitdump_follows_code_that_moves_and_is_replaced() {
     let (scratch, stacks) = record_jit("dump");
-    assert_only_under(&stacks, "run_second", "second");
+    assert!(stacks.share(&["main", "run_second", "second"]) > 0.1, "{stacks:?}");
     assert!(stacks.share(&["main", "run_first", "first"]) > 0.1 && stacks.share(&["main", "run_moved", "first"]) > 0.1);
-    assert_eq!(stacks.share(&["run_second", "first"]), 0.0);
+    assert_eq!((stacks.share(&["run_second", "first"]), stacks.share(&["run_first", "second"])), (0.0, 0.0));
     let listing = scratch.json("emberprof annotate --json --function second");
     assert!(share_of_line(&listing, "second", "toy.src", 7) > 0.99);
     assert!(listing["regions"][0]["instructions"][0]["text"].as_str().unwrap().starts_with("imul"));

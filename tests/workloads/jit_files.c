@@ -62,5 +62,6 @@ int main(int argc, char **argv) {
     announce("first", page, NULL, 1), run_first(page);
     announce("first", page + 256, page, 1), run_moved(page + 256);
     if (!is_late) announce("second", page, NULL, 2), run_second(page);
+    sleep(1); /* Lets a profiler on a busy machine read the code while it is there. */
     return 0;
 }

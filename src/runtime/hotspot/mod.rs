@@ -20,7 +20,7 @@ use self::interpreter::Interpreter;
 use self::methods::Methods;
 use self::tables::{Missing, Tables};
 use super::Image;
-use super::generated::{Archive, GcMarks};
+use super::generated::{Archive, GcMarks, now};
 use crate::model::{Activity, Arch, Builder, StackEnd};
 use crate::unwind::{Memory, Runtime, Step, Walk};
 
@@ -30,7 +30,7 @@ const NEWEST_TRIED: u32 = 25;
 
 pub fn detect(image: &Image, _: &mut Builder) -> Option<Box<dyn Runtime>> {
     image.binary.exported_symbol("gHotSpotVMStructs").filter(|_| image.binary.arch() == Arch::X86_64)?;
-    let state = State::Starting { thread_count: None };
+    let state = State::Starting { thread_count: None, looked: 0 };
     Some(Box::new(HotSpot { image: image.clone(), state, gc: GcMarks::new(image, collects) }))
 }
 
@@ -44,6 +44,7 @@ enum State {
     /// The first Java thread is counted once the options are read and the interpreter is generated.
     Starting {
         thread_count: Option<u64>,
+        looked: u64,
     },
     Running(Box<Jvm>),
     Unknown,
@@ -112,7 +113,12 @@ impl HotSpot {
 
 impl Runtime for HotSpot {
     fn begin(&mut self, walk: &mut Walk) {
-        let State::Starting { thread_count } = &mut self.state else { return };
+        let State::Starting { thread_count, looked } = &mut self.state else { return };
+        // A JVM that was not ready at the last look was not ready for any sample before that.
+        if walk.moment.time <= *looked {
+            return;
+        }
+        *looked = now();
         let live = walk.moment.live;
         *thread_count =
             thread_count.or_else(|| Tables::read(&self.image, live)?.get("Threads::_number_of_threads").ok());

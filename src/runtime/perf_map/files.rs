@@ -24,7 +24,12 @@ pub struct View {
 }
 
 impl View {
+    /// A process that has ended already is taken to have seen what we see, as one that we launched does.
     pub fn of(pid: u32) -> Option<Self> {
+        Self::of_living(pid).or_else(|| Some(Self { own_pid: pid, ..Self::of_living(std::process::id())? }))
+    }
+
+    fn of_living(pid: u32) -> Option<Self> {
         let read = |name| fs::read(format!("/proc/{pid}/{name}")).ok();
         let (status, stat) = (read("status")?, read("stat")?);
         let (status, stat) = (String::from_utf8_lossy(&status), String::from_utf8_lossy(&stat));

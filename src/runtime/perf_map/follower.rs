@@ -8,7 +8,7 @@ use super::files::{LARGEST_FILE, Tail, View};
 use super::{Catalog, is_dump};
 use crate::model::{Builder, CodeObject, FrameId, FrameKind, Function, ObjectId, Place};
 use crate::runtime::generated::now;
-use crate::unwind::{Runtime, Step, Walk};
+use crate::unwind::{Runtime, Step, Walk, names_file};
 
 /// What code is called that no file tells of.
 const NAMELESS: &str = "[generated code]";
@@ -95,11 +95,10 @@ impl Runtime for Follower {
             }
             self.read_files(walk.builder);
         }
-        let is_file = region.name.starts_with('/')
-            && !["//anon", "/memfd:", "/dev/"].iter().any(|name| region.name.starts_with(name));
+
         let frame = match self.catalog.frame(pc, walk.exact, time, walk.moment.live, walk.builder) {
             Some(frame) => frame,
-            None if is_file => return Step::NotMine,
+            None if names_file(&region.name) => return Step::NotMine,
             None => self.waiting_frame(walk),
         };
         walk.push(frame);
