@@ -141,7 +141,7 @@ impl Go {
                 let before_call =
                     |(goroutine, depth)| match (walk.word(sp + goroutine).ok()?, walk.word(sp + depth).ok()?) {
                         (0, sp) => Some(sp),
-                        (goroutine, depth) => walk.word(goroutine.checked_add(G_STACK_END)?).ok()?.checked_sub(depth),
+                        (goroutine, depth) => walk.moment.stack.field(goroutine, G_STACK_END)?.checked_sub(depth),
                     };
                 let unswitched = walk.exact.then_some(sp);
                 let mut candidates = unswitched.into_iter().chain(C_CALL_SLOTS.into_iter().filter_map(before_call));
@@ -234,7 +234,7 @@ struct Thread {
 impl Thread {
     fn of(walk: &mut Walk) -> Result<Self, StackEnd> {
         walk.require_hold()?;
-        let field = |base: u64, offset| walk.word(base.checked_add(offset)?).ok();
+        let field = |base, offset| walk.moment.stack.field(base, offset);
         let thread_of = |goroutine| field(goroutine, G_THREAD);
         // Go code keeps the running goroutine in a register, and assembly code only in thread-local storage.
         let local = walk.regs.thread_pointer.and_then(|pointer| walk.word(pointer.wrapping_sub(8)).ok());

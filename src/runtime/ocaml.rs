@@ -9,6 +9,8 @@ use super::generated::GcMarks;
 use crate::model::{Activity, Builder, StackEnd};
 use crate::unwind::{Runtime, Step, Walk};
 
+/// Through this function C enters OCaml code.
+const ENTRY: &str = "caml_start_program";
 /// How the names of the functions start under which all work is the collector's.
 const COLLECTOR: [&str; 12] = [
     "caml_call_gc",
@@ -26,11 +28,11 @@ const COLLECTOR: [&str; 12] = [
 ];
 
 pub fn detect(image: &Image, _: &mut Builder) -> Option<Box<dyn Runtime>> {
-    // `ocamlopt` exports every symbol of a program that has a dynamic table at all.
-    if image.binary.has_section(".dynsym") {
-        image.binary.exported_symbol("caml_start_program")?;
-    }
-    image.symbol("caml_start_program")?;
+    // Not every linker is told to export the runtime, but only a program's symbol table is worth reading through.
+    let binary = &image.binary;
+    let is_program = binary.has_section(".interp") || !binary.has_section(".dynsym");
+    let listed = || binary.symbol(ENTRY);
+    binary.exported_symbol(ENTRY).or_else(|| (is_program && binary.has_section(".symtab")).then(listed)?)?;
     let glue = image.symbol("caml_system__code_begin").zip(image.symbol("caml_system__code_end"));
     Some(Box::new(Ocaml {
         glue: glue.map_or(0..0, |(start, end)| start..end),

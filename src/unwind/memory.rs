@@ -24,6 +24,11 @@ pub trait Memory {
 
     integer_readers!(u8 u16 u32 u64 i32);
 
+    /// The word at an offset from an address that may be anything.
+    fn field(&self, base: u64, offset: u64) -> Option<u64> {
+        self.u64(base.checked_add(offset)?)
+    }
+
     fn bytes(&self, address: u64, length: usize) -> Option<Vec<u8>> {
         let mut bytes = (length <= LONGEST_READ).then(|| vec![0; length])?;
         self.read(address, &mut bytes).map(|()| bytes)

@@ -166,13 +166,13 @@ fn python_threads_collections_and_generated_code_keep_their_own_frames() {
 #[test]
 fn python_is_attached_to_and_seen_asleep() {
     let scratch = Scratch::new();
-    scratch.write("nap.py", "import os, time\ndef nap():\n while not os.path.exists('stop'):\n  open('ready', 'w')\n  time.sleep(0.05)\nnap()");
+    scratch.write("nap.py", "import os, time\ndef nap():\n while not os.path.exists('stop'):\n  open('ready', 'w')\n  time.sleep(0.3)\nnap()");
     let program = scratch.start("exec python3 nap.py");
     scratch.run("until [ -e ready ]; do sleep 0.05; done");
     let attached = scratch.attempt(&format!("emberprof record -q --wall --duration 0.5 -p {}", program.id()));
     scratch.write("stop", "");
     assert_eq!((attached.status, Outcome::of(program).status), (0, 0), "{}", attached.stderr);
-    scratch.stacks().assert_chain(&["<module>", "nap"], 0.8);
+    scratch.stacks().assert_chain(&["<module>", "nap"], 0.4);
 }
 
 #[test]

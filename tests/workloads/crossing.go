@@ -1,5 +1,5 @@
 // Go that leaves its goroutine's stack.
-// Build: cc -O1 -shared -fPIC -o libcrossing.so crossing.c && CGO_LDFLAGS="-L$PWD -Wl,-rpath,$PWD -lcrossing" go build -o crossing-go crossing.go
+// Build: cc -O1 -shared -fPIC -o libcrossing.so crossing.c && CC=cc CGO_ENABLED=1 CGO_LDFLAGS="-L$PWD -Wl,-rpath,$PWD -lcrossing" go build -o crossing-go crossing.go
 // Run:   ./crossing-go c          outer > viaC > c_spin
 //        ./crossing-go callback   outer > viaRelay > c_relay > back > viaC > c_spin
 //        ./crossing-go grow       descend, whose new stacks the runtime copies again and again

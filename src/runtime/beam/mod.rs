@@ -14,7 +14,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use self::code::{Code, Site};
-use self::tables::{Tables, field, is_generated};
+use self::tables::{Tables, is_generated};
 use super::Image;
 use super::generated::GcMarks;
 use crate::arch::registers::Register;
@@ -169,15 +169,15 @@ impl Beam {
     /// The stack that a `Process` has saved, if that is what is at `process`.
     fn stack_of(&mut self, process: u64, walk: &Walk) -> Option<Range<u64>> {
         let memory = walk.moment.stack;
-        let start = field(memory, process, PROCESS_STACK_POINTER)?;
+        let start = memory.field(process, PROCESS_STACK_POINTER)?;
         let ends_stack = |&offset: &u64| {
-            let end = field(memory, process, offset).filter(|&end| start < end && end - start < 1 << 36);
+            let end = memory.field(process, offset).filter(|&end| start < end && end - start < 1 << 36);
             end.is_some_and(|end| memory.u64(end.wrapping_sub(8)) == Some(self.normal_exit))
         };
         let offset =
             self.stack_end_offset.or_else(|| PROCESS_STACK_END.step_by(8).find(ends_stack)).filter(ends_stack)?;
         self.stack_end_offset = Some(offset);
-        Some(start..field(memory, process, offset)?)
+        Some(start..memory.field(process, offset)?)
     }
 
     /// Pushes the callers on the Erlang stack at `sp`, where the innermost function has a frame of `frame_size`.

@@ -50,11 +50,6 @@ pub struct Line {
     pub line: Option<u32>,
 }
 
-/// The word that is `offset` bytes after an address that may be anything.
-pub fn field(memory: &dyn Memory, base: u64, offset: u64) -> Option<u64> {
-    memory.u64(base.checked_add(offset)?)
-}
-
 fn words(memory: &dyn Memory, address: u64, count: u64) -> Option<Vec<u64>> {
     let bytes = memory.bytes(address, count.checked_mul(8)? as usize)?;
     Some(bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect())
@@ -133,7 +128,7 @@ fn active_entry(ranges: u64, active_index: u64, memory: &dyn Memory) -> Option<V
 
 /// The lines of the function with this `number` in the module whose header is at `module`.
 fn lines(module: u64, number: u64, memory: &dyn Memory) -> Option<Vec<Line>> {
-    let table = field(memory, module, HEADER_LINE_TABLE)?;
+    let table = memory.field(module, HEADER_LINE_TABLE)?;
     let &[files, width, locations, all_addresses] = words(memory, table, 4)?.as_slice() else { return None };
     let width = Some(width as u32).filter(|width| [2, 4].contains(width))? as usize;
     let own = words(memory, table.checked_add(24 + 8 * number)?, 2)?;
@@ -145,7 +140,7 @@ fn lines(module: u64, number: u64, memory: &dyn Memory) -> Option<Vec<Line>> {
         let location = location.iter().rev().fold(0, |value, &byte| value << 8 | u32::from(byte));
         let (file, line) = (location >> 24, location & 0xff_ffff);
         if known_file.0 != file {
-            known_file = (file, field(memory, files, 8 * u64::from(file)).and_then(|name| characters(name, memory)));
+            known_file = (file, memory.field(files, 8 * u64::from(file)).and_then(|name| characters(name, memory)));
         }
         Line { address, file: known_file.1.clone(), line: Some(line).filter(|&line| line != 0) }
     };
@@ -176,9 +171,9 @@ impl Atoms {
 
     fn text(self, term: u64, memory: &dyn Memory) -> Option<String> {
         let index = u64::from(u32::try_from(term >> 6).ok().filter(|_| term & 63 == Self::TAG)?);
-        let segment = field(memory, field(memory, self.table, ATOM_SEGMENTS)?, 8 * (index >> 10))?;
-        let atom = field(memory, segment, 8 * (index & 1023))?;
-        let (length, text) = (field(memory, atom, ATOM_LENGTH)? as u16, field(memory, atom, ATOM_TEXT)?);
+        let segment = memory.field(memory.field(self.table, ATOM_SEGMENTS)?, 8 * (index >> 10))?;
+        let atom = memory.field(segment, 8 * (index & 1023))?;
+        let (length, text) = (memory.field(atom, ATOM_LENGTH)? as u16, memory.field(atom, ATOM_TEXT)?);
         let text = if self.boxed { (text & !7).checked_add(16)? } else { text };
         String::from_utf8(memory.bytes(text, length.into())?).ok()
     }

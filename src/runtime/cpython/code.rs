@@ -96,11 +96,6 @@ pub struct Objects<'a> {
 }
 
 impl Objects<'_> {
-    /// A word at an offset from an address that may be anything.
-    pub fn field(self, base: u64, offset: u64) -> Option<u64> {
-        self.memory.u64(base.checked_add(offset)?)
-    }
-
     /// A field of up to four bytes. It lies inside a structure, so the bytes after it can be read too.
     pub fn small_field(self, base: u64, offset: u64) -> Option<u32> {
         self.memory.u32(base.checked_add(offset)?)
@@ -108,21 +103,21 @@ impl Objects<'_> {
 
     fn identity(self, code: u64) -> Option<Identity> {
         Some(Identity {
-            name: self.string(self.field(code, self.layout.code_qualname)?)?,
-            filename: self.field(code, self.layout.code_filename)?,
-            line_table: self.field(code, self.layout.code_line_table)?,
+            name: self.string(self.memory.field(code, self.layout.code_qualname)?)?,
+            filename: self.memory.field(code, self.layout.code_filename)?,
+            line_table: self.memory.field(code, self.layout.code_line_table)?,
             first_line: self.small_field(code, self.layout.code_first_line)? as i32,
         })
     }
 
     fn bytes(self, object: u64) -> Option<Vec<u8>> {
-        let length = self.field(object, self.layout.object_length)?;
+        let length = self.memory.field(object, self.layout.object_length)?;
         self.memory.bytes(object.checked_add(self.layout.bytes_data)?, length as usize)
     }
 
     /// The text of a compact string, which is what the compiler and the unmarshaller make.
     fn string(self, object: u64) -> Option<String> {
-        let length = self.field(object, self.layout.object_length).filter(|&length| length <= LONGEST_TEXT)?;
+        let length = self.memory.field(object, self.layout.object_length).filter(|&length| length <= LONGEST_TEXT)?;
         let state = self.small_field(object, self.layout.string_state)? >> self.layout.string_kind_bit;
         let (width, compact, ascii) = (state as usize & 7, state & 8 != 0, state & 16 != 0);
         if !compact || ![1, 2, 4].contains(&width) {

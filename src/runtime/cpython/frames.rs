@@ -58,7 +58,7 @@ impl Threads {
         self.codes.begin_walk();
         // A thread that has entered a subinterpreter has frames in more than one.
         for interpreter in
-            list(objects, objects.field(self.runtime, layout.runtime_interpreters), layout.interpreter_next)
+            list(objects, objects.memory.field(self.runtime, layout.runtime_interpreters), layout.interpreter_next)
         {
             let Some(state) = self.state(objects, interpreter, moment) else { continue };
             stack.cut =
@@ -83,12 +83,13 @@ impl Threads {
             .regs
             .thread_pointer
             .map_or((layout.thread_tid, moment.tid.into()), |pointer| (layout.thread_pthread, pointer));
-        let is_ours = |&state: &u64| objects.field(state, offset) == Some(id);
+        let is_ours = |&state: &u64| objects.memory.field(state, offset) == Some(id);
         // A state that has been freed keeps its ids, but has no frame.
         let is_in_use = |state: &u64| is_ours(state) && top_frame(objects, *state).is_some_and(|frame| frame != 0);
         let key = (interpreter, moment.tid);
         let state = self.states.remove(&key).filter(is_in_use).or_else(|| {
-            list(objects, objects.field(interpreter, layout.interpreter_threads), layout.thread_next).find(is_ours)
+            list(objects, objects.memory.field(interpreter, layout.interpreter_threads), layout.thread_next)
+                .find(is_ours)
         })?;
         self.states.insert(key, state);
         Some(state)
@@ -96,7 +97,7 @@ impl Threads {
 
     fn is_running(&self, objects: Objects, state: u64) -> bool {
         match objects.layout.running {
-            Running::Current(offset) => objects.field(self.runtime, offset) == Some(state),
+            Running::Current(offset) => objects.memory.field(self.runtime, offset) == Some(state),
             Running::Status(offset) => objects.small_field(state, offset).is_some_and(|status| status & ACTIVE != 0),
         }
     }
@@ -111,7 +112,7 @@ impl Threads {
     ) -> Option<StackEnd> {
         let layout = objects.layout;
         let byte = |base, offset| objects.small_field(base, offset).map(|bytes| bytes as u8);
-        let (mut c_frame, mut frame) = (objects.field(state, layout.thread_frame)?, top_frame(objects, state)?);
+        let (mut c_frame, mut frame) = (objects.memory.field(state, layout.thread_frame)?, top_frame(objects, state)?);
         let close = |into: &mut Vec<Evaluation>, anchor| {
             into.last_mut().into_iter().for_each(|open| open.anchor = Some(anchor));
             into.push(Evaluation::default());
@@ -133,9 +134,9 @@ impl Threads {
             }
             if layout.calls == Calls::CFrames && byte(frame, layout.frame_owner - ENTRY_BEFORE_OWNER)? != 0 {
                 close(into, c_frame);
-                c_frame = objects.field(c_frame, C_FRAME_PREVIOUS)?;
+                c_frame = objects.memory.field(c_frame, C_FRAME_PREVIOUS)?;
             }
-            frame = objects.field(frame, layout.frame_previous)?;
+            frame = objects.memory.field(frame, layout.frame_previous)?;
         }
         Some(StackEnd::DepthLimit)
     }
@@ -144,8 +145,8 @@ impl Threads {
     fn name(&mut self, objects: Objects, frame: u64, builder: &mut Builder) -> Option<Option<FrameId>> {
         let layout = objects.layout;
         // From 3.14 the low bits of the reference are tags.
-        let code = objects.field(frame, layout.frame_code)? & !3;
-        if objects.field(code, layout.object_type)? != self.code_type {
+        let code = objects.memory.field(frame, layout.frame_code)? & !3;
+        if objects.memory.field(code, layout.object_type)? != self.code_type {
             return None;
         }
         // From 3.13 a call of `__init__` runs under a trampoline, which has no source.
@@ -153,27 +154,27 @@ impl Threads {
             return Some(None);
         }
         let bytecode = match layout.bytecode_copies {
-            Some((index, copies)) => {
-                objects.field(objects.field(code, copies)?, 8 + 8 * u64::from(objects.small_field(frame, index)?))?
-            }
+            Some((index, copies)) => objects
+                .memory
+                .field(objects.memory.field(code, copies)?, 8 + 8 * u64::from(objects.small_field(frame, index)?))?,
             None => code.checked_add(layout.code_bytecode)?,
         };
         // A frame that has not started points just before its bytecode.
-        let unit = objects.field(frame, layout.frame_instruction)?.saturating_sub(bytecode) / 2;
+        let unit = objects.memory.field(frame, layout.frame_instruction)?.saturating_sub(bytecode) / 2;
         self.codes.frame(objects, code, unit, builder).map(Some)
     }
 }
 
 fn list(objects: Objects, head: Option<u64>, next: u64) -> impl Iterator<Item = u64> {
-    let rest = move |&node: &u64| objects.field(node, next).filter(|&node| node != 0);
+    let rest = move |&node: &u64| objects.memory.field(node, next).filter(|&node| node != 0);
     successors(head.filter(|&node| node != 0), rest).take(LONGEST_LIST)
 }
 
 fn top_frame(objects: Objects, state: u64) -> Option<u64> {
-    let pointer = objects.field(state, objects.layout.thread_frame)?;
+    let pointer = objects.memory.field(state, objects.layout.thread_frame)?;
     match objects.layout.calls {
-        Calls::CFrames => objects.field(pointer, C_FRAME_CURRENT),
-        Calls::ShimsBehindCFrame => objects.field(pointer, 0),
+        Calls::CFrames => objects.memory.field(pointer, C_FRAME_CURRENT),
+        Calls::ShimsBehindCFrame => objects.memory.field(pointer, 0),
         Calls::Shims => Some(pointer),
     }
 }

@@ -41,10 +41,6 @@ pub struct Service {
 }
 
 impl Heap<'_> {
-    fn field(self, base: u64, offset: u64) -> Option<u64> {
-        self.memory.u64(base.checked_add(offset)?)
-    }
-
     /// Where a closure is now. The collector leaves the new address, plus one, in what it has moved.
     fn current(self, closure: u64) -> Option<u64> {
         let first = self.memory.u64(closure)?;
@@ -52,7 +48,7 @@ impl Heap<'_> {
     }
 
     fn payload(self, closure: u64, offset: u64) -> Option<u64> {
-        self.field(self.current(closure)?, self.header + offset)
+        self.memory.field(self.current(closure)?, self.header + offset)
     }
 
     /// The stack pointer that a chunk of stack has saved.
@@ -78,27 +74,27 @@ impl Heap<'_> {
     /// Whether `sp` is in the stack of the thread that `capability` is running.
     pub fn is_running(self, capability: u64, sp: u64) -> bool {
         let holds = |chunk| Some(sp.checked_sub(chunk)? / 8 <= u64::from(self.payload(chunk, STACK_SIZE)? as u32) + 8);
-        self.field(capability, CAPABILITY_THREAD).and_then(|thread| holds(self.chunk_of(thread)?)) == Some(true)
+        self.memory.field(capability, CAPABILITY_THREAD).and_then(|thread| holds(self.chunk_of(thread)?)) == Some(true)
     }
 
     /// The stack pointer of the thread that is in a safe foreign call, if `task` is the `Task` that makes it.
     pub fn suspended_sp(self, task: u64) -> Option<u64> {
-        let mut words = TASK_IN_CALL.step_by(8).map_while(|offset| self.field(task, offset));
-        let call = words.find(|&call| call > 1 << 16 && self.field(call, IN_CALL_TASK) == Some(task))?;
-        self.saved_sp(self.chunk_of(self.field(call, IN_CALL_SUSPENDED_THREAD)?)?)
+        let mut words = TASK_IN_CALL.step_by(8).map_while(|offset| self.memory.field(task, offset));
+        let call = words.find(|&call| call > 1 << 16 && self.memory.field(call, IN_CALL_TASK) == Some(task))?;
+        self.saved_sp(self.chunk_of(self.memory.field(call, IN_CALL_SUSPENDED_THREAD)?)?)
     }
 
     /// Whether the operating system's thread with this `pthread_t` owns `capability`.
     pub fn is_owner(self, capability: u64, pthread: Option<u64>) -> bool {
         // A task starts with its thread's id, or with its capability where the runtime has no threads.
-        let first = self.field(capability, CAPABILITY_TASK).and_then(|task| self.memory.u64(task));
+        let first = self.memory.field(capability, CAPABILITY_TASK).and_then(|task| self.memory.u64(task));
         first.is_some() && (first == pthread || first == Some(capability))
     }
 
     /// The thread that has run out of heap or of stack, and for which the scheduler is making more.
     pub fn service(self, capability: u64) -> Option<Service> {
-        let code = self.field(capability, CAPABILITY_RETURN_CODE)?;
-        let waiting = || self.saved_sp(self.chunk_of(self.field(capability, CAPABILITY_RUN_QUEUE)?)?);
+        let code = self.memory.field(capability, CAPABILITY_RETURN_CODE)?;
+        let waiting = || self.saved_sp(self.chunk_of(self.memory.field(capability, CAPABILITY_RUN_QUEUE)?)?);
         [HEAP_OVERFLOW, STACK_OVERFLOW]
             .contains(&code)
             .then(|| Service { sp: waiting(), collecting: code == HEAP_OVERFLOW })

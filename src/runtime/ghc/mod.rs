@@ -15,9 +15,9 @@ use self::stack::{STOP_FRAME, Stacks};
 use super::Image;
 use super::generated::GcMarks;
 use crate::arch::x86_64::X86_64;
-use crate::model::{Activity, Builder, FrameKind, StackEnd};
+use crate::model::{Activity, Builder, FrameKind, ObjectId, StackEnd};
 use crate::symbols::ghc::{self, info_tables};
-use crate::unwind::{Runtime, Step, Walk};
+use crate::unwind::{Module, Runtime, Step, Walk};
 
 /// `StgRun`'s frame: the scratch area, the registers that it saves, and its first instructions.
 const SCRATCH: u64 = 16 << 10;
@@ -45,6 +45,7 @@ pub fn detect(image: &Image, builder: &mut Builder) -> Option<Box<dyn Runtime>> 
         return None;
     }
     Some(Box::new(Ghc {
+        object: image.object,
         header: if binary.symbol("enterFunCCS").is_some() { 24 } else { 8 },
         stacks: Stacks::default(),
         kinds: FxHashMap::default(),
@@ -67,6 +68,8 @@ enum Kind {
 }
 
 struct Ghc {
+    /// The binary that holds the runtime system.
+    object: ObjectId,
     header: u64,
     stacks: Stacks,
     kinds: FxHashMap<u64, Kind>,
@@ -111,10 +114,13 @@ impl Runtime for Ghc {
 impl Ghc {
     fn kind(&mut self, walk: &Walk) -> Kind {
         let inside = walk.regs.pc.wrapping_sub(u64::from(!walk.exact));
-        *self.kinds.entry(inside).or_insert_with(|| match walk.binary_at(inside) {
-            Some((module, address)) if module.binary.stub_at(address).is_some() => Kind::Stub,
-            Some((module, address)) if module.binary.eh_frame_range_at(address).is_none() => Kind::Haskell,
-            _ => Kind::C,
+        *self.kinds.entry(inside).or_insert_with(|| {
+            let is_haskell = |(module, _): &(&Module, u64)| module.object == self.object || ghc::built(&module.binary);
+            match walk.binary_at(inside).filter(is_haskell) {
+                Some((module, address)) if module.binary.stub_at(address).is_some() => Kind::Stub,
+                Some((module, address)) if module.binary.eh_frame_range_at(address).is_none() => Kind::Haskell,
+                _ => Kind::C,
+            }
         })
     }
 
