@@ -195,14 +195,29 @@ fn mistakes_get_a_message_and_the_program_its_run() {
 #[test]
 fn a_full_disk_stops_the_trace_and_not_the_program() {
     let scratch = with("calls.c");
-    // The pipe takes the start of the file and then fails, as a full disk does.
-    let outcome = scratch
-        .attempt(&format!("mkfifo disk; head -c 20000 disk > emberprof.data & {TRACE} -q -o disk -- ./calls 36"));
+    let outcome = scratch.attempt(&format!("ulimit -f 100; {TRACE} -q -- ./calls 36"));
+    assert_eq!((outcome.stdout.as_str(), outcome.status), ("14930352\n", 1), "{}", outcome.stderr);
+    assert!(outcome.stderr.contains("cannot write emberprof.data"), "{}", outcome.stderr);
+    assert!(scratch.attempt("emberprof info").stderr.contains("cut short"));
+    scratch.run("emberprof report");
+}
+
+#[test]
+fn a_set_uid_program_runs_without_us() {
+    let scratch = Scratch::new();
+    let uid = scratch.run("id -u");
+    // Root's privileges are not lost under ptrace.
+    let command = match uid.trim() {
+        "0" => {
+            "chmod 777 . && cp $(which emberprof) . && setpriv --reuid 65534 --regid 65534 --clear-groups ./emberprof"
+        }
+        _ => "emberprof",
+    };
+    let outcome = scratch.attempt(&format!("{command} trace -- su --version"));
     assert!(
-        outcome.stdout == "14930352\n" && outcome.status == 1 && outcome.stderr.contains("cannot write"),
+        outcome.stdout.starts_with("su ") && outcome.stderr.contains("set-gid, and was not recorded"),
         "{outcome:?}"
     );
-    scratch.run("emberprof info");
 }
 
 #[test]

@@ -12,13 +12,17 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rustix::fs::{SealFlags, fcntl_add_seals};
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
+use rustix::process::{Resource, getrlimit};
 use rustix::thread::futex;
 
 use super::Obstacle;
 use super::held::Held;
 use crate::arch::x86_64::patch::area as layout;
+use crate::process::checked;
 
 const PAGE: usize = 4096;
+const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+const SHARING: &str = "share memory with it";
 /// The name that the mappings have in the program.
 pub(super) const NAME: &str = "emberprof";
 /// The lifeline is the last word that is shared.
@@ -37,36 +41,53 @@ pub(super) struct Chunk {
 
 impl Chunk {
     pub fn map(held: &mut Held, count: usize) -> Result<Rc<Self>, Obstacle> {
-        let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
-        let name = held.stash(NAME.as_bytes())?;
-        let descriptor = held.call("make a memory file in it", libc::SYS_memfd_create, &[name, flags.into()])?;
-        let chunk = Self::map_file(held, descriptor, count);
-        held.call("close a file in it", libc::SYS_close, &[descriptor])?;
-        chunk.map(Rc::new)
-    }
-
-    fn map_file(held: &mut Held, descriptor: u64, count: usize) -> Result<Self, Obstacle> {
-        const SHARING: &str = "share memory with it";
         let size = count * layout::SIZE + PAGE;
-        let file = File::options().read(true).write(true).open(format!("/proc/{}/fd/{descriptor}", held.tid));
-        let file = file.and_then(|file| file.set_len(size as u64).map(|()| file)).map_err(Obstacle::from(SHARING))?;
-        // If the program could shrink the file, reading it would kill us.
-        fcntl_add_seals(&file, SealFlags::SHRINK).map_err(Obstacle::from(SHARING))?;
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        let arguments = [0, size as u64, access.bits().into(), libc::MAP_SHARED as u64, descriptor];
-        let theirs = held.call(SHARING, libc::SYS_mmap, &arguments)?;
-        // SAFETY: the first mapping is new, and the second replaces only part of the first.
-        let ours = unsafe {
-            mmap_anonymous(null_mut(), size + PAGE, access, MapFlags::PRIVATE)
-                .and_then(|ours| mmap(ours, size, access, MapFlags::SHARED | MapFlags::FIXED, &file, 0))
-        };
+        // SAFETY: the mapping is new.
+        let ours = unsafe { mmap_anonymous(null_mut(), size + PAGE, ACCESS, MapFlags::PRIVATE) };
         let ours = NonNull::new(ours.map_err(Obstacle::from(SHARING))?.cast()).ok_or(Obstacle::NoRoom)?;
-        let free = RefCell::new((0..count).rev().collect());
-        let chunk = Self { ours, theirs: theirs..theirs + size as u64, count, free };
+        let mut chunk = Self { ours, theirs: 0..0, count, free: RefCell::new((0..count).rev().collect()) };
+        let fits_in_a_file = getrlimit(Resource::Fsize).current.is_none_or(|limit| limit >= size as u64);
+        let theirs = if fits_in_a_file { chunk.share_file(held, size)? } else { chunk.share_segment(held, size)? };
+        chunk.theirs = theirs..theirs + size as u64;
         chunk.tie_lifeline();
+        // The sink's head stays 0, as a lifeline does that has been cut.
         chunk.word(chunk.sink_offset() + layout::LIFELINE).store(chunk.sink() + layout::HEAD as u64, Relaxed);
         chunk.word(chunk.sink_offset() + layout::SELF).store(chunk.sink(), Relaxed);
-        Ok(chunk)
+        Ok(Rc::new(chunk))
+    }
+
+    /// Shares the first `size` bytes through a file that the program makes, which works across namespaces and users.
+    fn share_file(&self, held: &mut Held, size: usize) -> Result<u64, Obstacle> {
+        let (name, flags) = (held.stash(NAME.as_bytes())?, libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING);
+        let descriptor = held.call(SHARING, libc::SYS_memfd_create, &[name, flags.into()])?;
+        let file = File::options().read(true).write(true).open(format!("/proc/{}/fd/{descriptor}", held.tid));
+        let ours = file.and_then(|file| {
+            file.set_len(size as u64)?;
+            // If the program could shrink the file, reading it would kill us.
+            fcntl_add_seals(&file, SealFlags::SHRINK)?;
+            // SAFETY: this replaces part of a mapping that `self` owns and has not used yet.
+            Ok(unsafe { mmap(self.ours.as_ptr().cast(), size, ACCESS, MapFlags::SHARED | MapFlags::FIXED, &file, 0) }?)
+        });
+        let arguments = [0, size as u64, ACCESS.bits().into(), libc::MAP_SHARED as u64, descriptor];
+        let theirs = ours.map_err(Obstacle::from(SHARING)).and_then(|_| held.call(SHARING, libc::SYS_mmap, &arguments));
+        held.call(SHARING, libc::SYS_close, &[descriptor]).and(theirs)
+    }
+
+    /// Shares them as a System V segment, which `ulimit -f` does not count. It goes when the last process unmaps it.
+    fn share_segment(&self, held: &mut Held, size: usize) -> Result<u64, Obstacle> {
+        let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/ipc")).ok();
+        if namespace("self") != namespace(&held.tid.to_string()) {
+            return Err(Obstacle::System(SHARING, std::io::ErrorKind::FileTooLarge.into()));
+        }
+        // SAFETY: the segment replaces part of a mapping that `self` owns and has not used yet.
+        let segment = unsafe {
+            checked(libc::shmget(libc::IPC_PRIVATE, size, 0o600)).and_then(|segment| {
+                let attached = checked(libc::shmat(segment, self.ours.as_ptr().cast(), libc::SHM_REMAP) as i64);
+                libc::shmctl(segment, libc::IPC_RMID, null_mut());
+                attached.map(|_| segment)
+            })
+        };
+        held.call(SHARING, libc::SYS_shmat, &[segment.map_err(Obstacle::from(SHARING))? as u64])
     }
 
     /// Maps the pages of the first area now, so that their faults do not count as the time of the program's first calls.

@@ -7,7 +7,7 @@ use super::held::{Held, change_registers, registers};
 use super::space::Space;
 use super::waiting::{consume, peek};
 use super::{Began, Client, Ending, Errand, JobControl, Mode, Obstacle, SpaceId, Supervisor, complain};
-use crate::arch::x86_64::patch::remote::Registers;
+use crate::arch::x86_64::patch::remote::{self, Registers};
 use crate::process::memory::Remote;
 use crate::process::ptrace::{self, Report};
 use crate::process::{interrupted, procfs};
@@ -258,7 +258,7 @@ fn clone_arguments(tid: u32) -> Option<(u64, bool)> {
                 ((libc::CLONE_VM | if is_thread { libc::CLONE_THREAD } else { 0 }) as u64, true)
             }
         },
-        libc::SYS_vfork => (libc::CLONE_VM as u64, false),
+        remote::VFORK => (libc::CLONE_VM as u64, false),
         _ => (0, false),
     })
 }

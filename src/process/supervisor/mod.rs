@@ -112,8 +112,7 @@ pub enum Obstacle {
     NoRoom,
     #[error("one of its threads does not stop")]
     Unstoppable,
-    #[error("memory cannot be shared with it under so low a limit on file size; raise `ulimit -f`")]
-    FileSizeLimit,
+
     #[error("cannot {0}: {1}")]
     System(&'static str, io::Error),
 }
@@ -123,7 +122,7 @@ impl Obstacle {
     fn from<E: Into<io::Error>>(doing: &'static str) -> impl FnOnce(E) -> Self {
         move |error| match error.into() {
             error if error.raw_os_error() == Some(libc::ESRCH) => Self::Gone,
-            error if error.raw_os_error() == Some(libc::EFBIG) => Self::FileSizeLimit,
+
             error => Self::System(doing, error),
         }
     }

@@ -327,3 +327,46 @@ impl Nest {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Counts the open calls.
+    impl Sink for usize {
+        fn open(&mut self, _: TracedId, _: Step, _: u64) {
+            *self += 1;
+        }
+
+        fn close(&mut self, _: Step) -> u64 {
+            *self = self.checked_sub(1).expect("a call is open");
+            0
+        }
+    }
+
+    #[test]
+    fn any_events_give_calls_that_nest() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..300 {
+            let (mut nest, mut parked, mut open) = (Nest::default(), Parked::default(), 0);
+            for _ in 0..300 {
+                let (function, place) =
+                    (TracedId::new(random.usize(..3)), (random.u64(..4) << 20) + 512 * random.u64(..8));
+                let nature = random.choice([Nature::Ordinary, Nature::Switching, Nature::Leaf]).unwrap();
+                let entry = Entry { function, foreign: random.bool(), nature };
+                use Happening::*;
+                let opening = [Enter(entry), EnterPart(entry, function), EnterByJump(entry), GoEnter(function)];
+                let others = [Return, Jump(None), JumpOut, Returned, Caught, GoReturn(function), GoPark, GoExit];
+                match random.u8(..8) {
+                    0 => nest.signalled(),
+                    1 => open += usize::from(nest.try_enter(function, place)),
+                    2 => open -= usize::from(nest.try_return(place)),
+                    3..6 => nest.event(random.choice(opening).unwrap(), place, &mut parked, &mut open),
+                    _ => nest.event(random.choice(others).unwrap(), place, &mut parked, &mut open),
+                }
+            }
+            nest.finish(&mut open);
+            assert_eq!(open, 0);
+        }
+    }
+}

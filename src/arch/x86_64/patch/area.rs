@@ -3,7 +3,7 @@
 //! A page of fields comes first, then a ring of 16-byte records. Once the supervisor is gone, new
 //! threads share their creator's area, so hooks must keep nothing there that the program depends on.
 
-use super::{Code, assembled};
+use super::{Code, assemble, assembled};
 
 /// How many records the thread has written. Only its low 16 bits choose a place, so no value leads out of the ring.
 pub const HEAD: usize = 0;
@@ -29,18 +29,7 @@ pub const RECORDS: usize = 1 << 16;
 pub const RECORD_SIZE: usize = 16;
 pub const SIZE: usize = RING + RECORDS * RECORD_SIZE;
 
-#[allow(unsafe_code)]
-mod assembly {
-    use super::*;
-    std::arch::global_asm!(
-        include_str!("area.s"),
-        LIFELINE = const LIFELINE,
-        SELF = const SELF,
-        ASLEEP = const ASLEEP,
-        LOADED = const LOADED,
-        WAITED = const WAITED,
-    );
-}
+assemble!("area.s", LIFELINE = LIFELINE, SELF = SELF, ASLEEP = ASLEEP, LOADED = LOADED, WAITED = WAITED);
 
 assembled! {
     /// The routine that sleeps until the supervisor wakes the thread, or for a millisecond.
@@ -85,9 +74,12 @@ impl super::Hooks for LoaderHook {
 /// The time-stamp counter, which hooks read too.
 #[allow(unsafe_code)]
 pub fn ticks() -> u64 {
+    #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has these instructions, and they touch no memory.
     unsafe {
         std::arch::x86_64::_mm_lfence();
         std::arch::x86_64::_rdtsc()
     }
+    #[cfg(not(target_arch = "x86_64"))]
+    0
 }

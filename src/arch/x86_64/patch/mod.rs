@@ -18,7 +18,7 @@ pub mod remote;
 mod room;
 mod survey;
 mod sweep;
-#[cfg(test)]
+#[cfg(all(test, target_arch = "x86_64"))]
 mod tests;
 
 use std::ops::Range;
@@ -157,19 +157,36 @@ pub fn plan(survey: &Survey, chosen: &[usize], hooks: &mut impl Hooks, code: Cod
     (patch, refused)
 }
 
-/// Declares a function that gives the machine code between two labels of an assembly file.
+/// Assembles a file into our own binary, with the constants that it uses. Other processors never run the result.
+macro_rules! assemble {
+    ($file:literal $(, $name:ident = $value:expr)* $(,)?) => {
+        #[cfg(target_arch = "x86_64")]
+        #[allow(unsafe_code, unused_imports)]
+        mod assembly {
+            use super::*;
+            std::arch::global_asm!(include_str!($file) $(, $name = const $value)*);
+        }
+    };
+}
+
+/// Declares a function that gives the machine code between two labels of such a file.
 macro_rules! assembled {
     ($(#[$doc:meta])* $visibility:vis fn $name:ident = $start:ident..$end:ident) => {
         $(#[$doc])*
         #[allow(unsafe_code)]
         $visibility fn $name() -> &'static [u8] {
-            unsafe extern "C" {
-                static $start: u8;
-                static $end: u8;
+            #[cfg(target_arch = "x86_64")]
+            {
+                unsafe extern "C" {
+                    static $start: u8;
+                    static $end: u8;
+                }
+                // SAFETY: both labels lie in one read-only section, in this order.
+                unsafe { std::slice::from_raw_parts(&raw const $start, (&raw const $end).addr() - (&raw const $start).addr()) }
             }
-            // SAFETY: both labels lie in one read-only section, in this order.
-            unsafe { std::slice::from_raw_parts(&raw const $start, (&raw const $end).addr() - (&raw const $start).addr()) }
+            #[cfg(not(target_arch = "x86_64"))]
+            &[]
         }
     };
 }
-pub(crate) use assembled;
+pub(crate) use {assemble, assembled};

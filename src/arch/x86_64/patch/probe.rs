@@ -1,26 +1,22 @@
 //! The hooks that trace calls, and the records that they write.
 
 use super::code::JMP;
-use super::{Code, area, assembled};
+use super::{Code, area, assemble, assembled};
 
 /// The most aligned words that are recorded of one string.
 pub const TEXT_WORDS: usize = 17;
 /// What an event's stack pointer lacks: the pushed word, the return address and three saved registers.
 const PUSHED: u16 = 40;
 
-#[allow(unsafe_code)]
-mod assembly {
-    use super::area::*;
-    std::arch::global_asm!(
-        include_str!("probe.s"),
-        HEAD = const HEAD,
-        NEGATED_LIMIT = const NEGATED_LIMIT,
-        LIFELINE = const LIFELINE,
-        DROPPED = const DROPPED,
-        RING = const RING,
-        TEXT_WORDS = const super::TEXT_WORDS,
-    );
-}
+assemble!(
+    "probe.s",
+    HEAD = area::HEAD,
+    NEGATED_LIMIT = area::NEGATED_LIMIT,
+    LIFELINE = area::LIFELINE,
+    DROPPED = area::DROPPED,
+    RING = area::RING,
+    TEXT_WORDS = TEXT_WORDS,
+);
 
 /// The offset of a label of `probe.s` in the code that [`routines`] gives.
 macro_rules! offset {

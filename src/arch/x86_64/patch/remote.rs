@@ -1,13 +1,9 @@
 //! What the supervisor needs to know of a stopped thread's registers.
 
-use libc::user_regs_struct;
+use super::{assemble, assembled};
+use crate::arch::x86_64::context::{LONG_MODE, UserRegisters};
 
-use super::assembled;
-
-#[allow(unsafe_code)]
-mod assembly {
-    std::arch::global_asm!(include_str!("remote.s"));
-}
+assemble!("remote.s");
 
 assembled! {
     /// The code that [`Registers::for_call`] sends a thread to.
@@ -19,18 +15,19 @@ const RESTART_SYS: i64 = -512;
 const RESTART_NO_HANDLER: i64 = -514;
 const RESTART_BLOCK: i64 = -516;
 
-const USER_CODE_SEGMENT: u64 = 0x33;
+/// The number of `vfork`, which other processors lack.
+pub const VFORK: i64 = 58;
 
 /// The offset and value of the instruction pointer in each signal frame of a stack, where the flags and `cs` follow it.
 pub fn interrupted_places(stack: &[u8]) -> impl Iterator<Item = (usize, u64)> {
     let triples = stack.as_chunks::<8>().0.windows(3).map(|words| [words[0], words[2]].map(u64::from_le_bytes));
-    let frames = triples.enumerate().filter(|(_, [_, segments])| segments & 0xffff_ffff == USER_CODE_SEGMENT);
+    let frames = triples.enumerate().filter(|(_, [_, segments])| segments & 0xffff_ffff == LONG_MODE);
     frames.map(|(index, [pc, _])| (8 * index, pc))
 }
 
 /// The registers of a stopped thread.
 #[derive(Clone, Copy)]
-pub struct Registers(pub user_regs_struct);
+pub struct Registers(pub UserRegisters);
 
 impl Registers {
     pub fn pc(&self) -> u64 {
@@ -55,7 +52,7 @@ impl Registers {
     }
 
     pub fn is_64_bit(&self) -> bool {
-        self.0.cs == USER_CODE_SEGMENT
+        self.0.cs == LONG_MODE
     }
 
     /// The number and first arguments of the system call that the thread is in.
@@ -80,8 +77,7 @@ impl Registers {
         let saved = [signal_mask, rax, old.rdi, old.rsi, old.rdx, old.r10, old.r8, old.r9, old.rcx, old.r11, rip];
         let [rdi, rsi, rdx, r10, r8, r9] = arguments;
         let (rsp, orig_rax) = (old.rsp.wrapping_sub(128 + size_of_val(&saved) as u64), u64::MAX);
-        let new =
-            user_regs_struct { rip: address, rax: number as u64, orig_rax, rsp, rdi, rsi, rdx, r10, r8, r9, ..*old };
+        let new = UserRegisters { rip: address, rax: number as u64, orig_rax, rsp, rdi, rsi, rdx, r10, r8, r9, ..*old };
         (Self(new), saved.iter().flat_map(|word| word.to_le_bytes()).collect())
     }
 }

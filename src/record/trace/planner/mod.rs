@@ -119,7 +119,7 @@ fn is_traced(module: &Module, options: &Options) -> bool {
         || options.patch.iter().any(|selector| selector.names_library(&name));
     let is_system = !module.is_program && SYSTEM.iter().any(|folder| binary.path().starts_with(folder));
     // The loader runs before any hook can, and has one of the supervisor's.
-    is_chosen || !is_system && binary.exported_symbol("_dl_debug_state").is_none()
+    (is_chosen || !is_system) && binary.exported_symbol("_dl_debug_state").is_none()
 }
 
 /// Why no function of a binary can be hooked.

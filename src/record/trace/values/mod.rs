@@ -1,6 +1,7 @@
 //! Arguments and results: which are recorded, where they are, and how they read.
 
 mod dwarf;
+mod entries;
 mod library;
 mod spec;
 
