@@ -44,7 +44,7 @@ impl Chunk {
         let size = count * layout::SIZE + PAGE;
         // SAFETY: the mapping is new.
         let ours = unsafe { mmap_anonymous(null_mut(), size + PAGE, ACCESS, MapFlags::PRIVATE) };
-        let ours = NonNull::new(ours.map_err(Obstacle::from(SHARING))?.cast()).ok_or(Obstacle::NoRoom)?;
+        let ours = NonNull::new(ours.map_err(Obstacle::system(SHARING))?.cast()).ok_or(Obstacle::NoRoom)?;
         let mut chunk = Self { ours, theirs: 0..0, count, free: RefCell::new((0..count).rev().collect()) };
         let fits_in_a_file = getrlimit(Resource::Fsize).current.is_none_or(|limit| limit >= size as u64);
         let theirs = if fits_in_a_file { chunk.share_file(held, size)? } else { chunk.share_segment(held, size)? };
@@ -69,7 +69,8 @@ impl Chunk {
             Ok(unsafe { mmap(self.ours.as_ptr().cast(), size, ACCESS, MapFlags::SHARED | MapFlags::FIXED, &file, 0) }?)
         });
         let arguments = [0, size as u64, ACCESS.bits().into(), libc::MAP_SHARED as u64, descriptor];
-        let theirs = ours.map_err(Obstacle::from(SHARING)).and_then(|_| held.call(SHARING, libc::SYS_mmap, &arguments));
+        let theirs =
+            ours.map_err(Obstacle::system(SHARING)).and_then(|_| held.call(SHARING, libc::SYS_mmap, &arguments));
         held.call(SHARING, libc::SYS_close, &[descriptor]).and(theirs)
     }
 
@@ -87,7 +88,7 @@ impl Chunk {
                 attached.map(|_| segment)
             })
         };
-        held.call(SHARING, libc::SYS_shmat, &[segment.map_err(Obstacle::from(SHARING))? as u64])
+        held.call(SHARING, libc::SYS_shmat, &[segment.map_err(Obstacle::system(SHARING))? as u64])
     }
 
     /// Maps the pages of the first area now, so that their faults do not count as the time of the program's first calls.
@@ -124,7 +125,7 @@ impl Chunk {
     }
 
     fn word(&self, offset: usize) -> &AtomicU64 {
-        assert!(offset % 8 == 0 && offset < self.sink_offset() + PAGE);
+        assert!(offset.is_multiple_of(8) && offset < self.sink_offset() + PAGE);
         // SAFETY: the word is aligned, and lies in the mapping that `self` owns.
         unsafe { self.ours.add(offset).cast().as_ref() }
     }

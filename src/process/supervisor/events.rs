@@ -84,6 +84,7 @@ impl Supervisor {
         // Whichever thread calls `exec` takes over the id of the first.
         self.forget(ptrace::event_message(pid).map_or(pid, |former| former as u32), Ending::Replaced, client);
         self.forget(pid, Ending::Replaced, client);
+        self.has_executed |= pid == self.root;
         let space = self.add_space(Space::default());
         self.add_thread(pid, pid, space, Some(Errand::Settle));
     }
@@ -183,7 +184,10 @@ impl Supervisor {
             return;
         }
         if thread.pid == tid {
-            let _ = self.with_held(tid, |space, held| Ok(space.verify_chunks(held)));
+            let _ = self.with_held(tid, |space, held| {
+                space.verify_chunks(held);
+                Ok(())
+            });
         }
         match self.give_area(tid, forked_from, client) {
             Ok(()) | Err(Obstacle::Gone) => {}

@@ -16,11 +16,11 @@ use crate::process::{checked, maps, procfs};
 const SCRATCH: u64 = 224;
 
 pub(super) fn registers(tid: u32) -> Result<Registers, Obstacle> {
-    ptrace::registers(tid).map(Registers).map_err(Obstacle::from("read its registers"))
+    ptrace::registers(tid).map(Registers).map_err(Obstacle::system("read its registers"))
 }
 
 pub(super) fn set_registers(tid: u32, registers: &Registers) -> Result<(), Obstacle> {
-    ptrace::set_registers(tid, &registers.0).map_err(Obstacle::from("set its registers"))
+    ptrace::set_registers(tid, &registers.0).map_err(Obstacle::system("set its registers"))
 }
 
 /// Has `change` look at a stopped thread's registers, and stores them if it says so.
@@ -33,7 +33,7 @@ pub(super) fn change_registers(tid: u32, change: impl FnOnce(&mut Registers) -> 
 fn signal_mask(request: libc::c_uint, tid: u32, mut mask: u64) -> Result<u64, Obstacle> {
     // SAFETY: both requests touch only as many bytes as they are told, of a word that we own.
     let result = unsafe { libc::ptrace(request, tid, size_of::<u64>(), &raw mut mask) };
-    checked(result).map(|_| mask).map_err(Obstacle::from("block its signals"))
+    checked(result).map(|_| mask).map_err(Obstacle::system("block its signals"))
 }
 
 /// A thread that is at a `PTRACE_EVENT_STOP`, as it is again after each method.
@@ -50,17 +50,17 @@ pub(super) struct Held<'a> {
 impl<'a> Held<'a> {
     pub fn new(tid: u32, job: &'a mut JobControl, bell: &'a Bell) -> Result<Self, Obstacle> {
         let memory = File::options().read(true).write(true).open(format!("/proc/{tid}/mem"));
-        Ok(Self { tid, job, bell, memory: memory.map_err(Obstacle::from("open its memory"))?, routine: None })
+        Ok(Self { tid, job, bell, memory: memory.map_err(Obstacle::system("open its memory"))?, routine: None })
     }
 
     pub fn read(&self, address: u64, length: usize) -> Result<Vec<u8>, Obstacle> {
         let mut bytes = vec![0; length];
-        self.memory.read_exact_at(&mut bytes, address).map_err(Obstacle::from("read its memory"))?;
+        self.memory.read_exact_at(&mut bytes, address).map_err(Obstacle::system("read its memory"))?;
         Ok(bytes)
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> Result<(), Obstacle> {
-        self.memory.write_all_at(bytes, address).map_err(Obstacle::from("write to its memory"))
+        self.memory.write_all_at(bytes, address).map_err(Obstacle::system("write to its memory"))
     }
 
     /// Puts a C string where the next system call can read it.
@@ -80,7 +80,7 @@ impl<'a> Held<'a> {
         }
         let result = registers(self.tid)?.result();
         // The kernel restarts an interrupted system call only on its way out of such a stop as the thread came from.
-        ptrace::interrupt(self.tid).map_err(Obstacle::from("stop it"))?;
+        ptrace::interrupt(self.tid).map_err(Obstacle::system("stop it"))?;
         self.run(ptrace::resume, &mut owed_a_stop)?;
         signal_mask(libc::PTRACE_SETSIGMASK, self.tid, mask)?;
         set_registers(self.tid, &before)?;
@@ -104,7 +104,7 @@ impl<'a> Held<'a> {
 
     /// Lets the thread run to its next stop. Of signals only `SIGSTOP` can come, which has to wait.
     fn run(&mut self, resume: fn(u32, i32) -> io::Result<()>, owed_a_stop: &mut bool) -> Result<Report, Obstacle> {
-        resume(self.tid, 0).map_err(Obstacle::from("resume it"))?;
+        resume(self.tid, 0).map_err(Obstacle::system("resume it"))?;
         let report = self.bell.next_stop(self.tid).ok_or(Obstacle::Gone)?;
         match report {
             Report::Signal(libc::SIGSTOP) => *owed_a_stop = true,
@@ -128,7 +128,7 @@ impl<'a> Held<'a> {
         if filters(self.tid) != filters(std::process::id()) && filters(self.tid)[0] != Some(0) {
             return Err(Obstacle::Sandboxed);
         }
-        let mut mappings = maps::read(self.tid).map_err(Obstacle::from("read its mappings"))?;
+        let mut mappings = maps::read(self.tid).map_err(Obstacle::system("read its mappings"))?;
         mappings.retain(|mapping| mapping.executable && !mapping.shared && (mapping.is_vdso() || mapping.inode != 0));
         mappings.sort_by_key(|mapping| !mapping.is_vdso());
         let code = remote::routine();

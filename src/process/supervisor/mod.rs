@@ -119,7 +119,7 @@ pub enum Obstacle {
 
 impl Obstacle {
     /// For `map_err`: a system call failed while we were `doing` something.
-    fn from<E: Into<io::Error>>(doing: &'static str) -> impl FnOnce(E) -> Self {
+    fn system<E: Into<io::Error>>(doing: &'static str) -> impl FnOnce(E) -> Self {
         move |error| match error.into() {
             error if error.raw_os_error() == Some(libc::ESRCH) => Self::Gone,
 
@@ -166,6 +166,7 @@ pub struct Supervisor {
     root: u32,
     /// How the root ended, as a shell gives it.
     status: Option<i32>,
+    has_executed: bool,
     threads: FxHashMap<u32, Thread>,
     /// New threads that have stopped before their creators told us of them.
     early: FxHashMap<u32, JobControl>,
@@ -193,7 +194,7 @@ impl Supervisor {
         for member in procfs::family(pid).into_iter().filter(|&member| member != std::process::id()) {
             match supervisor.seize_process(member) {
                 Err(error) if member == pid => return Err(error),
-                Err(error) => complain(client, member, Obstacle::from("trace it")(error)),
+                Err(error) => complain(client, member, Obstacle::system("trace it")(error)),
                 Ok(()) => {}
             }
         }
@@ -212,7 +213,7 @@ impl Supervisor {
 
     /// Whether a child that was taken before its `exec` has got past it.
     pub fn has_executed(&self) -> bool {
-        self.next_space > 1
+        self.has_executed
     }
 
     /// Deals with what has happened, and sleeps for a moment if nothing has.
@@ -236,6 +237,7 @@ impl Supervisor {
         Ok(Self {
             root,
             status: None,
+            has_executed: false,
             threads: FxHashMap::default(),
             early: FxHashMap::default(),
             spaces: FxHashMap::default(),

@@ -141,7 +141,7 @@ impl Space {
     /// Restores the code, while all threads are stopped.
     pub fn revert(&mut self, held: &Held, stopped: &[u32]) -> Result<(), Obstacle> {
         // A library may have been unmapped without the loader having told us yet.
-        let mappings = maps::read(held.tid).map_err(Obstacle::from("read its mappings"))?;
+        let mappings = maps::read(held.tid).map_err(Obstacle::system("read its mappings"))?;
         let gone = self.modules.iter().filter(|(known, _)| !mappings.iter().any(|mapping| same_place(known, mapping)));
         let gone: Vec<_> = gone.map(|(_, module)| module.bias).collect();
         let mut present = self.patches.iter().rev().filter(|(bias, _)| !gone.contains(bias));
@@ -179,7 +179,7 @@ fn find_modules(
     known: &[(Mapping, Module)],
     client: &mut impl Client,
 ) -> Result<Vec<(Mapping, Module)>, Obstacle> {
-    let mut mappings = maps::read(tid).map_err(Obstacle::from("read its mappings"))?;
+    let mut mappings = maps::read(tid).map_err(Obstacle::system("read its mappings"))?;
     mappings.retain(|mapping| mapping.executable && !mapping.shared && mapping.path().is_some());
     let entry = auxiliary_value(tid, libc::AT_ENTRY);
     let mut modules: Vec<(Mapping, Module)> = Vec::new();

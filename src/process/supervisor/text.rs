@@ -40,7 +40,7 @@ impl Installed {
         let access = (libc::PROT_READ | libc::PROT_EXEC) as u64;
         let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE) as u64;
         let mut attempt = || {
-            let mappings = maps::read(held.tid).map_err(Obstacle::from("read its mappings"))?;
+            let mappings = maps::read(held.tid).map_err(Obstacle::system("read its mappings"))?;
             let start = find_gap(&mappings, &near, size).ok_or(Obstacle::NoRoom)?;
             held.call("map trampolines", libc::SYS_mmap, &[start, size, access, flags, u64::MAX])
         };

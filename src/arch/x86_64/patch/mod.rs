@@ -24,7 +24,7 @@ mod tests;
 use std::ops::Range;
 
 pub use code::{Code, Edit, Patch};
-pub use survey::{Facts, Survey};
+pub use survey::Survey;
 
 use sweep::Sweep;
 

@@ -1,7 +1,7 @@
 //! What the supervisor needs to know of a stopped thread's registers.
 
 use super::{assemble, assembled};
-use crate::arch::x86_64::context::{LONG_MODE, UserRegisters};
+use crate::arch::x86_64::context::UserRegisters;
 
 assemble!("remote.s");
 
@@ -15,6 +15,8 @@ const RESTART_SYS: i64 = -512;
 const RESTART_NO_HANDLER: i64 = -514;
 const RESTART_BLOCK: i64 = -516;
 
+/// The code segment of 64-bit programs.
+const LONG_MODE: u64 = 0x33;
 /// The number of `vfork`, which other processors lack.
 pub const VFORK: i64 = 58;
 
