@@ -113,6 +113,23 @@ fn calls_nest_however_they_are_left() {
 }
 
 #[test]
+fn threads_and_processes_begin_and_end_as_they_do_alone() {
+    let scratch = with("lives.c");
+    for way in [
+        "exec-in-thread",
+        "first-thread-exits",
+        "shared-memory-child",
+        "job-control",
+        "killed-children",
+        "orphan",
+        "crowd",
+    ] {
+        scratch.unchanged(&format!("timeout -s KILL 100 {TRACE}"), &format!("./lives {way}"));
+        assert_eq!(calls(&scratch, "mark"), if way == "crowd" { 300 } else { 1 }, "{way}");
+    }
+}
+
+#[test]
 fn a_library_call_that_is_jumped_to_keeps_its_time() {
     let scratch = with("nesting.c");
     assert_eq!(outline(&scratch, "-F tail -t 25ms -N 'ping;after' -- ./nesting tail"), "tail(nap(usleep))");

@@ -37,7 +37,12 @@ impl Supervisor {
             Report::Event { event: libc::PTRACE_EVENT_STOP, signal } => {
                 return self.stopped(tid, JobControl::of(signal), client);
             }
-            Report::Event { event: libc::PTRACE_EVENT_EXEC, .. } => self.executed(tid, client),
+            Report::Event { event: libc::PTRACE_EVENT_EXEC, .. } => {
+                // A thread whose id has changed takes no requests until this report is consumed.
+                if self.keep_stopped(tid, client) {
+                    self.executed(tid, client);
+                }
+            }
             Report::Event { .. } => _ = self.cloned(tid, client),
             Report::Signal(number) => {
                 signal = number;
@@ -114,7 +119,8 @@ impl Supervisor {
     fn stopped(&mut self, tid: u32, job: JobControl, client: &mut impl Client) {
         let Some(thread) = self.threads.get_mut(&tid) else {
             self.early.insert(tid, job);
-            return self.keep_stopped(tid, client);
+            self.keep_stopped(tid, client);
+            return;
         };
         thread.held = Some(job);
         let (space, errand) = (thread.space, thread.errand.take().filter(|_| !self.leaving));
@@ -126,14 +132,18 @@ impl Supervisor {
             Some(Errand::Load) => self.load(tid, client),
             None => {}
         }
-        if self.mode == Mode::Holding { self.keep_stopped(tid, client) } else { self.resume(tid) }
+        if self.mode == Mode::Holding {
+            self.keep_stopped(tid, client);
+        } else {
+            self.resume(tid)
+        }
     }
 
-    /// Keeps a stop from being reported again.
-    pub(super) fn keep_stopped(&mut self, tid: u32, client: &mut impl Client) {
-        if let Some(ended @ Report::Ended(_)) = consume(tid) {
-            self.handle(tid, ended, client);
-        }
+    /// Keeps a stop from being reported again, and tells whether the thread still lives.
+    fn keep_stopped(&mut self, tid: u32, client: &mut impl Client) -> bool {
+        let Some(ended @ Report::Ended(_)) = consume(tid) else { return true };
+        self.handle(tid, ended, client);
+        false
     }
 
     pub(super) fn resume(&mut self, tid: u32) {
