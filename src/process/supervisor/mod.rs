@@ -290,7 +290,8 @@ impl Supervisor {
 
 /// Tells the client that a process is left alone.
 fn complain(client: &mut impl Client, tid: u32, obstacle: Obstacle) {
-    if !matches!(obstacle, Obstacle::Gone) && !waiting::is_dead(tid) {
+    // A process that is being killed loses its memory before it ends.
+    if !matches!(obstacle, Obstacle::Gone) && procfs::status::<u64>(tid, "VmSize").is_some() {
         client.warn(format!("{} was not recorded: {obstacle}", procfs::name(tid, tid).unwrap_or_default()));
     }
 }

@@ -82,8 +82,19 @@ impl Supervisor {
                 });
             }
         }
-        self.threads.keys().chain(self.early.keys()).for_each(|&tid| _ = ptrace::detach(tid, 0));
+        self.let_go();
         self.status
+    }
+
+    /// The first thread to run again can end its process. The others then stay ours until we have waited for them.
+    fn let_go(&self) {
+        self.early.keys().for_each(|&tid| _ = ptrace::detach(tid, 0));
+        let held = self.threads.iter().filter(|(_, thread)| thread.held.is_some());
+        let mut killed: Vec<_> =
+            held.filter(|&(&tid, _)| ptrace::detach(tid, 0).is_err() && tid != self.root).collect();
+        // A process's first thread is reported last.
+        killed.sort_by_key(|&(&tid, thread)| tid == thread.pid);
+        killed.into_iter().for_each(|(&tid, _)| _ = ptrace::wait(Some(tid), 0));
     }
 
     /// The threads of each hooked space in which all are stopped. The others keep their hooks.
