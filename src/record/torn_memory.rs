@@ -77,7 +77,7 @@ impl Subject {
                     binary.load_bias(mapping.start, mapping.offset).unwrap(),
                     Module::new(binary.clone(), &mut builder),
                 );
-                images.push(Image { pid, binary, object: module.object, bias });
+                images.push(Image { binary, object: module.object, bias });
                 (region.module, region.bias) = (Some(modules.push(module)), bias);
             }
             space.map(region);
