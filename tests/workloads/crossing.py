@@ -59,7 +59,7 @@ def litter():
 def generated():
     for n in range(100, 200):
         names = {"hot": hot}
-        exec(f"def spin_{n}():\n return hot(80_000)\ndef made_{n}():\n return spin_{n}()\nmade_{n}()", names)
+        exec(f"def spin_{n}():\n return hot(80_000)\ndef made_{n}():\n return spin_{n}()\nmade_{n}()", names)  # noqa: S102 (code that is compiled and freed is what this mode is for)
         names.clear()
 
 
