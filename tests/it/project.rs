@@ -55,7 +55,7 @@ fn a_profile_of_each_format_version_reads_whole() {
     let read = |command: &str, name: &str| {
         scratch.run(&format!("emberprof {command} '{}'", repository("tests/fixtures/store").join(name).display()))
     };
-    assert_eq!(read("replay", "v1-trace.data").matches("fib(1)").count(), 3);
+    assert_eq!(read("replay", "v1-trace.data").matches("fib(1) = 1").count(), 2);
     assert!(read("annotate", "v1-cpu.data").contains("imul"));
     assert!(!read("export --format folded --live", "v1-alloc.data").contains("large"));
 }
