@@ -2,11 +2,17 @@
 
 use std::fmt::Debug;
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::{FrameId, ObjectId, StackId, ThreadId};
+
+/// Whether a library at this path belongs to the system. Only the calls into such a one are traced by default.
+pub fn is_system_library(path: &Path) -> bool {
+    ["/lib", "/lib64", "/usr/lib", "/usr/lib64", "/nix/store"].iter().any(|folder| path.starts_with(folder))
+}
 
 /// The parts of a profile that only tracing fills.
 #[derive(Clone, Debug, Default)]
@@ -70,7 +76,7 @@ pub struct CallEvent {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Enter,
-    /// A call that was already under way comes into view, as after a coroutine switch or a fork.
+    /// A call that was already under way comes into view, as after a coroutine switch.
     Resume,
     Return,
     /// It was left by an exception, a `longjmp` or the end of the thread or the recording.

@@ -104,11 +104,11 @@ fn calls_nest_however_they_are_left() {
             "fibers",
             "fibers(transfer<)< first(transfer<)< second(transfer<)< >first(>transfer() leaf transfer<)< >fibers(>transfer() after)",
         ),
-        ("forks", "forks(fork wait) >forks(>fork() leaf)"),
+        ("forks", "forks(fork wait) leaf"),
     ] {
         let found = outline(&scratch, &format!("-U main -- ./nesting {way}"));
         // A forked child that ends first is listed first.
-        assert!(found == expected || found == ">forks(>fork() leaf) forks(fork wait)", "{way}: {found}");
+        assert!(found == expected || found == "leaf forks(fork wait)", "{way}: {found}");
     }
 }
 

@@ -69,7 +69,7 @@ pub enum Action {
 /// Whether a traced function belongs to one of the system's libraries.
 pub fn is_library_call(profile: &Profile, frame: FrameId) -> bool {
     let object = &profile.objects[profile.frames[frame].object];
-    let of_the_system = |path: &str| ["/lib", "/usr/lib"].iter().any(|folder| path.starts_with(folder));
+    let of_the_system = |path: &str| crate::model::is_system_library(path.as_ref());
     object.kind == ObjectKind::Stub
         || object.library.contains(".so") && object.path.as_deref().is_some_and(of_the_system)
 }

@@ -99,6 +99,8 @@ pub struct Ledger {
     scopes: Vec<(Scope, bool)>,
     /// The calls that are kept, outermost first, after a stand-in for their caller.
     open: Vec<Open>,
+    /// How many of the outermost calls are a forked child's parent's. They lead its paths, but are not its calls.
+    inherited: usize,
     /// Those of the innermost calls that have no path yet, outermost first.
     undecided: Vec<Undecided>,
     /// The time of the last event.
@@ -115,6 +117,7 @@ impl Ledger {
             rules,
             scopes: Vec::new(),
             open: vec![Open { path: 0, function: TracedId::new(0), start: 0, own: Wrapping(0) }],
+            inherited: 0,
             undecided: Vec::new(),
             time,
             paths: vec![Path::new(StackId::EMPTY, FrameId::new(0))],
@@ -143,6 +146,16 @@ impl Ledger {
         self.open.push(Open { path, function, start: self.time.saturating_sub(lasted), own: -Wrapping(self.time) });
     }
 
+    /// Opens a call that a forked child's parent is in, before any other.
+    pub fn inherit(&mut self, function: TracedId, books: &mut Books) {
+        if self.rules.keeps_all || self.admit(books.catalog.functions[function].verdict) {
+            self.open[self.inherited].own += self.time;
+            let path = self.find_path(self.open[self.inherited].path, function, books);
+            self.open.push(Open { path, function, start: self.time, own: -Wrapping(self.time) });
+            self.inherited += 1;
+        }
+    }
+
     /// Gives how long the call has been running.
     #[inline(always)]
     pub fn close(&mut self, step: Step, values: &[Value], books: &mut Books) -> u64 {
@@ -163,6 +176,10 @@ impl Ledger {
         }
         let path = &mut self.paths[call.path as usize];
         path.own += own.0;
+        if self.open.len() <= self.inherited {
+            self.inherited -= 1;
+            return lasted;
+        }
         if step != Step::Suspend {
             (path.ended, path.sum) = (path.ended + 1, path.sum + lasted);
             (path.least, path.greatest) = (path.least.min(lasted), path.greatest.max(lasted));

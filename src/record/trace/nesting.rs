@@ -113,9 +113,9 @@ impl Nest {
         self.signalled_at = Some(self.calls.len());
     }
 
-    /// Opens the calls that a forked child has inherited.
-    pub fn announce(&self, sink: &mut impl Sink) {
-        self.calls.iter().filter(|call| !call.silent).for_each(|call| sink.open(call.function, Step::Resume, 0));
+    /// The functions of the open calls, outermost first.
+    pub fn functions(&self) -> impl Iterator<Item = TracedId> {
+        self.calls.iter().filter(|call| !call.silent).map(|call| call.function)
     }
 
     /// Closes all calls, at the end of the thread.

@@ -120,12 +120,7 @@ impl Lane {
     /// `inherited` holds the calls that a forked child continues.
     pub fn new(began: Began, inherited: Nest, shared: &mut Shared) -> Self {
         let mut ledger = Ledger::new(shared.rules, shared.clock.time(0));
-        inherited.announce(&mut Entries {
-            ledger: &mut ledger,
-            books: &mut shared.books(),
-            values: &[],
-            opening: false,
-        });
+        inherited.functions().for_each(|function| ledger.inherit(function, &mut shared.books()));
         let (pid, tid) = (began.pid, began.tid);
         let thread = Thread { pid, tid, process: procfs::name(pid, pid).unwrap_or_default(), name: String::new() };
         let mut lane = Self {

@@ -17,6 +17,7 @@ const CALL_LENGTH: usize = 5;
 /// The room for pushing the hooked function's address and calling `emberprof_returned`.
 const RETURNED_LENGTH: usize = 15 + CALL_LENGTH;
 
+#[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
 mod assembly {
     use super::fields::*;

@@ -18,15 +18,12 @@ use super::selector::{self, Name};
 use super::{Options, image};
 use crate::arch::x86_64::patch::{self, Patch, Survey, probe};
 use crate::binary::Binary;
-use crate::model::Coverage;
+use crate::model::{Coverage, is_system_library};
 use crate::process::maps;
 use crate::process::memory::Remote;
 use crate::process::supervisor::Module;
 use crate::record::Session;
 use crate::symbols::GoTable;
-
-/// The folders of system libraries.
-const SYSTEM: [&str; 5] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64", "/nix/store"];
 
 #[derive(Clone)]
 pub struct Planned {
@@ -117,7 +114,7 @@ fn is_traced(module: &Module, options: &Options) -> bool {
     let (binary, name) = (&module.binary, module.binary.name());
     let is_chosen = options.libraries.iter().filter(|library| library.matches_library(&name)).count() > 0
         || options.patch.iter().any(|selector| selector.names_library(&name));
-    let is_system = !module.is_program && SYSTEM.iter().any(|folder| binary.path().starts_with(folder));
+    let is_system = !module.is_program && is_system_library(binary.path());
     // The loader runs before any hook can, and has one of the supervisor's.
     (is_chosen || !is_system) && binary.exported_symbol("_dl_debug_state").is_none()
 }
