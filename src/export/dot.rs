@@ -46,7 +46,7 @@ pub fn write(profile: &Profile, choice: &Choice, title: &str, out: &mut dyn Writ
     writeln!(
         out,
         "  graph [label={}, labelloc=t, ranksep=0.3, fontsize=16, fontname=Helvetica]",
-        quoted(&[&shorten(title, 100), &*legend])
+        quoted(&[&*shorten(title, 100), &*legend])
     )?;
     writeln!(out, "  node [shape=box, style=\"filled,rounded\", color=\"#00000055\", fontname=Helvetica]")?;
     writeln!(out, "  edge [color=\"#555555\", fontsize=10, fontname=Helvetica]")?;
@@ -61,7 +61,7 @@ pub fn write(profile: &Profile, choice: &Choice, title: &str, out: &mut dyn Writ
             (row.total.gc > 0).then(|| format!("GC {}", weigh(row.total.gc))),
         ];
         let label = quoted(&lines.into_iter().flatten().collect::<Vec<_>>());
-        let tooltip = quoted(&[&shorten(&row.label.name, WIDEST_TOOLTIP), position.as_deref().unwrap_or_default()]);
+        let tooltip = quoted(&[&*shorten(&row.label.name, WIDEST_TOOLTIP), position.as_deref().unwrap_or_default()]);
         let (shade, size) = (0.75 * root_share(total, whole), 10.0 + 14.0 * root_share(row.own.weight, whole));
         writeln!(
             out,
