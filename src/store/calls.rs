@@ -8,6 +8,9 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
+use zstd::bulk::Compressor;
+use zstd::zstd_safe::{CParameter, ParamSwitch};
+
 use super::columns::{apply, offset, put, put_bytes, take, take_bytes};
 use super::{Error, Writer};
 use crate::model::{CallEvent, CallEvents, CallSource, FrameId, Profile, Step, ThreadId, Value};
@@ -104,10 +107,11 @@ impl Encoder {
         let mut block = Vec::new();
         put(&mut block, thread.raw().into());
         put(&mut block, std::mem::replace(&mut self.times.start, self.times.end));
-        for column in [&mut self.steps, &mut self.delays, &mut self.values] {
+        let Packer { repeats, noise } = packer;
+        for (column, is_noise) in [(&mut self.steps, false), (&mut self.delays, true), (&mut self.values, false)] {
             put(&mut block, column.len() as u64);
             if !column.is_empty() {
-                put_bytes(&mut block, &packer.0.compress(column)?);
+                put_bytes(&mut block, &if is_noise { noise.compress(column)? } else { repeats.compress(column)? });
             }
             column.clear();
         }
@@ -116,11 +120,17 @@ impl Encoder {
 }
 
 /// Compresses blocks. One serves any number of encoders.
-pub struct Packer(zstd::bulk::Compressor<'static>);
+pub struct Packer {
+    repeats: Compressor<'static>,
+    /// For times, whose repeats are chance: finding them costs more than they save, so only frequencies are used.
+    noise: Compressor<'static>,
+}
 
 impl Packer {
     pub fn new() -> io::Result<Self> {
-        zstd::bulk::Compressor::new(COMPRESSION_LEVEL).map(Self)
+        let mut noise = Compressor::new(zstd::zstd_safe::min_c_level())?;
+        noise.set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Enable))?;
+        Ok(Self { repeats: Compressor::new(COMPRESSION_LEVEL)?, noise })
     }
 }
 

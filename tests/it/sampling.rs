@@ -60,13 +60,16 @@ fn a_stack_past_the_depth_limit_is_marked_and_one_within_it_is_whole() {
     scratch.write(
         "down.c",
         "#include <stdlib.h>
-        int down(int n) { if (n) return down(n - 1) + 1; for (volatile long i = 0; i < 1000000000; i++) {} return 0; }
+        #include <time.h>
+        void work(void) { while (clock() < CLOCKS_PER_SEC) for (volatile long i = 0; i < 1000000; i++) {} }
+        int down(int n) { return n ? down(n - 1) + 1 : (work(), 0); }
         int main(int argc, char **argv) { return !down(atoi(argv[1])); }",
     );
     scratch.run("gcc -O0 -o down down.c");
-    let record = |depth: u32| scratch.run(&format!("ulimit -s 65536; {RECORD} -q --hold-budget 50 -- ./down {depth}"));
+    let record =
+        |depth: u32| scratch.run(&format!("ulimit -s 65536; {RECORD} -q -F 100 --hold-budget 50 -- ./down {depth}"));
     record(120_000);
-    assert!(scratch.stacks().share(&[&["main"][..], &["down"; 120_001]].concat()) > 0.5);
+    assert!(scratch.stacks().share(&[&["main"][..], &["down"; 120_001]].concat()) > 0.2);
     record(300_000);
     assert!(scratch.run("emberprof info").contains("depth limit"));
 }

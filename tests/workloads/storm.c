@@ -31,12 +31,15 @@ KEEP void *worker(void *mask) {
 
 int main(int argc, char **argv) {
     pthread_t threads[THREADS];
-    sigset_t alarm;
+    sigset_t alarm, child;
     rounds = argc > 1 ? atol(argv[1]) : 0;
     sigemptyset(&alarm), sigaddset(&alarm, SIGALRM), sigprocmask(SIG_BLOCK, &alarm, NULL);
     signal(SIGALRM, on_alarm);
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
+    // Only this thread takes SIGCHLD: were it woken for one that another thread took, no tracer could tell.
+    sigemptyset(&child), sigaddset(&child, SIGCHLD), sigprocmask(SIG_BLOCK, &child, NULL);
     for (int i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, worker, &alarm);
+    sigprocmask(SIG_UNBLOCK, &child, NULL);
     fclose(fopen("ready", "w"));
     int poller = epoll_create1(0);
     do {

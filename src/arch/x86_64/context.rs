@@ -19,7 +19,7 @@ pub type UserRegisters = libc::user_regs_struct;
 pub struct UserRegisters {
     pub rax: u64, pub rbx: u64, pub rcx: u64, pub rdx: u64, pub rsi: u64, pub rdi: u64, pub rbp: u64, pub rsp: u64,
     pub r8: u64, pub r9: u64, pub r10: u64, pub r11: u64, pub r12: u64, pub r13: u64, pub r14: u64, pub r15: u64,
-    pub rip: u64, pub eflags: u64, pub cs: u64, pub orig_rax: u64, pub fs_base: u64, pub gs_base: u64,
+    pub rip: u64, pub cs: u64, pub orig_rax: u64, pub fs_base: u64, pub gs_base: u64,
 }
 
 /// A system call that a thread is about to return from.

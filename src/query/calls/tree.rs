@@ -68,6 +68,8 @@ pub struct Node {
     /// In the order in which they were first called.
     pub callees: Vec<NodeId>,
     pub totals: Totals,
+    /// The whole periods in each call, added up, for a tree that was made with a period.
+    pub periods: u64,
 }
 
 /// Calls summed by the names on their path.
@@ -81,6 +83,11 @@ pub struct CallTree {
 impl CallTree {
     /// Sums the calls of these threads.
     pub fn of(calls: &Calls, threads: &[ThreadId], names: &Names) -> io::Result<Self> {
+        Self::with_period(calls, threads, names, u64::MAX)
+    }
+
+    /// The same, counting also how many times a sampler with this period would be sure to see each call.
+    pub fn with_period(calls: &Calls, threads: &[ThreadId], names: &Names, period: u64) -> io::Result<Self> {
         let mut tree = Self::default();
         for &thread in threads {
             // Each open call's node, when it came into view, and the time of its callees so far.
@@ -97,6 +104,7 @@ impl CallTree {
                     let in_callees = if since == event.began { in_callees.max(event.in_callees) } else { in_callees };
                     let (inclusive, own) = (Durations::one(time), Durations::one(time.saturating_sub(in_callees)));
                     tree.nodes[node].totals.add(&Totals { calls: 0, time, inclusive, own }, false);
+                    tree.nodes[node].periods += time / period;
                     if let Some(caller) = open.last_mut() {
                         caller.2 += time;
                     }
@@ -108,7 +116,8 @@ impl CallTree {
 
     fn node(&mut self, caller: Option<NodeId>, frame: FrameId) -> NodeId {
         *self.index.entry((caller, frame)).or_insert_with(|| {
-            let node = self.nodes.push(Node { frame, caller, callees: Vec::new(), totals: Totals::default() });
+            let node =
+                self.nodes.push(Node { frame, caller, callees: Vec::new(), totals: Totals::default(), periods: 0 });
             caller.map_or(&mut self.roots, |caller| &mut self.nodes[caller].callees).push(node);
             node
         })

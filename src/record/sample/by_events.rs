@@ -45,6 +45,7 @@ struct DeepThread {
     pid: u32,
     ledger: Ledger,
     pace: Pace,
+    /// When its last cut sample was unwound, which is well after it was taken if we are behind.
     last_cut: u64,
     next_hold: u64,
 }
@@ -131,7 +132,7 @@ impl ByEvents {
                 let fresh = || DeepThread { pid: at.pid, ledger: Ledger::default(), pace, last_cut: 0, next_hold: 0 };
                 let thread = self.deep.entry(at.tid).or_insert_with(fresh);
                 thread.ledger.add_cut(sample);
-                thread.last_cut = at.time;
+                thread.last_cut = now();
             }
             _ => _ = recorder.session.builder.sample(sample),
         }

@@ -107,12 +107,12 @@ pub fn chrome(calls: &Calls, names: &Names, out: &mut dyn Write) -> io::Result<(
 pub fn flame_graph(calls: &Calls, names: &Names, period: Option<u64>, out: &mut dyn Write) -> io::Result<()> {
     let fitting = (3..9).map(|power| 10u64.pow(power)).find(|period| calls.profile.run.duration / period < 1_000_000);
     let period = period.or(fitting).unwrap_or(1_000_000_000).max(1);
-    let tree = CallTree::of(calls, &calls.threads, names)?;
+    let tree = CallTree::with_period(calls, &calls.threads, names, period)?;
     let mut path = Vec::new();
     for (node, depth) in tree.walk() {
         path.truncate(depth);
         path.push(names.of(node.frame).replace(';', ":"));
-        let in_callees: u64 = node.callees.iter().map(|&callee| tree.nodes[callee].totals.time / period).sum();
+        let in_callees: u64 = node.callees.iter().map(|&callee| tree.nodes[callee].periods).sum();
         if let samples @ 1.. = (node.totals.time / period).saturating_sub(in_callees) {
             writeln!(out, "{} {samples}", path.join(";"))?;
         }

@@ -2,6 +2,7 @@
 //!
 //! The area's ring is laid out anew: first [`CELLS`] cells of records, then room for a record that
 //! begins in the last of them, and last the *watch list*, of which a process uses only its first thread's.
+#![cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only the assembly names some"))]
 
 use crate::arch::x86_64::patch::area::{RECORD_SIZE, RECORDS, RING, SIZE as AREA_SIZE, SPARE};
 
