@@ -40,7 +40,7 @@ pub fn run(bench: &Bench) {
     }
     for (name, command) in RUNS {
         let [ours, alone] =
-            bench.least(5, [&|| bench.seconds_inside(RECORD, command), &|| bench.seconds_inside("", command)]);
+            bench.least(3, [&|| bench.seconds_inside(RECORD, command), &|| bench.seconds_inside("", command)]);
         beside(&format!("{name}: time"), Seconds(ours), "alone", Seconds(alone), "1.10×, goal 1.03×");
         let (ours, perf) = (whole(&bench.stacks()), whole(&perf_stacks(bench, command)));
         beside(
@@ -56,7 +56,7 @@ pub fn run(bench: &Bench) {
 
 fn py_spy(bench: &Bench) {
     let [ours, theirs] =
-        bench.least(5, [&|| bench.seconds_inside(RECORD, PYTHON), &|| bench.seconds_inside(PY_SPY, PYTHON)]);
+        bench.least(3, [&|| bench.seconds_inside(RECORD, PYTHON), &|| bench.seconds_inside(PY_SPY, PYTHON)]);
     beside("Python: time", Seconds(ours), "py-spy at 100 Hz", Seconds(theirs), "");
     // py-spy writes a frame as `hot (chain.py:7)`.
     let stacks = Folded::parse(&bench.run("cat py-spy.txt").replace(" (", "("));

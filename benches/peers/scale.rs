@@ -13,7 +13,7 @@ pub fn run(bench: &Bench) {
         ("2,000 threads", "", threads(200), threads(2000)),
         ("2,000 threads, `--wall`", "--wall", threads(200), threads(2000)),
         ("5,000 processes", "", processes(500), processes(5000)),
-        ("a run ten times as long", "", rounds(300), rounds(3000)),
+        ("a run ten times as long", "", rounds(200), rounds(2000)),
     ] {
         let record = |command: &str| format!("emberprof record -q {mode} -- {command}");
         let [ours, alone] = bench.fastest(2, [&record(&large), &large]);

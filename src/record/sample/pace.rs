@@ -3,7 +3,7 @@
 use rustix::time::{ClockId, clock_gettime};
 
 /// What a hold costs the thread besides the walk: being stopped, and waking again on a processor that went idle.
-const STOP_COST: f64 = 45_000.0;
+const STOP_COST: f64 = 100_000.0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Pace {
@@ -17,7 +17,7 @@ pub struct Pace {
 
 impl Pace {
     pub fn new(period: u64, budget: f64) -> Self {
-        Self { period, budget, cost: STOP_COST * 1.5 }
+        Self { period, budget, cost: STOP_COST * 1.25 }
     }
 
     /// The mean time between holds.
@@ -40,7 +40,7 @@ impl Pace {
         let (before, result) = (spent(), work());
         // The first walk through some code reads its tables, which says nothing of later walks.
         let cost = (STOP_COST + spent() - before).min(self.cost * 8.0);
-        self.cost += (cost - self.cost) / 16.0;
+        self.cost += (cost - self.cost) / 8.0;
         result
     }
 }
