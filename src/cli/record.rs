@@ -43,7 +43,7 @@ pub struct Args {
     /// Sample in the kernel too, as one frame under the calling function; needs perf_event_paranoid 1 or root
     #[arg(long, conflicts_with = "wall")]
     kernel: bool,
-    /// The most of a thread's time that stopping it may take [default: 1.5; 3 with --wall; 5 without perf events]
+    /// The most of a thread's time that stopping it may take [default: 1.5; 3 with --wall; 8 without perf events]
     #[arg(long, value_name = "PERCENT", value_parser = parse_budget)]
     hold_budget: Option<f64>,
     /// Start a new file after this long, as FILE.0001, FILE.0002 and so on; each can be read alone

@@ -14,7 +14,7 @@ use crate::record::{Error, Program};
 /// The part of a thread's time that holds take beside perf events, for real time, and as the only source of CPU time.
 const BESIDE_EVENTS: f64 = 0.015;
 const REAL_TIME: f64 = 0.03;
-const ALONE: f64 = 0.05;
+const ALONE: f64 = 0.08;
 /// The kernel's timer fires no more often than this, whatever period is asked of it.
 const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
 
