@@ -13,11 +13,13 @@ pub struct Pace {
     budget: f64,
     /// The mean cost of recent holds. It moves slowly, so that when a hold comes does not depend on what the last one found.
     cost: f64,
+    /// Over how many holds that mean is taken. It starts low, so that a costly thread is soon known as one.
+    memory: f64,
 }
 
 impl Pace {
     pub fn new(period: u64, budget: f64) -> Self {
-        Self { period, budget, cost: STOP_COST * 1.25 }
+        Self { period, budget, cost: STOP_COST * 1.25, memory: 4.0 }
     }
 
     /// The mean time between holds.
@@ -40,7 +42,8 @@ impl Pace {
         let (before, result) = (spent(), work());
         // The first walk through some code reads its tables, which says nothing of later walks.
         let cost = (STOP_COST + spent() - before).min(self.cost * 8.0);
-        self.cost += (cost - self.cost) / 8.0;
+        self.cost += (cost - self.cost) / self.memory;
+        self.memory = (self.memory + 1.0).min(128.0);
         result
     }
 }
