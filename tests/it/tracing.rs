@@ -50,11 +50,23 @@ fn start(scratch: &Scratch, script: &str) -> Child {
     child
 }
 
-fn stop(scratch: &Scratch, child: Child) {
+fn finish(scratch: &Scratch, child: Child) -> Outcome {
     scratch.write("stop", "");
     let outcome = Outcome::of(child);
-    assert_eq!(outcome.stdout, "0 wrong\n", "{}", outcome.stderr);
     ["ready", "stop"].iter().for_each(|name| std::fs::remove_file(scratch.path(name)).unwrap());
+    outcome
+}
+
+fn stop(scratch: &Scratch, child: Child) {
+    let outcome = finish(scratch, child);
+    assert_eq!(outcome.stdout, "0 wrong\n", "{}", outcome.stderr);
+}
+
+/// A tracer that is killed cannot mend the one wait that the kernel has just interrupted for its sake.
+fn stop_after_killing_its_tracer(scratch: &Scratch, child: Child) -> Outcome {
+    let outcome = finish(scratch, child);
+    assert!(["0 wrong\n", "0 wrong\ninterrupted waits: 1\n"].contains(&&*outcome.stdout), "{outcome:?}");
+    outcome
 }
 
 #[test]
@@ -320,11 +332,7 @@ fn the_program_outlives_a_tracer_that_is_killed_at_any_moment() {
         std::thread::sleep(Duration::from_millis(delay));
         tracer.kill().and_then(|()| tracer.wait()).unwrap();
         std::thread::sleep(Duration::from_millis(20));
-        scratch.write("stop", "");
-        // A wait that the first stop interrupted cannot be mended by a tracer that is dead.
-        let outcome = Outcome::of(program);
-        assert!(outcome.status == 0 && outcome.stdout.starts_with("0 wrong"), "after {delay} ms: {outcome:?}");
-        scratch.run("rm ready stop");
+        assert_eq!(stop_after_killing_its_tracer(&scratch, program).status, 0, "after {delay} ms");
     }
 }
 
@@ -334,7 +342,7 @@ fn what_a_killed_tracer_wrote_is_readable() {
     let mut tracer = start(&scratch, &format!("exec {TRACE} -q -- ./storm"));
     wait_until("calls in the file", || scratch.attempt("emberprof report").stdout.contains(" fib"));
     tracer.kill().unwrap();
-    stop(&scratch, tracer);
+    stop_after_killing_its_tracer(&scratch, tracer);
     assert!(scratch.run("emberprof replay | head -100").contains("main"));
 }
 

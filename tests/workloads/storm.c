@@ -50,7 +50,7 @@ int main(int argc, char **argv) {
     stopped = 1;
     for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
     printf("%ld wrong\n", wrong);
-    if (interrupted) puts("a wait was interrupted");
+    if (interrupted) printf("interrupted waits: %ld\n", interrupted);
     fprintf(stderr, "%ld\n", signals);
     return 0;
 }
