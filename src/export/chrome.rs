@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::model::Value;
 use crate::query::calls::{Cut, Item, Slice, Timeline, Track, ValueList, pair_leaves};
-use crate::render::number::{duration, grouped};
+use crate::render::number::{Microseconds, duration, grouped};
 
 /// Writes the slices that fit in `limit` bytes, longest first, and gives what the reader should be told.
 pub fn write(timeline: &Timeline, limit: Option<u64>, out: &mut dyn Write) -> io::Result<Option<String>> {
@@ -22,13 +22,14 @@ pub fn write(timeline: &Timeline, limit: Option<u64>, out: &mut dyn Write) -> io
 
     let size = |begin: &Slice, end: &Slice, is_leaf: bool| {
         let event = r#",{"ph":"B","ts":,"name":}"#.len() + 1 + longest_ids + time_length(end.time) + name(end).len();
-        let values = arguments(&begin.values, &end.values).len() + arguments(&[], &end.values).len();
-        values
-            + if is_leaf && joins_leaves {
-                event + r#","dur":"#.len() + time_length(end.time - begin.time)
-            } else {
-                2 * event
-            }
+        let values = match begin.values.is_empty() && end.values.is_empty() {
+            true => 0,
+            false => arguments(&begin.values, &end.values).len() + arguments(&[], &end.values).len(),
+        };
+        match is_leaf && joins_leaves {
+            true => values + event + r#","dur":"#.len() + time_length(end.time - begin.time),
+            false => values + 2 * event,
+        }
     };
     let room =
         limit.map(|limit| limit.saturating_sub((head.len() + description(timeline, None).len() + NOTICE_ROOM) as u64));
@@ -71,15 +72,7 @@ pub(super) fn notice(timeline: &Timeline, cut: Cut) -> Option<String> {
     })
 }
 
-/// Nanoseconds as the microseconds that the format wants, with nothing rounded off.
-pub struct Microseconds(pub u64);
-
-impl std::fmt::Display for Microseconds {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "{}.{:03}", self.0 / 1000, self.0 % 1000)
-    }
-}
-
+/// How many characters [`Microseconds`] writes: at least `0.000`.
 fn time_length(time: u64) -> usize {
     time.max(1000).ilog10() as usize + 2
 }

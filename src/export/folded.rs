@@ -19,8 +19,8 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         if node != NodeId::ROOT {
             line.truncate(prefix);
             line.push_str(name(node));
-            if tree.nodes[node].own.weight > 0 {
-                writeln!(out, "{line} {}", tree.nodes[node].own.weight)?;
+            if tree.own(node).weight > 0 {
+                writeln!(out, "{line} {}", tree.own(node).weight)?;
             }
             line.push(';');
         }

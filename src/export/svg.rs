@@ -48,15 +48,15 @@ pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> io::Result<
 
 /// Folded lines in which what is not drawn counts under its caller, and whether depth was the reason for any.
 fn visible_stacks(tree: &CallTree) -> (Vec<String>, bool) {
-    let is_wide = |node: NodeId| tree.nodes[node].total.weight > tree.total().weight / FINEST;
+    let is_wide = |node: NodeId| tree.total_of(node).weight > tree.total().weight / FINEST;
     let (mut lines, mut path, mut is_too_deep) = (Vec::new(), Vec::new(), false);
     for (node, depth) in tree.walk().filter(|&(node, depth)| depth < DEEPEST && is_wide(node)) {
         path.truncate(depth);
         path.push(disguised(&tree.label(node).name));
-        let mut weight = tree.nodes[node].total.weight;
+        let mut weight = tree.total_of(node).weight;
         for &child in tree.children(node).iter().filter(|&&child| is_wide(child)) {
             if depth + 1 < DEEPEST {
-                weight = weight.saturating_sub(tree.nodes[child].total.weight);
+                weight = weight.saturating_sub(tree.total_of(child).weight);
             } else {
                 is_too_deep = true;
             }
@@ -66,7 +66,7 @@ fn visible_stacks(tree: &CallTree) -> (Vec<String>, bool) {
         }
     }
     let narrow = tree.children(NodeId::ROOT).iter().filter(|&&node| !is_wide(node));
-    match narrow.fold(0u64, |sum, &node| sum.saturating_add(tree.nodes[node].total.weight)) {
+    match narrow.fold(0u64, |sum, &node| sum.saturating_add(tree.total_of(node).weight)) {
         0 => {}
         weight => lines.push(format!("{} {weight}", disguised("[narrow stacks]"))),
     }

@@ -80,7 +80,23 @@ fn firefox_gets_each_sample_with_its_time_weight_and_stack() {
     assert_eq!((&samples["weight"], &samples["weightType"]), (&json!([0.00025, 0.0005]), &json!("tracing-ms")));
     assert_eq!((&samples["timeDeltas"], &samples["stack"]), (&json!([0.002, 0.002]), &json!([2, 3])));
     assert_eq!(thread["stackTable"]["prefix"], json!([null, 0, 1, 0]));
-    assert_eq!(thread["stringArray"], json!(["main", "work", "inner", ODD_NAME]));
+    assert_eq!(thread["stringArray"], json!(["main", "app.c", "work", "inner", ODD_NAME]));
+    assert_eq!(
+        (&thread["funcTable"]["name"], &thread["funcTable"]["fileName"]),
+        (&json!([0, 2, 3, 4]), &json!([1, 1, 1, 1]))
+    );
+    assert_eq!(
+        (&thread["frameTable"]["func"], &thread["frameTable"]["line"]),
+        (&json!([0, 1, 2, 3]), &json!([1, 2, 1, 1]))
+    );
+}
+
+#[test]
+fn firefox_gets_one_function_for_all_its_lines() {
+    let profile = crate::query::fixture::profile(&[("main:1;f:5", 1), ("main:2;f:5", 1), ("main:2;f:6", 1)]);
+    let json: Value = serde_json::from_slice(&written(|out| firefox::write(&profile, "app", out))).unwrap();
+    let frames = &json["threads"][0]["frameTable"];
+    assert_eq!((&frames["func"], &frames["line"]), (&json!([0, 1, 0, 1]), &json!([1, 5, 2, 6])));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::facts::Facts;
 use super::graph::Choice;
-use super::label::{Grain, Label};
+use super::label::{Grain, Label, file_name};
 use super::rows::{Row, rows_by};
 use super::sum::{Mismatch, comparable};
 use super::tally::Tally;
@@ -70,16 +70,13 @@ impl Diff {
         let sides = [before, after].map(|profile| rows_by(profile, how.grain, &Choice::default()));
         // A function that either side keeps is compared whole, or crossing a threshold would look like appearing.
         let keeps = [before, after].map(|profile| how.choice.functions(profile));
-        let ambiguous: FxHashSet<&str> = sides.iter().flat_map(|rows| repeated_names(rows)).collect();
+        let ambiguous: FxHashSet<&str> = sides.iter().flat_map(|rows| shared_names(rows, how.grain)).collect();
         let mut pairs: FxHashMap<_, (&Label, [Tally; 2], bool)> = FxHashMap::default();
         for (side, row) in (0..2).flat_map(|side| sides[side].iter().map(move |row| (side, row))) {
             let label = &row.label;
-            let detail = match how.grain {
-                Grain::Line => ("", label.line),
-                _ if ambiguous.contains(label.name.as_str()) => (label.library.as_str(), label.line),
-                _ => ("", None),
-            };
-            let (_, tallies, kept) = pairs.entry((&label.name, detail)).or_insert((label, Default::default(), false));
+            let origin = ambiguous.contains(label.name.as_str()).then(|| origin(label, how.grain));
+            let key = (&label.name, origin, position(label, how.grain));
+            let (_, tallies, kept) = pairs.entry(key).or_insert((label, Default::default(), false));
             tallies[side] += if how.totals { row.total } else { row.own };
             *kept |= keeps[side](label);
         }
@@ -106,10 +103,24 @@ impl Diff {
     }
 }
 
-/// Rows are paired by name, so that a renamed binary still pairs. These names need more than that.
-fn repeated_names(rows: &[Row]) -> impl Iterator<Item = &str> {
-    let mut seen = FxHashSet::default();
-    rows.iter().map(|row| row.label.name.as_str()).filter(move |&name| !seen.insert(name))
+/// Rows are paired by name, so that a renamed binary still pairs. These names belong to several functions.
+fn shared_names(rows: &[Row], grain: Grain) -> impl Iterator<Item = &str> {
+    let mut first = FxHashMap::default();
+    rows.iter().filter_map(move |Row { label, .. }| {
+        let origin = origin(label, grain);
+        (*first.entry(&label.name).or_insert(origin) != origin).then_some(label.name.as_str())
+    })
+}
+
+/// What tells functions of one name apart: their library, and in an `mlmon.out` the line of their definition.
+fn origin(label: &Label, grain: Grain) -> (&str, Option<u32>) {
+    (&label.library, label.line.filter(|_| grain == Grain::Function))
+}
+
+/// What tells the rows of one function apart. A file goes by its name, since two builds are often in two folders.
+fn position(label: &Label, grain: Grain) -> Option<(Option<&str>, Option<u32>, Option<u64>)> {
+    let file = label.file.as_deref().map(file_name);
+    matches!(grain, Grain::Line | Grain::Instruction).then_some((file, label.line, label.address))
 }
 
 /// The variance of a weight, if samples arrive as a Poisson process.

@@ -39,7 +39,7 @@ pub fn in_stacks(tree: &CallTree, node_of: impl Fn(LabelId) -> Option<usize>) ->
             });
             let (edge, times_on_path) = &mut edges[at];
             if *times_on_path == 0 {
-                edge.weight = Some(edge.weight.unwrap_or(0).saturating_add(tree.nodes[id].total.weight));
+                edge.weight = Some(edge.weight.unwrap_or(0).saturating_add(tree.total_of(id).weight));
             }
             *times_on_path += 1;
             at

@@ -6,12 +6,11 @@ fn of_collector(sample: &Sample) -> bool {
     sample.activity == Activity::GcThread
 }
 
-pub fn has_collector_threads(profile: &Profile) -> bool {
-    profile.samples.iter().any(of_collector)
-}
-
-/// Moves the samples of the collector's threads to one function, and leaves a note on how to look inside.
+/// Moves the samples of the collector's threads, if there are any, to one function, and leaves a note on how to look inside.
 pub fn merge_collector_threads(profile: &mut Profile) {
+    if !profile.samples.iter().any(of_collector) {
+        return;
+    }
     let function =
         profile.functions.push(Function { name: "[garbage collector threads]".into(), ..Function::default() });
     let object = profile.objects.push(CodeObject::default());

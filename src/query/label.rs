@@ -183,6 +183,11 @@ fn describe(profile: &Profile, key: Key<'_>) -> Label {
     }
 }
 
+/// The last part of a source file's path.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
 /// A thread as reports name it: `worker (4012)`, after its process's name where that differs.
 pub fn thread_name(profile: &Profile, thread: ThreadId) -> String {
     let thread = &profile.threads[thread];

@@ -49,15 +49,14 @@ pub struct Line {
 pub fn callees(tree: &CallTree, pruning: Pruning<'_>) -> Vec<Line> {
     let (tree, recursive) = reshape(tree, pruning, false);
     let heavy = |node: &&NodeId| {
-        let total = tree.nodes[**node].total;
+        let total = tree.total_of(**node);
         total != Tally::default() && percent(total.weight, tree.total().weight) >= pruning.least_percent
     };
     let children = |node, depth| tree.children(node).iter().rev().filter(heavy).map(move |&child| (child, depth));
     let mut pending: Vec<(NodeId, usize)> = children(NodeId::ROOT, 0).collect();
     let mut lines = Vec::new();
     while let Some((id, depth)) = pending.pop() {
-        let row =
-            Row { label: tree.label(id).clone(), own: tree.nodes[id].own, total: tree.nodes[id].total, calls: None };
+        let row = Row { label: tree.label(id).clone(), own: tree.own(id), total: tree.total_of(id), calls: None };
         let at_limit = depth + 1 >= pruning.depth;
         let continues = at_limit && children(id, depth).next().is_some();
         lines.push(Line { row, depth, recursive: recursive.contains(&id), continues });
@@ -101,19 +100,18 @@ pub fn callers(tree: &CallTree, pruning: Pruning<'_>) -> Vec<Line> {
 }
 
 /// Each node's own samples, at that node or else at the innermost start on its path.
-fn innermost(
-    tree: &CallTree,
+fn innermost<'a>(
+    tree: &'a CallTree,
     starts: Option<&dyn Fn(&Label) -> bool>,
-) -> impl Iterator<Item = (NodeId, Tally)> + use<> {
+) -> impl Iterator<Item = (NodeId, Tally)> + use<'a> {
     let is_start: IndexVec<LabelId, bool> =
         tree.labels.iter().map(|label| starts.is_none_or(|test| test(label))).collect();
     let mut start_of: IndexVec<NodeId, NodeId> = index_vec![NodeId::ROOT; tree.nodes.len()];
-    let mut tallies: IndexVec<NodeId, Tally> = index_vec![Tally::default(); tree.nodes.len()];
     for (id, node) in tree.nodes.iter_enumerated().skip(1) {
         start_of[id] = if is_start[node.label] { id } else { start_of[node.parent] };
-        tallies[start_of[id]] += node.own;
     }
-    tallies.into_iter_enumerated().filter(|&(_, tally)| tally != Tally::default())
+    let samples = start_of.into_iter_enumerated().map(|(id, start)| (start, tree.own(id)));
+    samples.filter(|&(_, tally)| tally != Tally::default())
 }
 
 /// The tree without skipped labels and repeated cycles, and the nodes at which cycles were folded.
@@ -136,8 +134,10 @@ fn reshape(tree: &CallTree, pruning: Pruning<'_>, absorb: bool) -> (CallTree, Fx
             recursive.extend(round);
             moved = round.unwrap_or_else(|| shaped.child(moved, node.label));
         }
-        let target = &mut shaped.nodes[moved];
-        *(if shown || absorb { &mut target.own } else { &mut target.total }) += node.own;
+        match shown || absorb {
+            true => shaped.add_own(moved, tree.own(id)),
+            false => shaped.add_below(moved, tree.own(id)),
+        }
         path.push((moved, started));
     }
     (shaped.finish(tree.labels.clone()), recursive)

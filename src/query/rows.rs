@@ -1,8 +1,9 @@
 //! The flat profile: self and total weight of each function, line, file, library or thread.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::graph::{Choice, Graph};
 use super::label::{Grain, Kind, Label, LabelId, same_functions};
@@ -76,12 +77,11 @@ pub fn tally_groups(tree: &CallTree, groups: usize, group: impl Fn(LabelId) -> O
         for left in path.drain(depth..).flatten() {
             times_on_path[left] -= 1;
         }
-        let node = &tree.nodes[id];
-        path.push(group(node.label));
+        path.push(group(tree.nodes[id].label));
         let Some(at) = path[depth] else { continue };
-        tallies[at].0 += node.own;
+        tallies[at].0 += tree.own(id);
         if times_on_path[at] == 0 {
-            tallies[at].1 += node.total;
+            tallies[at].1 += tree.total_of(id);
         }
         times_on_path[at] += 1;
     }
@@ -91,7 +91,11 @@ pub fn tally_groups(tree: &CallTree, groups: usize, group: impl Fn(LabelId) -> O
 /// A row for each label of a tree but the markers of cut stacks, by falling self weight.
 pub fn rows(tree: &CallTree) -> Vec<Row> {
     let tallies = tally_groups(tree, tree.labels.len(), |label| Some(label.index()));
-    let mut rows: Vec<Row> = (tree.labels.iter().zip(tallies))
+    sorted_rows(tree.labels.iter().zip(tallies))
+}
+
+fn sorted_rows<'a>(tallies: impl Iterator<Item = (&'a Label, (Tally, Tally))>) -> Vec<Row> {
+    let mut rows: Vec<Row> = tallies
         .map(|(label, (own, total))| Row { label: label.clone(), own, total, calls: None })
         .filter(|row| row.is_counted() && !matches!(row.label.kind, Kind::Cut(_)))
         .collect();
@@ -123,12 +127,34 @@ pub fn rows_by(profile: &Profile, grain: Grain, choice: &Choice) -> Vec<Row> {
     rows
 }
 
+/// The rows of each process, by its id and its program, from the tree of all of a profile's samples.
+///
+/// A tree for each process would take a pass over the profile's tables, and a build has thousands of processes.
+pub fn rows_of_processes<'a>(profile: &'a Profile, tree: &CallTree) -> BTreeMap<(u32, &'a str), Vec<Row>> {
+    let mut processes = BTreeMap::<_, FxHashMap<NodeId, Tally>>::new();
+    for (sample, &leaf) in profile.samples.iter().zip(&tree.leaves) {
+        let Thread { pid, process, .. } = &profile.threads[sample.thread];
+        *processes.entry((*pid, process.as_str())).or_default().entry(leaf).or_default() += sample.into();
+    }
+    let rows = |leaves: FxHashMap<NodeId, Tally>| {
+        let mut tallies = FxHashMap::<LabelId, (Tally, Tally)>::default();
+        for (leaf, tally) in leaves {
+            tallies.entry(tree.nodes[leaf].label).or_default().0 += tally;
+            for label in tree.path(leaf).map(|node| tree.nodes[node].label).collect::<FxHashSet<_>>() {
+                tallies.entry(label).or_default().1 += tally;
+            }
+        }
+        sorted_rows(tallies.into_iter().map(|(label, tallies)| (&tree.labels[label], tallies)))
+    };
+    processes.into_iter().map(|(process, leaves)| (process, rows(leaves))).collect()
+}
+
 fn thread_rows(profile: &Profile) -> Vec<Row> {
     let stackless: Vec<Sample> =
         profile.samples.iter().map(|sample| Sample { stack: StackId::EMPTY, ..*sample }).collect();
     let tree = CallTree::build(profile, &stackless, Grain::Thread);
     let row = |&thread: &NodeId| {
-        let total = tree.nodes[thread].total;
+        let total = tree.total_of(thread);
         Row { label: tree.label(thread).clone(), own: total, total, calls: None }
     };
     tree.children(NodeId::ROOT).iter().map(row).collect()

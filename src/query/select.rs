@@ -75,6 +75,8 @@ pub enum Error {
     NotAllocations,
     #[error("it has no stacks, threads or times to select by; choose functions with --keep")]
     NoStacks,
+    #[error("a trace does not tell running from blocked time; `emberprof record --wall` does")]
+    NoStates,
     #[error("its calls cannot be read")]
     Calls(#[source] std::io::Error),
 }
@@ -141,6 +143,9 @@ impl Selection {
         }
         if self.live.is_some() && profile.run.mode != Mode::Alloc {
             return Err(Error::NotAllocations);
+        }
+        if !self.activities.is_empty() && profile.run.mode == Mode::Trace {
+            return Err(Error::NoStates);
         }
         let threads: IndexVec<ThreadId, bool> = profile.threads.iter().map(|it| self.keeps_thread(it)).collect();
         let frames = self.frame_matches(profile);

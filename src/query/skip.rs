@@ -6,24 +6,15 @@ use regex::Regex;
 use crate::model::{Frame, FrameId, Function, Language, Mode, Place, Profile, StackId};
 
 /// Which frames to take out.
-#[derive(clap::Args, Clone, Debug, Default)]
-#[group(skip)]
+#[derive(Clone, Debug, Default)]
 pub struct Skipping {
-    /// Charge matching functions to their callers
-    #[arg(long, value_name = "REGEX", help_heading = HEADING)]
+    /// Patterns for the names of functions.
     pub skip: Vec<Regex>,
-    /// Charge the functions of matching libraries to their callers
-    #[arg(long, value_name = "REGEX", help_heading = HEADING)]
     pub skip_library: Vec<Regex>,
-    /// Charge inlined functions to the function that holds their code
-    #[arg(long, help_heading = HEADING)]
     pub no_inline: bool,
-    /// Charge C, C++ and Rust to the Python, Java, JavaScript or other code that called it
-    #[arg(long, help_heading = HEADING)]
+    /// Whether to take out C, C++ and Rust.
     pub no_native: bool,
 }
-
-const HEADING: &str = "Frames";
 
 #[derive(Debug, thiserror::Error)]
 #[error("an mlmon.out has no callers to charge frames to; choose functions with --keep")]

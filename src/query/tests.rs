@@ -247,3 +247,18 @@ fn a_diff_pairs_by_name_and_tells_change_from_noise() {
     let shares = Diff::of(&before, &doubled, Comparison { normalise: true, ..how }).unwrap();
     assert!(shares.rows.iter().all(|row| row.growth == 0.0) && shares.regressions(0.0, true).count() == 0);
 }
+
+#[test]
+fn a_diff_keeps_apart_the_rows_that_a_report_does() {
+    let mut run = profile(&[("f:5", 8), ("f:6", 4), ("libc!f:5", 2), ("f:7", 1)]);
+    // A second instruction of line 5.
+    run.frames[3].places[0].line = Some(5);
+    for (grain, expected) in
+        [(Grain::Instruction, &[1, 2, 4, 8][..]), (Grain::Line, &[2, 4, 9]), (Grain::Function, &[2, 13])]
+    {
+        let how = Comparison { grain, choice: &Choice::default(), totals: false, normalise: false };
+        let mut weights: Vec<_> = Diff::of(&run, &run, how).unwrap().rows.iter().map(|row| row.after / MS).collect();
+        weights.sort_unstable();
+        assert_eq!(weights, expected, "{grain:?}");
+    }
+}

@@ -2,6 +2,8 @@
 //!
 //! A tree can be very deep, so nothing here recurses.
 
+use std::cmp::Reverse;
+
 use index_vec::{IndexVec, index_vec};
 use rustc_hash::FxHashMap;
 
@@ -20,15 +22,24 @@ impl NodeId {
     pub const ROOT: Self = Self::from_raw_unchecked(0);
 }
 
+index_vec::define_index_type! {
+    /// An index into a tree's tallies.
+    struct TallyId = u32;
+}
+
+impl TallyId {
+    const NOTHING: Self = Self::from_raw_unchecked(0);
+}
+
 /// One call path.
+///
+/// Most nodes of a large tree have no samples of their own and one child, so nodes share their tallies.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Node {
     pub parent: NodeId,
     pub label: LabelId,
-    /// The samples whose stacks end here.
-    pub own: Tally,
-    /// Those, and the samples of all descendants.
-    pub total: Tally,
+    own: TallyId,
+    total: TallyId,
 }
 
 /// Samples merged by call path.
@@ -41,6 +52,7 @@ pub struct CallTree {
     pub nodes: IndexVec<NodeId, Node>,
     /// The node of each sample that the tree was built from, in the order given.
     pub leaves: Vec<NodeId>,
+    tallies: IndexVec<TallyId, Tally>,
     /// All nodes but the root, grouped by parent.
     children: Vec<NodeId>,
     /// Where each node's group starts in `children`, and then where the last one ends.
@@ -68,18 +80,23 @@ impl CallTree {
             }
             node
         };
-        // Taking one top node at a time lets a single table remember where each stack has led.
+        // Taking one top node at a time lets a single table remember where each stack has led: what it holds from
+        // earlier tops are nodes with lower ids.
         let mut order: Vec<(NodeId, usize)> =
             samples.iter().enumerate().map(|(at, sample)| (top(sample), at)).collect();
         order.sort_unstable();
-        let mut reached: IndexVec<StackId, Option<(NodeId, NodeId)>> = index_vec![None; profile.stacks.count()];
+        let mut reached: IndexVec<StackId, NodeId> = index_vec![NodeId::ROOT; profile.stacks.count()];
+        let (mut last_top, mut first_under_top) = (None, tree.nodes.next_idx());
         let mut leaves = vec![NodeId::ROOT; samples.len()];
         let mut new = Vec::new();
         for (top, at) in order {
+            if last_top.replace(top) != Some(top) {
+                first_under_top = tree.nodes.next_idx();
+            }
             let (mut stack, mut node) = (samples[at].stack, top);
             while let Some((caller, frame)) = profile.stacks.split(stack) {
-                if let Some((_, known)) = reached[stack].filter(|&(under, _)| under == top) {
-                    node = known;
+                if reached[stack] >= first_under_top {
+                    node = reached[stack];
                     break;
                 }
                 new.push((stack, frame));
@@ -92,20 +109,31 @@ impl CallTree {
                         node = tree.child(node, label);
                     }
                 }
-                reached[stack] = Some((top, node));
+                reached[stack] = node;
             }
             if node == top {
                 node = tree.child(top, labeller.other(NO_STACK));
             }
-            tree.nodes[node].own += samples[at].into();
+            tree.add_own(node, samples[at].into());
             leaves[at] = node;
         }
+        drop(reached);
         Self { leaves, ..tree.finish(labeller.labels) }
     }
 
     /// Everything in the tree.
     pub fn total(&self) -> Tally {
-        self.nodes[NodeId::ROOT].total
+        self.total_of(NodeId::ROOT)
+    }
+
+    /// The samples whose stacks end at a node.
+    pub fn own(&self, node: NodeId) -> Tally {
+        self.tallies[self.nodes[node].own]
+    }
+
+    /// The samples whose stacks end at a node or pass through it.
+    pub fn total_of(&self, node: NodeId) -> Tally {
+        self.tallies[self.nodes[node].total]
     }
 
     pub fn label(&self, node: NodeId) -> &Label {
@@ -141,49 +169,96 @@ impl CallTree {
 /// A tree to which nodes are still added.
 pub(super) struct Growing {
     pub nodes: IndexVec<NodeId, Node>,
-    known: FxHashMap<(NodeId, LabelId), NodeId>,
+    tallies: IndexVec<TallyId, Tally>,
+    /// The first child of each node, or the root if it has none. Most nodes have no other, and so need no hashing.
+    eldest: IndexVec<NodeId, NodeId>,
+    younger: FxHashMap<(NodeId, LabelId), NodeId>,
 }
 
 impl Growing {
     pub fn new(root: LabelId) -> Self {
-        Self { nodes: index_vec![Node::new(NodeId::ROOT, root)], known: FxHashMap::default() }
+        let (nodes, tallies) = (IndexVec::new(), index_vec![Tally::default()]);
+        let mut tree = Self { nodes, tallies, eldest: IndexVec::new(), younger: FxHashMap::default() };
+        tree.add_node(NodeId::ROOT, root);
+        tree
     }
 
+    /// The child of `parent` that has this label, which is added if there is none.
     pub fn child(&mut self, parent: NodeId, label: LabelId) -> NodeId {
-        *self.known.entry((parent, label)).or_insert_with(|| self.nodes.push(Node::new(parent, label)))
+        let (eldest, next) = (self.eldest[parent], self.nodes.next_idx());
+        let child = match eldest {
+            NodeId::ROOT => {
+                self.eldest[parent] = next;
+                next
+            }
+            _ if self.nodes[eldest].label == label => eldest,
+            _ => *self.younger.entry((parent, label)).or_insert(next),
+        };
+        if child == next {
+            self.add_node(parent, label);
+        }
+        child
+    }
+
+    fn add_node(&mut self, parent: NodeId, label: LabelId) {
+        self.nodes.push(Node { parent, label, own: TallyId::NOTHING, total: TallyId::NOTHING });
+        self.eldest.push(NodeId::ROOT);
+    }
+
+    /// Counts samples whose stacks end at `node`.
+    pub fn add_own(&mut self, node: NodeId, tally: Tally) {
+        add_to(&mut self.nodes[node].own, tally, &mut self.tallies);
+    }
+
+    /// Counts samples of a descendant of `node` that is not in the tree.
+    pub fn add_below(&mut self, node: NodeId, tally: Tally) {
+        add_to(&mut self.nodes[node].total, tally, &mut self.tallies);
     }
 
     /// Adds up the totals and orders the children.
     pub fn finish(self, labels: Labels) -> CallTree {
-        let Self { mut nodes, known } = self;
-        drop(known);
-        let mut starts = vec![0u32; nodes.len() + 1];
-        for id in nodes.indices().skip(1).rev() {
-            let Node { parent, own, .. } = nodes[id];
-            nodes[id].total += own;
-            let total = nodes[id].total;
-            nodes[parent].total += total;
-            starts[parent.index()] += 1;
+        let Self { mut nodes, mut tallies, eldest, younger } = self;
+        drop((eldest, younger));
+        let (mut children, starts) = group_by_parent(&nodes);
+        for id in nodes.indices().rev() {
+            let group = &mut children[starts[id.index()] as usize..starts[id.index() + 1] as usize];
+            group.sort_by_key(|&child| {
+                (Reverse(tallies[nodes[child].total].weight), labels[nodes[child].label].order())
+            });
+            let parts = [nodes[id].own, nodes[id].total].into_iter().chain(group.iter().map(|&it| nodes[it].total));
+            let parts = parts.filter(|&part| part != TallyId::NOTHING);
+            nodes[id].total = match parts.clone().count() {
+                0 | 1 => parts.last().unwrap_or(TallyId::NOTHING),
+                _ => tallies.push(parts.map(|part| tallies[part]).sum()),
+            };
         }
-        // Each entry first marks its group's end, and falls to the start as the group is filled.
-        for at in 1..starts.len() {
-            starts[at] += starts[at - 1];
-        }
-        let mut children = vec![NodeId::ROOT; nodes.len() - 1];
-        for (id, node) in nodes.iter_enumerated().skip(1).rev() {
-            starts[node.parent.index()] -= 1;
-            children[starts[node.parent.index()] as usize] = id;
-        }
-        for group in starts.windows(2) {
-            children[group[0] as usize..group[1] as usize]
-                .sort_by_key(|&id| (std::cmp::Reverse(nodes[id].total.weight), labels[nodes[id].label].order()));
-        }
-        CallTree { labels, nodes, leaves: Vec::new(), children, starts }
+        CallTree { labels, nodes, leaves: Vec::new(), tallies, children, starts }
     }
 }
 
-impl Node {
-    fn new(parent: NodeId, label: LabelId) -> Self {
-        Self { parent, label, own: Tally::default(), total: Tally::default() }
+/// Adds to a tally that no other node shares.
+fn add_to(sum: &mut TallyId, tally: Tally, tallies: &mut IndexVec<TallyId, Tally>) {
+    if *sum != TallyId::NOTHING {
+        tallies[*sum] += tally;
+    } else if tally != Tally::default() {
+        *sum = tallies.push(tally);
     }
+}
+
+/// [`CallTree::children`] and [`CallTree::starts`], by a counting sort.
+fn group_by_parent(nodes: &IndexVec<NodeId, Node>) -> (Vec<NodeId>, Vec<u32>) {
+    let mut starts = vec![0u32; nodes.len() + 1];
+    for node in nodes.iter().skip(1) {
+        starts[node.parent.index()] += 1;
+    }
+    // Each entry first marks its group's end, and falls to the start as the group is filled.
+    for at in 1..starts.len() {
+        starts[at] += starts[at - 1];
+    }
+    let mut children = vec![NodeId::ROOT; nodes.len() - 1];
+    for (id, node) in nodes.iter_enumerated().skip(1).rev() {
+        starts[node.parent.index()] -= 1;
+        children[starts[node.parent.index()] as usize] = id;
+    }
+    (children, starts)
 }

@@ -1,5 +1,7 @@
 //! Numbers as people read them.
 
+use std::fmt::{self, Display};
+
 use crate::model::Unit;
 use crate::query::tally::percent;
 
@@ -46,6 +48,24 @@ pub fn amount(weight: u64, unit: Unit) -> String {
         Unit::Nanoseconds => duration(weight),
         Unit::Bytes => bytes(weight),
         Unit::Count => grouped(weight),
+    }
+}
+
+/// Nanoseconds as seconds with all nine decimals, whose whole part is padded to the width.
+pub struct Seconds(pub u64);
+
+impl Display for Seconds {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:1$}.{2:09}", self.0 / 1_000_000_000, out.width().unwrap_or(0), self.0 % 1_000_000_000)
+    }
+}
+
+/// Nanoseconds as microseconds with all three decimals.
+pub struct Microseconds(pub u64);
+
+impl Display for Microseconds {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}.{:03}", self.0 / 1000, self.0 % 1000)
     }
 }
 

@@ -1,14 +1,13 @@
 //! qprof's report: for each process, a count of samples for each function, line or instruction.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::model::{Profile, Sample};
-use crate::query::label::{Grain, Label};
-use crate::query::rows::{Row, rows};
+use crate::model::Profile;
+use crate::query::label::{Grain, Label, file_name};
+use crate::query::rows::{Row, rows_of_processes};
 use crate::query::tree::CallTree;
 use crate::text::printable;
 
@@ -29,17 +28,13 @@ pub fn render(profile: &Profile, period: u64, layout: &Layout, out: &mut dyn Wri
         Some(attribute) => writeln!(out, "\x1b[{attribute}m{text}\x1b[0m"),
         None => writeln!(out, "{text}"),
     };
-    let mut processes = BTreeMap::<(u32, &str), Vec<&Sample>>::new();
-    for sample in &profile.samples {
-        let thread = &profile.threads[sample.thread];
-        processes.entry((thread.pid, &thread.process)).or_default().push(sample);
-    }
+    let tree = CallTree::build(profile, &profile.samples, layout.grain);
+    let mut processes = rows_of_processes(profile, &tree);
     if processes.is_empty() {
         processes.insert((0, profile.run.command.first().map_or("", String::as_str)), Vec::new());
     }
     let count = |weight: u64| weight.saturating_add(period / 2) / period.max(1);
-    for ((_, name), samples) in processes {
-        let mut rows = rows(&CallTree::build(profile, samples, layout.grain));
+    for ((_, name), mut rows) in processes {
         let total: u64 = rows.iter().map(|row| count(row.own.weight)).sum();
         line(format!("qprof: {}: {total} total samples", printable(executable(profile, name))))?;
 
@@ -59,7 +54,7 @@ pub fn render(profile: &Profile, period: u64, layout: &Layout, out: &mut dyn Wri
 
 /// The path of the binary that a process is called after. The kernel keeps only 15 bytes of the name.
 fn executable<'a>(profile: &'a Profile, name: &'a str) -> &'a str {
-    let name_only = name.rsplit('/').next().unwrap_or(name);
+    let name_only = file_name(name);
     let called_so = profile.objects.iter().filter(|object| object.library.starts_with(name_only));
     called_so.min_by_key(|object| object.library.len()).and_then(|object| object.path.as_deref()).unwrap_or(name)
 }
@@ -72,7 +67,7 @@ fn position(label: &Label) -> impl Ord + '_ {
 fn spell(label: &Label, grain: Grain) -> String {
     let mut text = label.name.clone();
     if let (Some(file), Some(line), false) = (&label.file, label.line, grain == Grain::Function) {
-        text += &format!(":{}:{line}", file.rsplit('/').next().unwrap_or(file));
+        text += &format!(":{}:{line}", file_name(file));
     }
     text.extend(label.address.map(|address| format!(":{address:#x}")));
     printable(&text).into_owned()

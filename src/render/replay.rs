@@ -6,6 +6,7 @@ use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
 
+use super::number::Seconds;
 use super::style::{FAINT, GOOD, HOT, PLAIN, TextStyle};
 use crate::model::{FrameId, ObjectKind, Profile, Step, ThreadId, Value};
 use crate::query::calls::{Calls, Event, Item, Names, ValueList, entry_place, is_library_call, pair_leaves};
@@ -88,15 +89,6 @@ impl Display for Time {
         let (thousandth, unit) = fitting.unwrap_or((3_600_000_000, " h"));
         let thousandths = self.0 / thousandth;
         write!(out, "{:3}.{:03} {unit}", thousandths / 1000, thousandths % 1000)
-    }
-}
-
-/// Nanoseconds as seconds with all nine decimals, whose whole part is padded to the width.
-pub struct Seconds(pub u64);
-
-impl Display for Seconds {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{:1$}.{2:09}", self.0 / 1_000_000_000, out.width().unwrap_or(0), self.0 % 1_000_000_000)
     }
 }
 

@@ -8,10 +8,15 @@ use super::style::{FAINT, TextStyle, heat};
 use super::table::{self, Column, Name};
 use crate::model::{Mode, Profile, Unit};
 use crate::query::facts::Facts;
-use crate::query::label::{Grain, Label};
+use crate::query::label::{Grain, Label, file_name};
 use crate::query::outline::Line;
 use crate::query::rows::Row;
 use crate::query::tally::{Tally, percent};
+
+/// A level of a tree is indented by two columns, and about a quarter of a line may go to that.
+const COLUMNS_FOR_A_LEVEL: usize = 8;
+const LEVELS_IN_A_FILE: usize = 32;
+const FEWEST_LEVELS: usize = 4;
 
 /// What the tables of one report have in common.
 pub struct Report<'a> {
@@ -47,7 +52,7 @@ pub fn location_columns<'a>(labels: impl Iterator<Item = &'a Label> + Clone) -> 
     let library = |label: &Label| if several { short_library(&label.library).to_owned() } else { String::new() };
     let address = |label: &Label| label.address.map(|address| format!("{address:#x}")).unwrap_or_default();
     let line = |label: &Label| match (&label.file, label.line) {
-        (Some(file), Some(line)) => format!("{}:{line}", file.rsplit('/').next().unwrap_or(file)),
+        (Some(file), Some(line)) => format!("{}:{line}", file_name(file)),
         _ => String::new(),
     };
     [
@@ -92,7 +97,9 @@ impl Report<'_> {
         Ok(())
     }
 
-    pub fn outline(&self, lines: &[Line], direction: Direction, out: &mut dyn Write) -> io::Result<()> {
+    /// The first `shown` lines of a tree, and how many more there are.
+    pub fn outline(&self, lines: &[Line], shown: usize, direction: Direction, out: &mut dyn Write) -> io::Result<()> {
+        let (lines, rest) = lines.split_at(shown.min(lines.len()));
         let rows: Vec<&Row> = lines.iter().map(|line| &line.row).collect();
         let mut columns = Vec::from(self.share_columns(["Total", "%"], &rows, |row| row.total.weight, 1));
         if direction == Direction::Callees {
@@ -107,8 +114,7 @@ impl Report<'_> {
         let [_, addresses, positions] = location_columns(rows.iter().map(|row| &row.label));
         columns.extend([addresses, positions]);
 
-        // About a quarter of a line may go to indentation, at two columns a level.
-        let levels = self.style.width.map_or(32, |width| width / 8).max(4);
+        let levels = self.style.width.map_or(LEVELS_IN_A_FILE, |width| width / COLUMNS_FOR_A_LEVEL).max(FEWEST_LEVELS);
         let compact = lines.iter().any(|line| line.depth > levels);
         let mut names: Vec<Name<'_>> = rows.iter().map(|row| Name::of(&row.label)).collect();
         for ((name, line), branches) in names.iter_mut().zip(lines).zip(branches(lines, compact, levels)) {
@@ -119,6 +125,9 @@ impl Report<'_> {
         let noun = heading(if self.grain == Grain::Thread { Grain::Function } else { self.grain });
         let title = format!("{noun} and its {}", if direction == Direction::Callees { "callees" } else { "callers" });
         table::write(columns, &title, &names, &self.style, out)?;
+        if !rest.is_empty() {
+            writeln!(out, "{}", self.style.paint(FAINT, format!("… and {} more", grouped(rest.len() as u64))))?;
+        }
         if compact {
             writeln!(out, "{}", self.style.paint(FAINT, "A line without a branch mark continues the path above it."))?;
         }
@@ -193,7 +202,8 @@ fn branches(lines: &[Line], compact: bool, levels: usize) -> Vec<String> {
         let hidden = stems.len().saturating_sub(levels);
         let mut text = if hidden > 0 { format!("+{hidden} ") } else { String::new() };
         text.extend(stems[hidden..].iter().copied());
-        if if compact { !only_child } else { line.depth > 0 } {
+        let has_mark = if compact { !only_child } else { line.depth > 0 };
+        if has_mark {
             text += if has_next[at] { "├ " } else { "└ " };
             stems.push(if has_next[at] { "│ " } else { "  " });
         }

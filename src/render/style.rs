@@ -44,11 +44,20 @@ pub fn fit(text: &str, width: usize) -> Cow<'_, str> {
         return Cow::Borrowed(text);
     }
     let room = width.saturating_sub(1);
-    let bytes = |characters: &mut dyn Iterator<Item = char>, mut room: usize| -> usize {
-        let fits =
-            |character: &char| room.checked_sub(character.width().unwrap_or(0)).map(|left| room = left).is_some();
-        characters.take_while(fits).map(char::len_utf8).sum()
-    };
-    let (head, tail) = (bytes(&mut text.chars(), room / 2), bytes(&mut text.chars().rev(), room - room / 2));
+    let (head, tail) = (bytes_within(text.chars(), room / 2), bytes_within(text.chars().rev(), room - room / 2));
     Cow::Owned(format!("{}…{}", &text[..head], &text[text.len() - tail..]))
+}
+
+/// `text` within `width` columns, with an ellipsis for its end where it is too long.
+pub fn clip(text: &str, width: usize) -> Cow<'_, str> {
+    if text.width() <= width {
+        return Cow::Borrowed(text);
+    }
+    Cow::Owned(format!("{}…", &text[..bytes_within(text.chars(), width.saturating_sub(1))]))
+}
+
+/// The bytes of as many of `characters` as fit in `room` columns.
+fn bytes_within(characters: impl Iterator<Item = char>, mut room: usize) -> usize {
+    let fits = |character: &char| room.checked_sub(character.width().unwrap_or(0)).map(|left| room = left).is_some();
+    characters.take_while(fits).map(char::len_utf8).sum()
 }

@@ -43,7 +43,7 @@ fn tree(profile: &Profile, direction: Direction, style: TextStyle) -> String {
         Pruning { least_percent: 0.0, depth: usize::MAX, fold_recursion: true, keeps: &|_| true, starts: None };
     let prune = if direction == Direction::Callees { outline::callees } else { outline::callers };
     let report = Report { profile, facts: &Facts::of(profile), grain: Grain::Function, raw: false, style };
-    text(|out| report.outline(&prune(&CallTree::of(profile), pruning), direction, out))
+    text(|out| report.outline(&prune(&CallTree::of(profile), pruning), usize::MAX, direction, out))
 }
 
 fn sampled() -> Profile {

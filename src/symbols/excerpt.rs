@@ -7,7 +7,7 @@ use std::ops::Range;
 use object::Object;
 
 use super::{SourceFrame, Symbolizer};
-use crate::arch::disassemble::{Reference, Syntax, Text, Usage, disassemble};
+use crate::arch::disassemble::{Reference, Text, Usage, disassemble};
 use crate::binary::Segment;
 use crate::model::{Builder, Code, CodeLine, Frame, FrameKind, ObjectId};
 
@@ -29,14 +29,16 @@ impl Symbolizer {
         let data = self.data_within(range.clone());
         let (mut lines, mut labels, mut previous) = (Vec::new(), BTreeMap::new(), Vec::new());
         let text = Text { address: range.start, bytes, data: &data, starts: &[] };
-        for instruction in disassemble(binary.arch(), Syntax::default(), text) {
-            let frames = self.lookup(instruction.address);
-            if frames != previous {
-                lines.push(CodeLine {
-                    address: instruction.address,
-                    places: SourceFrame::places(&frames, object, builder),
-                });
-                previous = frames;
+        // Without debug information every instruction has the same frame, and a function can have 200,000 of them.
+        let has_lines = self.lookup(range.start).iter().any(|frame| frame.file.is_some());
+        for instruction in disassemble(binary.arch(), None, text) {
+            if has_lines || instruction.address == range.start {
+                let frames = self.lookup(instruction.address);
+                if frames != previous {
+                    let places = SourceFrame::places(&frames, object, builder);
+                    lines.push(CodeLine { address: instruction.address, places });
+                    previous = frames;
+                }
             }
             if let Some(reference) = instruction.reference
                 && !(reference.usage == Usage::Jump && range.contains(&reference.address))

@@ -29,11 +29,12 @@ pub struct Text<'a> {
 /// Decodes all of `text`. What is no instruction comes out as data, so every byte is in exactly one entry.
 ///
 /// An instruction that would run over a known start was decoded from unmarked data, and is shown as data too.
-pub fn disassemble(arch: Arch, syntax: Syntax, text: Text) -> Vec<Instruction> {
+/// Without a syntax, instructions may have no text.
+pub fn disassemble(arch: Arch, syntax: Option<Syntax>, text: Text) -> impl Iterator<Item = Instruction> {
     type Decode = Box<dyn FnMut(&[u8], u64) -> Instruction>;
     let mut decode: Decode = match arch {
         Arch::X86_64 => {
-            let mut decoder = X86Decoder::new(syntax);
+            let mut decoder = syntax.map(X86Decoder::new).unwrap_or_default();
             Box::new(move |code, address| decoder.decode(code, address))
         }
         Arch::Aarch64 => {
@@ -44,12 +45,15 @@ pub fn disassemble(arch: Arch, syntax: Syntax, text: Text) -> Vec<Instruction> {
     let mut data = text.data.to_vec();
     data.sort_unstable();
     let mut data = data.into_iter().peekable();
-    let (mut instructions, mut here) = (Vec::new(), text.address);
+    let (mut here, mut starts) = (text.address, text.starts.iter().peekable());
     let last = text.address.saturating_add(text.bytes.len() as u64);
-    while here < last {
+    std::iter::from_fn(move || {
+        if here >= last {
+            return None;
+        }
         while data.next_if(|&(_, end)| end <= here).is_some() {}
-        let next_start = text.starts.get(text.starts.partition_point(|&start| start <= here));
-        let limit = next_start.map_or(last, |&start| start.min(last));
+        while starts.next_if(|&&start| start <= here).is_some() {}
+        let limit = starts.peek().map_or(last, |&&start| start.min(last));
         let up_to = |end: u64| &text.bytes[(here - text.address) as usize..(end.min(limit) - text.address) as usize];
         let instruction = match data.peek() {
             Some(&(start, end)) if start <= here => {
@@ -58,7 +62,6 @@ pub fn disassemble(arch: Arch, syntax: Syntax, text: Text) -> Vec<Instruction> {
             next => decode(up_to(next.map_or(last, |&(start, _)| start)), here),
         };
         here += instruction.length as u64;
-        instructions.push(instruction);
-    }
-    instructions
+        Some(instruction)
+    })
 }

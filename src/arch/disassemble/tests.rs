@@ -2,7 +2,7 @@ use super::Width::*;
 use super::*;
 
 fn decoded(arch: Arch, bytes: &[u8]) -> Vec<Instruction> {
-    disassemble(arch, Syntax::Intel, Text { address: 0x1000, bytes, data: &[], starts: &[] })
+    disassemble(arch, Some(Syntax::Intel), Text { address: 0x1000, bytes, data: &[], starts: &[] }).collect()
 }
 
 #[test]
@@ -36,7 +36,8 @@ fn every_byte_of_garbage_is_listed_once_and_known_starts_hold() {
         let address = random.choice([0, 0x1000, u64::MAX - 200]).unwrap();
         let mut inside = || address + random.u64(..bytes.len() as u64);
         let (data, starts) = ([(inside(), inside()), (inside(), inside())], [inside()]);
-        let listed = disassemble(arch, Syntax::Att, Text { address, bytes: &bytes, data: &data, starts: &starts });
+        let text = Text { address, bytes: &bytes, data: &data, starts: &starts };
+        let listed: Vec<_> = disassemble(arch, Some(Syntax::Att), text).collect();
         let end =
             listed.iter().try_fold(address, |next, one| (one.address == next).then_some(next + one.length as u64));
         assert_eq!(end, Some(address + bytes.len() as u64));

@@ -9,7 +9,12 @@ use super::instruction::{Instruction, Reference, Syntax, Usage, Width};
 /// The kernel maps nothing below this, so a smaller number is no address.
 const LOWEST_ADDRESS: u64 = 0x1_0000;
 
-pub struct X86Decoder(Box<dyn Formatter>);
+/// Few instructions have a longer text.
+const USUAL_TEXT: usize = 40;
+
+/// The default one writes no text, which is most of the work.
+#[derive(Default)]
+pub struct X86Decoder(Option<Box<dyn Formatter>>);
 
 impl X86Decoder {
     pub fn new(syntax: Syntax) -> Self {
@@ -27,7 +32,7 @@ impl X86Decoder {
         options.set_branch_leading_zeros(false);
         options.set_show_branch_size(false);
         options.set_rip_relative_addresses(true);
-        Self(formatter)
+        Self(Some(formatter))
     }
 
     /// The instruction that `code` starts with, or its first byte as data. `code` must not be empty.
@@ -36,11 +41,7 @@ impl X86Decoder {
         if decoded.is_invalid() {
             return Instruction::data(address, &code[..1]);
         }
-        let mut text = String::new();
-        // Masks read best as bits, and amounts as signed numbers.
-        let is_amount = matches!(decoded.mnemonic(), Mnemonic::Add | Mnemonic::Sub | Mnemonic::Cmp | Mnemonic::Imul);
-        self.0.options_mut().set_signed_immediate_operands(is_amount && decoded.memory_size().size() > 1);
-        self.0.format(&decoded, &mut text);
+        let text = self.0.as_mut().map(|formatter| text(formatter.as_mut(), &decoded)).unwrap_or_default();
         Instruction {
             address,
             length: decoded.len(),
@@ -49,6 +50,15 @@ impl X86Decoder {
             width: Some(width(&decoded)),
         }
     }
+}
+
+fn text(formatter: &mut dyn Formatter, instruction: &iced_x86::Instruction) -> String {
+    // Masks read best as bits, and amounts as signed numbers.
+    let is_amount = matches!(instruction.mnemonic(), Mnemonic::Add | Mnemonic::Sub | Mnemonic::Cmp | Mnemonic::Imul);
+    formatter.options_mut().set_signed_immediate_operands(is_amount && instruction.memory_size().size() > 1);
+    let mut text = String::with_capacity(USUAL_TEXT);
+    formatter.format(instruction, &mut text);
+    text
 }
 
 fn reference(instruction: &iced_x86::Instruction) -> Option<Reference> {

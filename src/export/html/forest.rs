@@ -10,7 +10,7 @@ use super::pruning::{Pruning, Stray};
 use super::summary::Summary;
 use crate::model::{FunctionId, Language, Profile};
 use crate::query::label::{Grain, Kind, Label, LabelId};
-use crate::query::rows::rows;
+use crate::query::rows::tally_groups;
 use crate::query::tree::{CallTree, NodeId};
 use crate::render::number::amount;
 use crate::text::printable;
@@ -113,10 +113,9 @@ impl Forest {
             }
         }
         let leaves = tree.leaves.iter().map(|&leaf| placed[leaf]).collect();
-        drop(tree);
 
         let is_pruned = pruning.strays.iter().any(|stray| stray.skips_frames);
-        let totals = is_pruned.then(|| self.true_totals(profile));
+        let totals = is_pruned.then(|| self.true_totals(&tree, &sites));
         self.totals.push(totals);
         if is_pruned {
             summary.dropped(format!(
@@ -128,13 +127,9 @@ impl Forest {
         leaves
     }
 
-    fn true_totals(&mut self, profile: &Profile) -> Vec<u64> {
-        let mut totals = vec![0u64; self.functions.len()];
-        for row in rows(&CallTree::of(profile)) {
-            let function = self.labelled(profile, &row.label) as usize;
-            totals[function] = totals[function].saturating_add(row.total.weight);
-        }
-        totals
+    fn true_totals(&self, tree: &CallTree, sites: &IndexVec<LabelId, u32>) -> Vec<u64> {
+        let function = |label| Some(self.sites.function[sites[label] as usize] as usize);
+        tally_groups(tree, self.functions.len(), function).into_iter().map(|(_, total)| total.weight).collect()
     }
 
     /// The page's number for one of a profile's functions.

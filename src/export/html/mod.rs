@@ -22,7 +22,7 @@ use self::forest::Forest;
 use self::summary::Summary;
 use self::tracks::Tracks;
 use crate::model::{Mode, Profile, Unit};
-use crate::query::calls::{Filter, Timeline};
+use crate::query::calls::{Calls, Filter};
 use crate::query::resample::slice_length;
 use crate::query::select::Selection;
 use crate::text::printable;
@@ -125,10 +125,9 @@ impl Page {
         let (listings, instructions) = code::listings(profile, &mut forest);
         let sources = options.source.then(|| code::sources(profile, &mut forest));
         let tracks = Tracks::new(profile, &leaves, &instructions, stretch, limits.samples, &mut summary);
-        let timeline = has_calls.then(|| Timeline::new(profile, &Filter::of(&options.selection, profile)));
-        let calls = match timeline.filter(Timeline::is_traced) {
-            Some(timeline) => calls::lanes(&timeline, limits.calls, &mut forest, &mut summary)?,
-            None => Vec::new(),
+        let calls = match Calls::select(profile, &Filter::of(&options.selection, profile)) {
+            Ok(calls) if has_calls => calls::lanes(&calls, limits.calls, &mut forest, &mut summary)?,
+            _ => Vec::new(),
         };
         let base = base.map(|base| {
             let leaves = forest.plant(base, most_nodes, &mut summary);

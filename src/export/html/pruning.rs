@@ -36,7 +36,7 @@ impl Pruning {
         if tree.nodes.len() <= most_nodes {
             return Self { least: 0, strays: Vec::new() };
         }
-        let mut weights: Vec<u64> = tree.nodes.iter().map(|node| node.total.weight).collect();
+        let mut weights: Vec<u64> = tree.nodes.indices().map(|node| tree.total_of(node).weight).collect();
         let mut least = weights.select_nth_unstable(tree.nodes.len() - most_nodes).1.saturating_add(1);
         loop {
             let pruning = Self::at(tree, least);
@@ -55,7 +55,7 @@ impl Pruning {
         for (id, node) in tree.nodes.iter_enumerated() {
             let anchor = if pruning.keeps(tree, id) { id } else { anchors[node.parent] };
             anchors.push(anchor);
-            if anchor != id && node.own != Tally::default() {
+            if anchor != id && tree.own(id) != Tally::default() {
                 pruning.strays.push(Stray { anchor, skips_frames: anchor != node.parent, label: node.label, node: id });
             }
         }
@@ -64,7 +64,7 @@ impl Pruning {
     }
 
     pub fn keeps(&self, tree: &CallTree, node: NodeId) -> bool {
-        node == NodeId::ROOT || tree.nodes[node].total.weight >= self.least
+        node == NodeId::ROOT || tree.total_of(node).weight >= self.least
     }
 
     /// The strays whose anchor this is. Those that skip frames come last.

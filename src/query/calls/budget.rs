@@ -59,10 +59,12 @@ impl Timeline<'_> {
         std::iter::from_fn(move || {
             while ready.is_empty() {
                 match slices.next()? {
+                    slice if cut.least == 0 => return Some(slice),
                     Ok(begin @ Slice { began: None, .. }) => waiting.push(begin),
                     Ok(Slice { time, began: Some(began), .. }) if time.saturating_sub(began) < cut.least => {
                         waiting.pop();
                     }
+                    end if waiting.is_empty() => return Some(end),
                     end => ready.extend(waiting.drain(..).map(Ok).chain([end])),
                 }
             }

@@ -100,6 +100,8 @@ pub(super) struct Compiled {
     marks: IndexVec<FrameId, Marks>,
     top: Scope,
     callers_only: bool,
+    /// Whether every call passes.
+    pub is_idle: bool,
     pub unmatched: Vec<String>,
 }
 
@@ -132,7 +134,9 @@ impl Compiled {
         let uses = |action| filter.rules.iter().any(|rule| rule.action == action);
         let levels_left = filter.depth.unwrap_or(usize::MAX);
         let top = Scope { wanted: !uses(Action::Only), excluded: false, levels_left, least: filter.least };
-        Self { marks, top, callers_only: uses(Action::Callers), unmatched }
+        let is_idle =
+            filter.rules.is_empty() && filter.depth.is_none() && filter.least == 0 && !filter.no_library_calls;
+        Self { marks, top, callers_only: uses(Action::Callers), is_idle, unmatched }
     }
 
     /// The scope inside a call of `frame`, and whether that call may be shown.
@@ -147,6 +151,11 @@ impl Compiled {
         let shown = scope.wanted && !scope.excluded && !marks.hide && scope.levels_left > 0;
         scope.levels_left -= usize::from(shown);
         (scope, shown)
+    }
+
+    /// Whether a call that has lasted this long is kept for its own sake, and not only for a callee's.
+    fn qualifies(&self, scope: Scope, frame: FrameId, duration: u64) -> bool {
+        duration >= scope.least && (!self.callers_only || self.marks[frame].callers)
     }
 }
 
@@ -180,7 +189,9 @@ impl<'a> Chosen<'a> {
         Self { events, thread, rules, open: Vec::new(), depth: 0, waiting: Vec::new(), ready: VecDeque::new() }
     }
 
-    fn take(&mut self, CallEvent { time, step, frame, values }: CallEvent) {
+    /// Follows an event. If it passes, it is given back, and comes after all that is [`Self::ready`].
+    #[inline]
+    fn take(&mut self, CallEvent { time, step, frame, values }: CallEvent) -> Option<Event> {
         let thread = self.thread;
         let event = |depth, began, in_callees| Event {
             thread,
@@ -193,34 +204,45 @@ impl<'a> Chosen<'a> {
             unfinished: false,
             values,
         };
-        if step.opens() {
+        let passed = if step.opens() {
             let (scope, shown) = self.rules.enter(self.open.last().map_or(self.rules.top, |open| open.scope), frame);
             self.open.push(Open { scope, shown, began: time, in_callees: 0 });
-            if shown {
-                self.waiting.push(event(self.depth, time, 0));
-                self.depth += 1;
+            let beginning = shown.then(|| event(self.depth, time, 0))?;
+            self.depth += 1;
+            if !self.rules.qualifies(scope, frame, 0) {
+                self.waiting.push(beginning);
+                return None;
             }
-        } else if let Some(Open { scope, shown, began, in_callees }) = self.open.pop() {
+            beginning
+        } else {
+            let Open { scope, shown, began, in_callees } = self.open.pop()?;
             let duration = time.saturating_sub(began);
-            let qualifies = duration >= scope.least && (!self.rules.callers_only || self.rules.marks[frame].callers);
-            if let Some(caller) = self.open.last_mut().filter(|_| qualifies) {
+            if let Some(caller) = self.open.last_mut().filter(|_| self.rules.qualifies(scope, frame, duration)) {
                 caller.in_callees += duration;
             }
-            self.depth -= usize::from(shown);
-            if shown && (qualifies || self.waiting.is_empty()) {
-                self.ready.extend(self.waiting.drain(..));
-                self.ready.push_back(event(self.depth, began, in_callees));
-            } else if shown {
-                self.waiting.pop();
+            if !shown {
+                return None;
             }
+            self.depth -= 1;
+            if !self.rules.qualifies(scope, frame, duration) && self.waiting.pop().is_some() {
+                return None;
+            }
+            event(self.depth, began, in_callees)
+        };
+        if !self.waiting.is_empty() {
+            self.ready.extend(self.waiting.drain(..));
         }
+        Some(passed)
     }
 
     /// Takes a whole run of unwound calls, to see whether the thread ends with it.
-    fn take_unwound(&mut self) {
+    fn take_unwound(&mut self, first: CallEvent) {
         let unwinds = |event: &io::Result<CallEvent>| event.as_ref().is_ok_and(|event| event.step == Step::Unwind);
-        while let Some(Ok(event)) = self.events.next_if(unwinds) {
-            self.take(event);
+        let mut next = Some(first);
+        while let Some(event) = next {
+            let passed = self.take(event);
+            self.ready.extend(passed);
+            next = self.events.next_if(unwinds).and_then(Result::ok);
         }
         if self.events.peek().is_none() {
             self.ready.iter_mut().for_each(|event| event.unfinished = !event.step.opens());
@@ -231,16 +253,17 @@ impl<'a> Chosen<'a> {
 impl Iterator for Chosen<'_> {
     type Item = io::Result<Event>;
 
+    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         while self.ready.is_empty() {
-            let event = match self.events.next()? {
-                Ok(event) => event,
+            match self.events.next()? {
                 Err(error) => return Some(Err(error)),
-            };
-            let unwound = event.step == Step::Unwind;
-            self.take(event);
-            if unwound {
-                self.take_unwound();
+                Ok(event) if event.step == Step::Unwind => self.take_unwound(event),
+                Ok(event) => match self.take(event) {
+                    Some(passed) if self.ready.is_empty() => return Some(Ok(passed)),
+                    Some(passed) => self.ready.push_back(passed),
+                    None => {}
+                },
             }
         }
         self.ready.pop_front().map(Ok)

@@ -4,6 +4,7 @@
 
 mod budget;
 mod filter;
+mod longest;
 mod names;
 mod order;
 mod range;
@@ -15,19 +16,22 @@ use std::ops::Range;
 
 pub use budget::Cut;
 pub use filter::{Action, Filter, Rule, is_library_call};
+pub use longest::Span;
 pub use names::{Names, ValueList, entry_place};
 pub use order::{Item, pair_leaves};
 pub use timeline::{Slice, Timeline, Track};
-pub use tree::{CallTree, Node, NodeId, Totals};
+pub use tree::{Node, NodeId, TimedTree, Totals};
 
 use crate::model::{CallEvent, CallEvents, CallSource, FrameId, Mode, Profile, Step, ThreadId, Value};
+
+const WHOLE_RUN: Range<u64> = 0..u64::MAX;
 
 /// A profile that has no calls to show.
 #[derive(Debug, thiserror::Error)]
 pub enum NoCalls {
     #[error("this profile holds no calls; make one that does with `emberprof trace -- COMMAND`")]
     NotATrace,
-    #[error("this trace holds no calls: its filters left none, or it is a sum of several")]
+    #[error("this trace holds no calls: its filters left none, frames were skipped, or it is a sum of several")]
     NoneKept,
 }
 
@@ -80,7 +84,7 @@ impl<'a> Calls<'a> {
             threads: filter.threads.clone().unwrap_or_else(|| profile.threads.indices().collect()),
             source: profile.trace.calls.as_deref().ok_or(none)?,
             rules: filter::Compiled::new(profile, filter),
-            range: filter.range.clone().unwrap_or(0..u64::MAX),
+            range: filter.range.clone().unwrap_or(WHOLE_RUN),
         })
     }
 
@@ -93,6 +97,11 @@ impl<'a> Calls<'a> {
     pub fn first_time(&self) -> io::Result<u64> {
         let firsts = self.profile.threads.indices().filter_map(|thread| self.source.events(thread).next());
         Ok(firsts.map(|event| Ok(event?.time)).collect::<io::Result<Vec<_>>>()?.into_iter().min().unwrap_or(0))
+    }
+
+    /// Whether the chosen threads keep all their calls.
+    fn is_unfiltered(&self) -> bool {
+        self.rules.is_idle && self.range == WHOLE_RUN
     }
 
     /// The events of one thread. They nest well.
@@ -108,12 +117,15 @@ impl<'a> Calls<'a> {
 
 impl CallSource for Calls<'_> {
     fn events(&self, thread: ThreadId) -> CallEvents<'_> {
-        let events = self.threads.binary_search(&thread).into_iter().flat_map(move |_| self.of(thread));
-        Box::new(
-            events.map(|event| {
-                event.map(|Event { time, step, frame, values, .. }| CallEvent { time, step, frame, values })
-            }),
-        )
+        if self.threads.binary_search(&thread).is_err() {
+            return Box::new(std::iter::empty());
+        }
+        // Reading calls takes a fraction of the time of filtering them.
+        if self.is_unfiltered() {
+            return self.source.events(thread);
+        }
+        let plain = |Event { time, step, frame, values, .. }| CallEvent { time, step, frame, values };
+        Box::new(self.of(thread).map(move |event| event.map(plain)))
     }
 }
 

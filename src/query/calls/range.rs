@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
 
-use super::Event;
+use super::{Event, WHOLE_RUN};
 use crate::model::Step;
 
 /// The events within a range. Calls that began before it are resumed at its start, and those that outlast it
@@ -49,8 +49,9 @@ impl<I> Clipped<I> {
 impl<I: Iterator<Item = io::Result<Event>>> Iterator for Clipped<I> {
     type Item = io::Result<Event>;
 
+    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        if self.range == (0..u64::MAX) {
+        if self.range == WHOLE_RUN {
             return self.events.as_mut()?.next();
         }
         while self.ready.is_empty() {

@@ -97,7 +97,7 @@ fn recursion_counts_once_and_hidden_callees_are_not_self_time() {
     let names = Names::new(&profile, false);
     let of_f = |filter| {
         let calls = Calls::select(&profile, &filter).unwrap();
-        let totals = CallTree::of(&calls, &calls.threads, &names).unwrap().functions()[&FrameId::new(0)];
+        let totals = TimedTree::of(&calls, &calls.threads, &names).unwrap().functions()[&FrameId::new(0)];
         (totals.calls, totals.time, totals.own.sum)
     };
     assert_eq!(of_f(Filter::default()), (2, 19_000, 14_000));
@@ -123,6 +123,20 @@ fn a_budget_keeps_the_longest_calls() {
 }
 
 #[test]
+fn the_longest_calls_come_in_order_with_their_callers() {
+    let profile = trace(&[ABC, "x 11 . y ."]);
+    let (calls, names) = (Calls::select(&profile, &Filter::default()).unwrap(), Names::new(&profile, false));
+    let longest = |most| {
+        let (spans, cut) = calls.longest(most).unwrap();
+        let words: Vec<_> = spans.iter().map(|span| format!("{}{}", names.of(span.frame), span.depth)).collect();
+        (words.join(" "), cut.dropped)
+    };
+    assert_eq!(longest(9), ("main0 a1 b2 c3 d2 b1 c2 x0 y0".into(), 0));
+    assert_eq!(longest(7), ("main0 a1 b2 c3 b1 x0".into(), 3));
+    assert_eq!(longest(2), ("main0 a1".into(), 7));
+}
+
+#[test]
 fn samples_become_slices_as_wide_as_their_weight() {
     let mut builder = Builder::default();
     let thread = builder.thread(Thread::default());
@@ -144,6 +158,6 @@ fn samples_become_slices_as_wide_as_their_weight() {
 fn very_deep_calls_take_no_recursion() {
     let profile = trace(&[&["f"; 200_000].join(" ")]);
     let calls = Calls::select(&profile, &Filter { least: 1, range: Some(5..u64::MAX), ..Filter::default() }).unwrap();
-    let tree = CallTree::of(&calls, &calls.threads, &Names::new(&profile, false)).unwrap();
+    let tree = TimedTree::of(&calls, &calls.threads, &Names::new(&profile, false)).unwrap();
     assert_eq!(tree.below(FrameId::new(0)).1.functions()[&FrameId::new(0)].calls, 200_000);
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::{Calls, Filter, entry_place};
 use crate::import::folded::{NO_STACK, cut_mark};
-use crate::model::{Activity, Profile, Sample, StackEnd, StackId, Thread, ThreadId, Unit, Value};
+use crate::model::*;
 
 /// The beginning or the end of a slice.
 #[derive(Clone, Debug, PartialEq)]
@@ -115,18 +115,19 @@ impl<'a> Timeline<'a> {
     /// The beginnings and ends of one thread, in order.
     pub fn slices(&self, thread: ThreadId) -> Box<dyn Iterator<Item = io::Result<Slice>> + '_> {
         match &self.source {
+            Source::Calls(calls) if calls.is_unfiltered() => {
+                let mut open = Vec::new();
+                Box::new(calls.events(thread).map(move |event| {
+                    let CallEvent { time, step, frame, values } = event?;
+                    Ok(Slice { values, ..self.slice_of_call(&mut open, time, step, frame, step == Step::Resume) })
+                }))
+            }
             Source::Calls(calls) => {
                 let mut open = Vec::new();
                 Box::new(calls.of(thread).map(move |event| {
                     let event = event?;
-                    let (began, continued) = if event.step.opens() {
-                        open.push((event.time, event.continues()));
-                        (None, event.continues())
-                    } else {
-                        open.pop().map_or((None, false), |(began, continued)| (Some(began), continued))
-                    };
-                    let name = entry_place(self.profile, event.frame).function.index();
-                    Ok(Slice { time: event.time, name, began, continued, values: event.values })
+                    let slice = self.slice_of_call(&mut open, event.time, event.step, event.frame, event.continues());
+                    Ok(Slice { values: event.values, ..slice })
                 }))
             }
             Source::Samples { by_thread, nanoseconds_per_unit } => {
@@ -141,6 +142,25 @@ impl<'a> Timeline<'a> {
                 }))
             }
         }
+    }
+
+    /// One end of a call. `open` has the beginning of each open call, and whether it is continued.
+    #[inline]
+    fn slice_of_call(
+        &self,
+        open: &mut Vec<(u64, bool)>,
+        time: u64,
+        step: Step,
+        frame: FrameId,
+        continues: bool,
+    ) -> Slice {
+        let (began, continued) = if step.opens() {
+            open.push((time, continues));
+            (None, continues)
+        } else {
+            open.pop().map_or((None, false), |(began, continued)| (Some(began), continued))
+        };
+        Slice { time, name: entry_place(self.profile, frame).function.index(), began, continued, values: Vec::new() }
     }
 }
 

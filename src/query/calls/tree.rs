@@ -9,7 +9,7 @@ use super::{Calls, Names};
 use crate::model::{FrameId, Step, ThreadId};
 
 index_vec::define_index_type! {
-    /// A node of a [`CallTree`]. A caller's id is lower than its callee's.
+    /// A node of a [`TimedTree`]. A caller's id is lower than its callee's.
     pub struct NodeId = u32;
 }
 
@@ -74,13 +74,13 @@ pub struct Node {
 
 /// Calls summed by the names on their path.
 #[derive(Debug, Default)]
-pub struct CallTree {
+pub struct TimedTree {
     pub nodes: IndexVec<NodeId, Node>,
     pub roots: Vec<NodeId>,
     index: FxHashMap<(Option<NodeId>, FrameId), NodeId>,
 }
 
-impl CallTree {
+impl TimedTree {
     /// Sums the calls of these threads.
     pub fn of(calls: &Calls, threads: &[ThreadId], names: &Names) -> io::Result<Self> {
         Self::with_period(calls, threads, names, u64::MAX)

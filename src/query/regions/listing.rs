@@ -102,16 +102,19 @@ impl<'a> Listing<'a> {
     }
 }
 
-fn decode<'a>(
+fn decode<'a, 'b>(
     profile: &Profile,
     code: &'a Code,
-    starts: &[u64],
+    starts: &'b [u64],
     syntax: Syntax,
-) -> impl Iterator<Item = Line<'a>> + use<'a> {
+) -> impl Iterator<Item = Line<'a>> + use<'a, 'b>
+where
+    'a: 'b,
+{
     let labels: rustc_hash::FxHashMap<_, _> =
         code.labels.iter().map(|(address, label)| (*address, label.as_str())).collect();
     let text = Text { address: code.address, bytes: &code.bytes, data: &code.data, starts };
-    disassemble(profile.objects[code.object].arch, syntax, text).into_iter().map(move |instruction| {
+    disassemble(profile.objects[code.object].arch, Some(syntax), text).map(move |instruction| {
         let source = code.lines[..code.lines.partition_point(|line| line.address <= instruction.address)].last();
         Line {
             weight: 0,

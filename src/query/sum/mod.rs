@@ -4,6 +4,7 @@
 //! were not simultaneous, so every sample of a sum is at time 0.
 
 mod libraries;
+mod notes;
 mod run;
 
 use std::collections::hash_map::Entry;
@@ -12,6 +13,7 @@ use index_vec::{IndexVec, index_vec};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::libraries::Libraries;
+use self::notes::Notes;
 pub use self::run::{Mismatch, comparable};
 use crate::model::*;
 
@@ -21,6 +23,7 @@ pub struct Sum {
     builder: Builder,
     started: bool,
     libraries: Libraries,
+    notes: Notes,
     builds: FxHashMap<String, ObjectId>,
     threads: FxHashMap<(String, String), ThreadId>,
     samples: FxHashMap<(ThreadId, StackId, StackEnd, Activity, bool), usize>,
@@ -58,31 +61,28 @@ impl Sum {
         }
         let ids = self.merge_tables(&mut profile);
         if !std::mem::replace(&mut self.started, true) {
-            profile
-                .flat
-                .iter_mut()
-                .flat_map(|flat| &mut flat.names)
-                .for_each(|it| it.function = ids.functions[it.function]);
+            for name in profile.flat.iter_mut().flat_map(|flat| &mut flat.names) {
+                name.function = ids.functions[name.function];
+            }
             self.builder.profile.flat = profile.flat;
         }
         self.add_samples(&profile.samples, &ids);
         self.add_trace(profile.trace, &ids);
         self.add_code(profile.code, &profile.digests, &ids);
-        for note in profile.notes {
-            if note.warning { self.builder.warn(note.text) } else { self.builder.note(note.text) }
-        }
+        profile.notes.into_iter().for_each(|note| self.notes.add(note));
         Ok(())
     }
 
     /// The sum, unless nothing was added.
     pub fn finish(self) -> Option<Profile> {
-        self.started.then(|| self.builder.finish())
+        self.started.then(|| Profile { notes: self.notes.finish(), ..self.builder.finish() })
     }
 
     fn merge_tables(&mut self, profile: &mut Profile) -> Ids {
         let renamed = self.libraries.rename(profile);
         for (from, to) in &renamed {
-            self.builder.note(format!("{from} counts as {to}, since it is a copy or another build of it"));
+            let text = format!("{from} counts as {to}, since it is a copy or another build of it");
+            self.notes.add(Note { warning: false, text });
         }
         let library = |name: String| renamed.get(&name).cloned().unwrap_or(name);
         let objects = (profile.objects.drain(..))

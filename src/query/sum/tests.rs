@@ -61,3 +61,16 @@ fn refuses_another_unit_and_stays_as_it_was() {
     assert_eq!(error.to_string(), "it holds bytes, and what comes before it holds time; give profiles of one kind");
     assert_eq!(hot(&sum.finish().unwrap()), ["app!f 1"]);
 }
+
+#[test]
+fn notes_that_differ_only_in_their_figures_are_one() {
+    let run = |number| {
+        let note = |text| Note { warning: false, text };
+        Profile {
+            notes: vec![note(format!("{number} holds")), note("libz.so.1 is stripped".into())],
+            ..profile(&[("f", 1)])
+        }
+    };
+    let texts: Vec<_> = sum((10..1010).map(run)).notes.into_iter().map(|note| note.text).collect();
+    assert_eq!(texts, ["10 holds (and 999 more like this, with other figures)", "libz.so.1 is stripped"]);
+}

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::query::regions::Line;
 
-const MOST_LANES: usize = 8;
+/// Which lanes of a line are taken is kept in the bits of one byte.
+const MOST_LANES: usize = u8::BITS as usize;
 /// The eye cannot follow a longer arrow, and it would take a lane from many short ones.
 const LONGEST: usize = 150;
 
@@ -21,7 +22,9 @@ enum Mark {
 
 /// The margin of each line. The first lane is next to the instructions.
 pub struct Arrows {
-    lanes: Vec<Vec<Mark>>,
+    marks: Vec<[Mark; MOST_LANES]>,
+    /// How many lanes are in use.
+    lanes: usize,
     targets: Vec<bool>,
 }
 
@@ -30,10 +33,7 @@ impl Arrows {
         // All jumps to one line share an arrow, whose first end is that line.
         let mut ends = BTreeMap::<usize, Vec<usize>>::new();
         for (from, line) in lines.iter().enumerate() {
-            let to = line
-                .jump_target()
-                .and_then(|target| lines.binary_search_by_key(&target, |line| line.instruction.address).ok());
-            if let Some(to) = to.filter(|to| (1..=LONGEST).contains(&to.abs_diff(from))) {
+            if let Some(to) = line.jump_target().and_then(|target| line_near(lines, from, target)) {
                 ends.entry(to).or_insert_with(|| vec![to]).push(from);
             }
         }
@@ -43,23 +43,33 @@ impl Arrows {
         ends.sort_by_key(|&((top, bottom), _)| bottom - top);
 
         let mut arrows =
-            Self { lanes: vec![vec![Mark::None; lines.len()]; MOST_LANES], targets: vec![false; lines.len()] };
+            Self { marks: vec![[Mark::None; MOST_LANES]; lines.len()], lanes: 0, targets: vec![false; lines.len()] };
+        let mut taken = vec![0u8; lines.len()];
         for ((top, bottom), ends) in ends {
-            let is_free = |lane: &&mut Vec<Mark>| lane[top..=bottom].iter().all(|&mark| mark == Mark::None);
-            let Some(lane) = arrows.lanes.iter_mut().find(is_free) else { continue };
-            lane[top..=bottom].fill(Mark::Passes);
-            ends.iter().for_each(|&end| lane[end] = Mark::Joins);
-            (lane[top], lane[bottom], arrows.targets[ends[0]]) = (Mark::Top, Mark::Bottom, true);
+            let lane = taken[top..=bottom].iter().fold(0, |all, lanes| all | lanes).trailing_ones() as usize;
+            if lane == MOST_LANES {
+                continue;
+            }
+            taken[top..=bottom].iter_mut().for_each(|lanes| *lanes |= 1 << lane);
+            arrows.marks[top..=bottom].iter_mut().for_each(|marks| marks[lane] = Mark::Passes);
+            ends.iter().for_each(|&end| arrows.marks[end][lane] = Mark::Joins);
+            (arrows.marks[top][lane], arrows.marks[bottom][lane]) = (Mark::Top, Mark::Bottom);
+            arrows.targets[ends[0]] = true;
+            arrows.lanes = arrows.lanes.max(lane + 1);
         }
-        arrows.lanes.retain(|lane| lane.iter().any(|&mark| mark != Mark::None));
         arrows
     }
 
-    /// The margin beside an instruction.
-    pub fn beside(&self, line: usize) -> String {
-        let (mut margin, mut turned) = (String::new(), false);
-        for lane in self.lanes.iter().rev() {
-            margin.push(match (lane[line], turned) {
+    /// The columns that the margin takes.
+    pub fn width(&self) -> usize {
+        self.lanes + 1
+    }
+
+    /// Appends the margin beside an instruction.
+    pub fn beside(&self, line: usize, margin: &mut String) {
+        let mut turned = false;
+        for &mark in self.marks[line][..self.lanes].iter().rev() {
+            margin.push(match (mark, turned) {
                 (Mark::None, false) => ' ',
                 (Mark::None, true) => '─',
                 (Mark::Passes, _) => '│',
@@ -67,21 +77,26 @@ impl Arrows {
                 (Mark::Joins, _) => '├',
                 (Mark::Bottom, _) => '╰',
             });
-            turned |= !matches!(lane[line], Mark::None | Mark::Passes);
+            turned |= !matches!(mark, Mark::None | Mark::Passes);
         }
-        margin
-            + if self.targets[line] {
-                ">"
-            } else if turned {
-                "─"
-            } else {
-                " "
-            }
+        margin.push(match (self.targets[line], turned) {
+            (true, _) => '>',
+            (false, true) => '─',
+            (false, false) => ' ',
+        });
     }
 
     /// The margin beside text that stands before an instruction.
     pub fn above(&self, line: usize) -> String {
-        let bar = |lane: &Vec<Mark>| if matches!(lane[line], Mark::None | Mark::Top) { ' ' } else { '│' };
-        self.lanes.iter().rev().map(bar).chain([' ']).collect()
+        let bar = |mark: &Mark| if matches!(mark, Mark::None | Mark::Top) { ' ' } else { '│' };
+        self.marks[line][..self.lanes].iter().rev().map(bar).chain([' ']).collect()
     }
+}
+
+/// The line of `address`, if an arrow from line `from` can reach it.
+fn line_near(lines: &[Line], from: usize, address: u64) -> Option<usize> {
+    let first = from.saturating_sub(LONGEST);
+    let near = &lines[first..lines.len().min(from + LONGEST + 1)];
+    let found = first + near.binary_search_by_key(&address, |line| line.instruction.address).ok()?;
+    (found != from).then_some(found)
 }

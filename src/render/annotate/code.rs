@@ -1,39 +1,52 @@
 //! One region, as instructions with their source between them or as source alone.
 
+use std::fmt::Write as _;
 use std::io::{self, Write};
 
 use super::arrows::Arrows;
 use super::{Page, SHARE_WIDTH};
 use crate::model::Place;
+use crate::query::label::file_name;
 use crate::query::regions::{FileLines, Line, Listing, source_lines};
 use crate::render::style::{FAINT, GOOD, HEADING};
 use crate::text::printable;
 
 /// Lines of source on each side of one that has code.
 const SOURCE_CONTEXT: u32 = 2;
+const LINE_NUMBER_WIDTH: usize = 6;
+/// Code that is inlined more deeply is indented no further.
+const MOST_INDENTS: usize = 20;
 
 impl Page<'_> {
     pub(super) fn instructions(&self, lines: &[Line], out: &mut dyn Write) -> io::Result<()> {
         let arrows = Arrows::new(lines);
-        let mut previous: Option<&Line> = None;
+        // A function can have hundreds of thousands of lines, so one buffer serves them all.
+        let (mut previous, mut row) = (None::<&Line>, String::new());
         for (at, line) in lines.iter().enumerate() {
             let (instruction, before) = (&line.instruction, previous.replace(line));
-            let blank = format!("{:SHARE_WIDTH$} {} ", "", arrows.above(at));
-            if before.is_some_and(|before| {
-                before.instruction.address + before.instruction.length as u64 != instruction.address
-            }) {
-                writeln!(out, "{blank}⋮")?;
+            let blank = || format!("{:SHARE_WIDTH$} {} ", "", arrows.above(at));
+            let end_of = |line: &Line| line.instruction.address.wrapping_add(line.instruction.length as u64);
+            if before.is_some_and(|before| end_of(before) != instruction.address) {
+                writeln!(out, "{}⋮", blank())?;
             }
             for source in self.changed_places(before.map_or(&[], |before| before.places), line.places) {
-                writeln!(out, "{blank}{}", self.style.paint(GOOD, self.fitted(&source, blank.chars().count())))?;
+                let source = self.clipped(&source, SHARE_WIDTH + arrows.width() + 2);
+                writeln!(out, "{}{}", blank(), self.style.paint(GOOD, source))?;
             }
-            let code = format!("{} {:#x}  {}", arrows.beside(at), instruction.address, instruction.text);
-            write!(out, "{} {code}", self.share(line.weight))?;
+            row.clear();
+            row.push_str(&self.share(line.weight));
+            row.push(' ');
+            arrows.beside(at, &mut row);
+            let margin = row.len();
+            write!(row, " {:#x}  ", instruction.address).map_err(io::Error::other)?;
+            row.push_str(&instruction.text);
             if let Some(label) = line.label {
-                let label = self.fitted(label, SHARE_WIDTH + code.chars().count() + 5);
-                write!(out, "  {}", self.style.paint(FAINT, format_args!("; {label}")))?;
+                let used = SHARE_WIDTH + 1 + arrows.width() + (row.len() - margin) + "  ; ".len();
+                row.push_str("  ");
+                row.push_str(&self.style.paint(FAINT, format_args!("; {}", self.fitted(label, used))));
             }
-            writeln!(out)?;
+            row.push('\n');
+            out.write_all(row.as_bytes())?;
         }
         Ok(())
     }
@@ -49,12 +62,14 @@ impl Page<'_> {
             .enumerate()
             .skip(first)
             .filter(|(depth, place)| *depth > 0 || place.line.is_some() || place.bytecode.is_some());
-        shown.map(|(depth, place)| format!("{:1$}{2}", "", 2 * depth.min(20), self.place(place, depth > 0))).collect()
+        shown
+            .map(|(depth, place)| format!("{:1$}{2}", "", 2 * depth.min(MOST_INDENTS), self.place(place, depth > 0)))
+            .collect()
     }
 
     fn place(&self, place: &Place, inlined: bool) -> String {
         let path = place.file.map(|file| self.profile.files[file].as_str());
-        let name = path.and_then(|path| path.rsplit('/').next());
+        let name = path.map(file_name);
         let parts = [
             name.map(|name| place.line.map_or(name.to_owned(), |line| format!("{name}:{line}"))),
             place.bytecode.map(|index| format!("@{index}")),
@@ -84,10 +99,11 @@ impl Page<'_> {
                     continue;
                 }
                 if written.replace(line).is_some_and(|last| last + 1 < line) && text.is_some() {
-                    writeln!(out, "{:SHARE_WIDTH$} {:>6}", "", "⋮")?;
+                    writeln!(out, "{:SHARE_WIDTH$} {:>LINE_NUMBER_WIDTH$}", "", "⋮")?;
                 }
-                let text = self.fitted(&text.unwrap_or_default(), SHARE_WIDTH + 9);
-                let row = format!("{} {line:6}  {text}", self.share(weight.copied().unwrap_or_default()));
+                let text = self.clipped(&text.unwrap_or_default(), SHARE_WIDTH + LINE_NUMBER_WIDTH + 3);
+                let row =
+                    format!("{} {line:LINE_NUMBER_WIDTH$}  {text}", self.share(weight.copied().unwrap_or_default()));
                 writeln!(out, "{}", row.trim_end())?;
             }
         }

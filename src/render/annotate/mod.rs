@@ -7,17 +7,21 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
+use super::names::shorten;
 use super::number::{amount, counted};
-use super::style::{HEADING, TextStyle, fit, heat};
+use super::style::{HEADING, TextStyle, clip, heat};
 use crate::model::Profile;
 use crate::query::regions::{Listing, Region, Widths, kind_of_code};
+use crate::query::tally::percent;
 use crate::symbols::{NoCode, NoSource, Source};
 use crate::text::printable;
 
-const SHARE_WIDTH: usize = 7;
+const NO_SHARE: &str = "       ";
+const SHARE_WIDTH: usize = NO_SHARE.len();
 /// However narrow the terminal, this much of a name is shown.
 const LEAST_ROOM: usize = 30;
 /// How many paths a note about sources lists.
@@ -60,8 +64,8 @@ impl Page<'_> {
 
     fn region(&self, title: &str, Shown { listing, missing }: &Shown, out: &mut dyn Write) -> io::Result<()> {
         let region = listing.region;
-        let heading = format!("{title}{}", self.profile.functions[region.function].name);
-        writeln!(out, "{}", self.style.paint(HEADING, self.fitted(&heading, 0)))?;
+        let name = self.fitted(&self.profile.functions[region.function].name, title.len());
+        writeln!(out, "{}", self.style.paint(HEADING, format_args!("{title}{name}")))?;
         write!(out, "  {}", printable(&self.origin(region)))?;
         if self.total > 0 {
             write!(out, "; {:.2}% of {}", self.percent(region.weight), amount(self.total, self.profile.run.unit))?;
@@ -107,20 +111,30 @@ impl Page<'_> {
     }
 
     fn percent(&self, weight: u64) -> f64 {
-        100.0 * weight as f64 / self.total.max(1) as f64
+        percent(weight, self.total)
     }
 
-    fn share(&self, weight: u64) -> String {
+    fn share(&self, weight: u64) -> Cow<'static, str> {
         match self.percent(weight) {
-            _ if weight == 0 => " ".repeat(SHARE_WIDTH),
-            percent => self.style.paint(heat(percent), format_args!("{percent:6.2}%")),
+            _ if weight == 0 => NO_SHARE.into(),
+            percent => self.style.paint(heat(percent), format_args!("{percent:6.2}%")).into(),
         }
     }
 
-    /// Text from the profile, made safe, in the columns that are left after `used`.
-    fn fitted(&self, text: &str, used: usize) -> String {
-        let room = self.style.width.map_or(usize::MAX, |width| width.saturating_sub(used).max(LEAST_ROOM));
-        fit(&printable(text), room).into_owned()
+    /// The columns that are left after `used`, if there is a limit.
+    fn room(&self, used: usize) -> Option<usize> {
+        self.style.width.map(|width| width.saturating_sub(used).max(LEAST_ROOM))
+    }
+
+    /// A name from the profile, made safe and shortened to the columns that are left after `used`.
+    fn fitted<'t>(&self, name: &'t str, used: usize) -> Cow<'t, str> {
+        let name = printable(name);
+        self.room(used).map(|room| shorten(&name, room).into_owned().into()).unwrap_or(name)
+    }
+
+    /// The same for a line of source, which loses its end.
+    fn clipped(&self, text: &str, used: usize) -> String {
+        clip(&printable(text), self.room(used).unwrap_or(usize::MAX)).into_owned()
     }
 }
 

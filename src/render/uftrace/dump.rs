@@ -5,9 +5,8 @@ use std::io::{self, Write};
 use serde_json::json;
 
 use super::{command_line, programs};
-use crate::export::chrome::Microseconds;
-use crate::query::calls::{CallTree, Calls, Event, Names, ValueList};
-use crate::render::replay::Seconds;
+use crate::query::calls::{Calls, Event, Names, TimedTree, ValueList};
+use crate::render::number::{Microseconds, Seconds};
 use crate::text::printable;
 
 fn clock_time(calls: &Calls, time: u64) -> u64 {
@@ -107,7 +106,7 @@ pub fn chrome(calls: &Calls, names: &Names, out: &mut dyn Write) -> io::Result<(
 pub fn flame_graph(calls: &Calls, names: &Names, period: Option<u64>, out: &mut dyn Write) -> io::Result<()> {
     let fitting = (3..9).map(|power| 10u64.pow(power)).find(|period| calls.profile.run.duration / period < 1_000_000);
     let period = period.or(fitting).unwrap_or(1_000_000_000).max(1);
-    let tree = CallTree::with_period(calls, &calls.threads, names, period)?;
+    let tree = TimedTree::with_period(calls, &calls.threads, names, period)?;
     let mut path = Vec::new();
     for (node, depth) in tree.walk() {
         path.truncate(depth);
@@ -126,7 +125,7 @@ pub fn graphviz(calls: &Calls, names: &Names, out: &mut dyn Write) -> io::Result
     let program = quoted(&printable(programs(calls).first().map_or("", |program| program.0)));
     writeln!(out, "# version\":{}", quoted(&printable(&calls.profile.run.producer)))?;
     writeln!(out, "# command_line {}\n\ndigraph {program} {{ ", quoted(&command_line(calls.profile)))?;
-    let tree = CallTree::of(calls, &calls.threads, names)?;
+    let tree = TimedTree::of(calls, &calls.threads, names)?;
     for (node, _) in tree.walk() {
         let caller = node.caller.map_or(program.clone(), |caller| quoted(names.of(tree.nodes[caller].frame)));
         writeln!(out, "    {caller} -> {} [xlabel = \"{}\"]", quoted(names.of(node.frame)), node.totals.calls)?;

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::{programs, time_or_blank};
-use crate::query::calls::{CallTree, Calls, Names, Node, NodeId};
+use crate::query::calls::{Calls, Names, Node, NodeId, TimedTree};
 use crate::render::replay::{Time, source};
 use crate::text::printable;
 
@@ -41,7 +41,7 @@ impl Graph<'_> {
     pub fn render(&self, function: Option<&str>, out: &mut dyn Write) -> io::Result<bool> {
         let mut any = false;
         for (program, threads) in programs(self.calls).into_iter().rev() {
-            let tree = CallTree::of(self.calls, &threads, self.names)?;
+            let tree = TimedTree::of(self.calls, &threads, self.names)?;
             let is_subject = |node: &&Node| function.is_none_or(|function| self.names.of(node.frame) == function);
             let Some(subject) = tree.nodes.iter().find(is_subject) else { continue };
             any = true;
@@ -64,7 +64,7 @@ impl Graph<'_> {
         Ok(any)
     }
 
-    fn backtraces(&self, tree: &CallTree, nodes: &[&Node], out: &mut dyn Write) -> io::Result<()> {
+    fn backtraces(&self, tree: &TimedTree, nodes: &[&Node], out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "=============== BACKTRACE ===============")?;
         for (number, node) in nodes.iter().rev().enumerate() {
             writeln!(out, " backtrace #{number}: hit {}, time {}", node.totals.calls, Time(node.totals.time))?;
@@ -98,7 +98,7 @@ impl Graph<'_> {
     }
 
     /// An only callee stands straight under its caller. Several hang from a line of their own.
-    fn tree(&self, tree: &CallTree, out: &mut dyn Write) -> io::Result<()> {
+    fn tree(&self, tree: &TimedTree, out: &mut dyn Write) -> io::Result<()> {
         // The length that the margin has for the callees of each node on the path.
         let (mut margin, mut lengths) = (String::new(), vec![0]);
         for (node, depth) in tree.walk() {

@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use super::command_line;
 use crate::import::uftrace::Info;
 use crate::model::{ObjectKind, Profile};
-use crate::render::replay::Seconds;
+use crate::render::number::Seconds;
 use crate::text::printable;
 
 /// `theirs` is what uftrace itself noted, if it made the recording. A fact that nobody noted gets no line.

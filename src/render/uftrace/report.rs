@@ -8,7 +8,7 @@ use clap::ValueEnum;
 
 use super::time_or_blank;
 use crate::model::FrameId;
-use crate::query::calls::{CallTree, Calls, Names, Totals};
+use crate::query::calls::{Calls, Names, TimedTree, Totals};
 use crate::render::replay::{Time, source};
 use crate::text::printable;
 
@@ -91,7 +91,7 @@ impl Table {
 
 /// The totals of each function by its name, with one of its frames.
 fn functions<'a>(calls: &Calls, names: &'a Names) -> io::Result<BTreeMap<&'a str, (FrameId, Totals)>> {
-    let functions = CallTree::of(calls, &calls.threads, names)?.functions();
+    let functions = TimedTree::of(calls, &calls.threads, names)?.functions();
     Ok(functions.into_iter().map(|(frame, totals)| (names.of(frame), (frame, totals))).collect())
 }
 
@@ -139,7 +139,7 @@ pub fn of_tasks(
 ) -> io::Result<()> {
     let mut rows = Vec::new();
     for &thread in &calls.threads {
-        let tree = CallTree::of(calls, &[thread], names)?;
+        let tree = TimedTree::of(calls, &[thread], names)?;
         let count: u64 = tree.nodes.iter().map(|node| node.totals.calls).sum();
         rows.extend((!tree.roots.is_empty()).then(|| (&calls.profile.threads[thread], tree.time(), count)));
     }
