@@ -1,6 +1,7 @@
 //! A profiler for any Linux program as it is already built.
 
 // A module imports only from those above it.
+mod draft;
 mod mapped;
 mod pattern;
 mod text;
@@ -26,8 +27,9 @@ mod record;
 
 mod query;
 
-mod export;
 mod render;
+
+mod export;
 
 mod cli;
 

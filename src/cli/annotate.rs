@@ -10,7 +10,7 @@ use anyhow::{bail, ensure};
 
 use super::input::Input;
 use super::output::Output;
-use super::{usage_error, warn};
+use super::{usage_error, values, warn};
 use crate::arch::disassemble::Syntax;
 use crate::binary::{self, Binary};
 use crate::model::{Mode, Profile};
@@ -36,7 +36,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     /// Show the code of each region with this share of all weight; the hottest is always shown
-    #[arg(long, value_name = "PERCENT", default_value = "10", value_parser = percentage)]
+    #[arg(long, value_name = "PERCENT", default_value = "10", value_parser = values::share)]
     threshold: f64,
     /// Rows in each table
     #[arg(long, value_name = "N", default_value = "20")]
@@ -157,11 +157,6 @@ fn open(args: &Args) -> anyhow::Result<CodeReader> {
         bail!("a trace times whole calls, not instructions; annotate a profile from `emberprof record`");
     }
     Ok(CodeReader::new(profile, given))
-}
-
-fn percentage(text: &str) -> Result<f64, &'static str> {
-    let number = text.trim().trim_end_matches('%').parse().ok();
-    number.filter(|number| (0.0..=100.0).contains(number)).ok_or("write a number from 0 to 100")
 }
 
 fn path_map(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {

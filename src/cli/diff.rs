@@ -5,15 +5,15 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 
-use super::input::{Inputs, Reading, percentage};
+use super::input::{Frames, Inputs, Reading};
 use super::output::Output;
-use super::report::{By, row_limit};
+use super::rows::{By, row_limit};
+use super::values::percentage;
 use super::{say, usage_error, warn};
 use crate::query::diff::{Comparison, Diff};
 use crate::query::facts::Facts;
 use crate::query::graph::Choice;
 use crate::query::keep::Expression;
-use crate::query::skip::Skipping;
 use crate::render::{self, json, overview};
 
 /// Compare two profiles, largest change first
@@ -52,7 +52,7 @@ pub struct Args {
     #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
-    skipping: Skipping,
+    frames: Frames,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -62,7 +62,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let choice = Choice { keep: args.keep, split: Vec::new() };
     let grain = args.by.grain(&choice)?;
     let load =
-        |path: &PathBuf, reading| Inputs { files: vec![path.clone()], reading, skipping: args.skipping.clone() }.load();
+        |path: &PathBuf, reading| Inputs { files: vec![path.clone()], reading, frames: args.frames.clone() }.load();
     let before = load(&args.before, args.reading.clone())?;
     let after = load(&args.after, Reading { program: args.after_program.or(args.reading.program), ..args.reading })?;
     let diff =

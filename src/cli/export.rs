@@ -14,6 +14,10 @@ use crate::query::calls::{Filter, Timeline};
 
 /// Write a profile as one HTML page, a graph, or in another tool's format
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  emberprof export -o profile.html
+  emberprof export perf.data -o flame.svg
+  emberprof export --format folded --thread worker")]
 pub struct Args {
     #[command(flatten)]
     inputs: Inputs,

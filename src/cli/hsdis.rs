@@ -1,5 +1,7 @@
 //! `emberprof hsdis`.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, fs};
@@ -9,12 +11,15 @@ use anyhow::{Context, bail, ensure};
 use super::output::write_file;
 use super::say;
 use crate::binary::Binary;
+use crate::draft::old;
 use crate::model::Arch;
 
 /// What `build.rs` made of `hsdis/`. It is empty if that failed.
 const PLUG_IN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hsdis.so"));
 /// Every version of our plug-in has these words in its help.
 const SIGNATURE: &[u8] = b"emberprof's hsdis";
+/// Every user of the JDK loads it.
+const READABLE_BY_ALL: u32 = 0o644;
 const NAME: &str = "hsdis-amd64.so";
 /// Where `libjvm.so` is under a JDK's home: from JDK 9 on, and before.
 const VM_FOLDERS: [&str; 3] = ["lib/server", "jre/lib/amd64/server", "lib/amd64/server"];
@@ -74,9 +79,10 @@ fn install(place: &Place, force: bool) -> anyhow::Result<()> {
     let put = || -> anyhow::Result<()> {
         place.dir.iter().try_for_each(fs::create_dir_all)?;
         if foreign.is_some() {
-            fs::rename(path, set_aside(path))?;
+            fs::rename(path, old(path))?;
         }
-        write_file(path, |out| out.write_all(PLUG_IN))
+        write_file(path, |out| out.write_all(PLUG_IN))?;
+        Ok(fs::set_permissions(path, Permissions::from_mode(READABLE_BY_ALL))?)
     };
     put().with_context(|| match place.dir {
         Some(_) => format!("cannot install {}", path.display()),
@@ -92,8 +98,8 @@ fn install(place: &Place, force: bool) -> anyhow::Result<()> {
 fn uninstall(place: &Place) -> anyhow::Result<()> {
     let paths = place.search_order()?;
     let path = paths.iter().find(|path| is_ours(path)).context("emberprof's hsdis is not installed there")?;
-    let (removal, outcome) = match set_aside(path) {
-        old if old.exists() => (fs::rename(old, path), "put the earlier hsdis back at"),
+    let (removal, outcome) = match old(path) {
+        earlier if earlier.exists() => (fs::rename(earlier, path), "put the earlier hsdis back at"),
         _ => (fs::remove_file(path), "removed"),
     };
     removal.with_context(|| format!("cannot remove {}", path.display()))?;
@@ -129,8 +135,4 @@ fn home_of_java() -> Option<PathBuf> {
 
 fn is_ours(path: &Path) -> bool {
     Binary::open(path).is_ok_and(|library| memchr::memmem::find(library.data(), SIGNATURE).is_some())
-}
-
-fn set_aside(path: &Path) -> PathBuf {
-    path.with_extension("so.old")
 }

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use regex::Regex;
 
-use super::output::Progress;
+use super::progress::Progress;
+use super::values::{name_pattern, time_range, who};
 use super::{DEFAULT_PROFILE, warn};
 use crate::import::{self, mlmon::Sources};
-use crate::model::{Activity, Note, Profile};
+use crate::model::{Activity, Mode, Note, Profile};
 use crate::query::graph::Choice;
 use crate::query::keep::{Expression, Pattern};
 use crate::query::select::{Moment, Selection, TimeRange, Who};
@@ -26,14 +27,47 @@ pub struct Inputs {
     #[command(flatten)]
     pub reading: Reading,
     #[command(flatten)]
-    pub skipping: Skipping,
+    pub frames: Frames,
 }
 
 impl Inputs {
     pub fn load(&self) -> anyhow::Result<Profile> {
         let mut profile = self.reading.load(&self.files)?;
-        self.skipping.apply(&mut profile)?;
+        self.frames.skipping().apply(&mut profile)?;
         Ok(profile)
+    }
+
+    /// Another profile, read with the same flags.
+    pub fn load_other(&self, path: &Path) -> anyhow::Result<Profile> {
+        let reading = Reading { exact_times: false, ..self.reading.clone() };
+        Self { files: vec![path.to_owned()], reading, frames: self.frames.clone() }.load()
+    }
+}
+
+/// The flags that take frames out of stacks.
+#[derive(clap::Args, Clone, Debug)]
+#[group(skip)]
+pub struct Frames {
+    /// Charge matching functions to their callers
+    #[arg(long, value_name = "REGEX", value_parser = name_pattern, help_heading = FRAMES_HEADING)]
+    skip: Vec<Regex>,
+    /// Charge the functions of matching libraries to their callers
+    #[arg(long, value_name = "REGEX", help_heading = FRAMES_HEADING)]
+    skip_library: Vec<Regex>,
+    /// Charge inlined functions to the function that holds their code
+    #[arg(long, help_heading = FRAMES_HEADING)]
+    no_inline: bool,
+    /// Charge C, C++ and Rust to the Python, Java, JavaScript or other code that called it
+    #[arg(long, help_heading = FRAMES_HEADING)]
+    no_native: bool,
+}
+
+const FRAMES_HEADING: &str = "Frames";
+
+impl Frames {
+    fn skipping(&self) -> Skipping {
+        let Self { skip, skip_library, no_inline, no_native } = self.clone();
+        Skipping { skip, skip_library, no_inline, no_native }
     }
 }
 
@@ -70,10 +104,10 @@ pub struct Reading {
     #[arg(long, visible_alias = "tid", value_name = "TID|REGEX", value_parser = who, help_heading = HEADING)]
     pub thread: Vec<Who>,
     /// Only stacks that pass through a matching function
-    #[arg(long, value_name = "REGEX", help_heading = HEADING)]
+    #[arg(long, value_name = "REGEX", value_parser = name_pattern, help_heading = HEADING)]
     pub focus: Vec<Regex>,
     /// Leave out stacks that pass through a matching function
-    #[arg(long, value_name = "REGEX", help_heading = HEADING)]
+    #[arg(long, value_name = "REGEX", value_parser = name_pattern, help_heading = HEADING)]
     pub hide: Vec<Regex>,
     /// Only time spent in this state
     #[arg(long, ignore_case = true, help_heading = HEADING)]
@@ -89,6 +123,9 @@ pub struct Reading {
     pub program: Option<PathBuf>,
     #[command(flatten)]
     pub perf: import::perf::Options,
+    /// Accepted for perf's sake: `-i FILE` is just FILE
+    #[arg(short = 'i', hide = true)]
+    pub perf_input: bool,
     /// See [`Selection::exact_times`].
     #[arg(skip)]
     pub exact_times: bool,
@@ -148,17 +185,33 @@ impl Reading {
         drop(progress);
         let mut profile = only.or_else(|| sum.finish()).unwrap_or_default();
         if selection.narrows() && recorded > 0 {
-            tell_share(&mut profile, recorded, selection.live);
+            match profile.samples.is_empty() {
+                true => warn(format_args!("the selection matches no samples{}", self.likely_cause(&profile))),
+                false => tell_share(&mut profile, recorded, selection.live),
+            }
         }
         Ok(profile)
+    }
+
+    /// What may be why nothing is left of a profile, as the end of a sentence.
+    fn likely_cause(&self, Profile { run, .. }: &Profile) -> String {
+        if matches!(self.state, Some(State::Blocked)) && run.mode != Mode::Wall {
+            "; only `record --wall` samples blocked time".to_owned()
+        } else if self.time.is_some_and(|time| time.start > run.duration) {
+            match run.duration {
+                0 => "; this profile has no times".to_owned(),
+                duration => format!("; the run took {}", number::duration(duration)),
+            }
+        } else if !self.thread.is_empty() || !self.process.is_empty() {
+            "; `emberprof report --by thread` lists the threads".to_owned()
+        } else {
+            String::new()
+        }
     }
 }
 
 /// Percentages are of the selection, so the reader is told how much of the whole that is.
 fn tell_share(selected: &mut Profile, recorded: u64, live: Option<Moment>) {
-    if selected.samples.is_empty() {
-        return warn("the selection matches no samples");
-    }
     let (share, whole) = (number::percentage(selected.total(), recorded), number::amount(recorded, selected.run.unit));
     let what = match live {
         None => "this selection",
@@ -184,29 +237,4 @@ impl Keep {
     pub fn choice(&self) -> Choice {
         Choice { keep: self.keep.clone(), split: self.split.clone() }
     }
-}
-
-/// Parses a number of percent, with or without its sign.
-pub fn percentage(text: &str) -> Result<f64, &'static str> {
-    let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
-    number.filter(|&number: &f64| number >= 0.0 && number.is_finite()).ok_or("write a percentage such as 2.5")
-}
-
-fn who(text: &str) -> Result<Who, regex::Error> {
-    text.trim().parse().map(Who::Id).or_else(|_| Regex::new(text).map(Who::Name))
-}
-
-fn time_range(text: &str) -> Result<TimeRange, String> {
-    let (start, end) = text.split_once("..").ok_or("write a range as START..END, such as 1.5s..2s")?;
-    let moment = |text: &str, open: u64| match text.trim() {
-        "" => Ok(open),
-        text => {
-            let with_unit = if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.to_lowercase() };
-            let time =
-                humantime::parse_duration(&with_unit).map_err(|error| format!("`{text}` is no time: {error}"))?;
-            Ok::<u64, String>(time.as_nanos().try_into().unwrap_or(u64::MAX))
-        }
-    };
-    let range = TimeRange { start: moment(start, 0)?, end: moment(end, u64::MAX)? };
-    if range.start > range.end { Err("it ends before it starts".to_owned()) } else { Ok(range) }
 }

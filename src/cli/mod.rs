@@ -4,6 +4,7 @@ mod annotate;
 mod diff;
 mod doctor;
 mod export;
+mod filters;
 mod generate;
 mod hsdis;
 mod import;
@@ -12,13 +13,17 @@ mod input;
 mod lookup;
 mod mlprof;
 mod output;
+mod progress;
 mod qprof;
 mod record;
 mod recording;
 mod replay;
 mod report;
+mod rows;
+mod summary;
 mod trace;
 mod uftrace;
+mod values;
 mod view;
 
 use std::ffi::{OsStr, OsString};
@@ -36,6 +41,9 @@ const DEFAULT_PROFILE: &str = "emberprof.data";
 /// Finds where the time and memory of any Linux program go, as it is already built
 #[derive(Parser)]
 #[command(name = "emberprof", version, max_term_width = 100)]
+#[command(after_help = "To begin:
+  emberprof record -- ./program    sample it, and see its hottest functions
+  emberprof view                   open that profile in the browser")]
 enum Command {
     Record(record::Args),
     Trace(trace::Args),

@@ -3,7 +3,8 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::recording::{Recording, parse_seconds};
+use super::recording::Recording;
+use super::values;
 use crate::record::alloc::{self, Custom};
 use crate::record::sample::{self, DEFAULT_FREQUENCY, Event};
 
@@ -28,7 +29,7 @@ pub struct Args {
     alloc: bool,
     /// Mean bytes between sampled allocations, such as 64K; 1 takes all [default: 1 at first, growing to 512K]
     #[arg(long, value_name = "BYTES", requires = "alloc", conflicts_with_all = ["wall", "event"])]
-    #[arg(value_parser = parse_bytes)]
+    #[arg(value_parser = values::bytes)]
     alloc_interval: Option<u64>,
     /// Count this function as an allocator's too, such as 'pool_alloc(_, size)' or 'pool_free(_, ptr)'; repeatable
     #[arg(long, value_name = "FUNCTION", requires = "alloc", conflicts_with_all = ["wall", "event"])]
@@ -44,10 +45,10 @@ pub struct Args {
     #[arg(long, conflicts_with = "wall")]
     kernel: bool,
     /// The most of a thread's time that stopping it may take [default: 1.5; 3 with --wall; 8 without perf events]
-    #[arg(long, value_name = "PERCENT", value_parser = parse_budget)]
+    #[arg(long, value_name = "PERCENT", value_parser = values::budget)]
     hold_budget: Option<f64>,
     /// Start a new file after this long, as FILE.0001, FILE.0002 and so on; each can be read alone
-    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    #[arg(long, value_name = "SECONDS", value_parser = values::duration)]
     rotate: Option<Duration>,
     /// Accepted for perf's sake: stacks are always recorded
     #[arg(short = 'g', hide = true)]
@@ -72,21 +73,4 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         rotate: args.rotate,
     };
     args.recording.run(|request| sample::record(request, &options))
-}
-
-/// A number with a unit such as `K`, `kB` or `KiB`, each of which is a power of 1,024.
-fn parse_bytes(text: &str) -> Result<u64, &'static str> {
-    let text = text.trim().to_lowercase();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let power =
-        ["", "k", "m", "g"].iter().position(|&known| known == unit.trim_end_matches("ib").trim_end_matches('b'));
-    let bytes =
-        number.trim().parse().ok().zip(power).map(|(number, power): (f64, _)| number * 1024f64.powi(power as i32));
-    let bytes = bytes.filter(|bytes| (1.0..=(1u64 << 40) as f64).contains(bytes));
-    bytes.map(|bytes| bytes as u64).ok_or("give a number of bytes from 1 to 1024G, such as 4096, 64K or 1.5M")
-}
-
-fn parse_budget(text: &str) -> Result<f64, &'static str> {
-    let percent = text.trim().trim_end_matches('%').parse().ok().filter(|percent| (0.01..=100.0).contains(percent));
-    percent.map(|percent: f64| percent / 100.0).ok_or("give a percentage from 0.01 to 100")
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::{DEFAULT_PROFILE, report, say, warn};
+use super::{DEFAULT_PROFILE, say, summary, values, warn};
 use crate::import;
 use crate::record::{self, Error, Outcome, Request, Target};
 use crate::symbols::NamerOptions;
@@ -20,7 +20,7 @@ pub struct Recording {
     #[arg(short, long)]
     quiet: bool,
     /// Stop recording after this long, such as 10, 0.5 or 2min; the program runs on
-    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    #[arg(long, value_name = "SECONDS", value_parser = values::duration)]
     duration: Option<Duration>,
     /// Attach to a running process and its children, until it ends or you press Ctrl-C
     #[arg(short, long)]
@@ -73,16 +73,7 @@ pub fn conclude(
 fn summarise(path: &Path) -> anyhow::Result<()> {
     // A pipe or a device cannot be read back.
     if path.is_file() {
-        report::print_summary(&import::open(path, &import::Options::default())?, path);
+        summary::print(import::open(path, &import::Options::default())?, path);
     }
     Ok(())
-}
-
-/// A positive length of time: a number of seconds, or a number with a unit.
-pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
-    let duration = match text.trim().parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
-    };
-    duration.filter(|duration| !duration.is_zero()).ok_or("give a time above zero, such as 10, 0.5, 200ms or 2min")
 }

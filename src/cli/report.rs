@@ -1,19 +1,18 @@
-//! `emberprof report`, and the summary with which a recording closes.
+//! `emberprof report`.
 
-use std::borrow::Cow;
-use std::io::{self, Write};
 use std::num::NonZeroUsize;
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::bail;
 
-use super::input::{Inputs, Keep, percentage};
-use super::output::{Output, Progress, style_of};
-use super::{DEFAULT_PROFILE, usage_error};
+use super::input::{Inputs, Keep};
+use super::output::Output;
+use super::progress::Progress;
+use super::rows::{By, SCREENFUL, row_limit};
+use super::{usage_error, values, warn};
 use crate::model::{Mode, Profile};
 use crate::query::facts::Facts;
-use crate::query::gc::{has_collector_threads, merge_collector_threads};
+use crate::query::gc::merge_collector_threads;
 use crate::query::graph::Choice;
 use crate::query::label::{Grain, Label};
 use crate::query::outline::{self, Line, Pruning};
@@ -22,19 +21,21 @@ use crate::query::tally::percent;
 use crate::query::timeline::{self, Slice};
 use crate::query::tree::CallTree;
 use crate::render::report::{Direction, Report};
-use crate::render::style::FAINT;
 use crate::render::{self, json, overview};
-use crate::text::printable;
 
-/// How many rows a table has on a terminal, and in the summary of a recording.
-pub(super) const SCREENFUL: usize = 40;
-const SUMMARY_ROWS: usize = 10;
+/// A tree leaves out paths with less than this percentage.
+const LEAST_PERCENT: f64 = 1.0;
 
 /// Near callers say why a function ran, and far ones are the same for all.
 const CALLER_LEVELS: usize = 8;
 
 /// Show where the time or memory of a profile went
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  emberprof report --by line -n 20
+  emberprof report --tree --focus '^handle_request'
+  emberprof report --callers --focus '^malloc$' perf.data
+  emberprof report --time 5s.. --thread worker runs/*.data")]
 pub struct Args {
     /// What a row stands for
     #[arg(long, default_value = "function", ignore_case = true)]
@@ -55,7 +56,7 @@ pub struct Args {
     #[arg(short = 'n', long, value_name = "ROWS")]
     limit: Option<usize>,
     /// Leave out rows whose total is below this percentage [default: 1 in trees, else 0]
-    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    #[arg(long, value_name = "PERCENT", value_parser = values::percentage)]
     min_percent: Option<f64>,
     /// Show at most this many levels [default: 8 of --callers, all of --tree]
     #[arg(long, value_name = "LEVELS")]
@@ -77,36 +78,6 @@ pub struct Args {
     inputs: Inputs,
 }
 
-/// The values of `--by`.
-#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum By {
-    Function,
-    Line,
-    Instruction,
-    File,
-    Library,
-    Thread,
-}
-
-impl By {
-    /// The grain, if the choice of functions has a meaning at it.
-    pub(super) fn grain(self, choice: &Choice) -> anyhow::Result<Grain> {
-        if choice.keep.is_some() && matches!(self, Self::File | Self::Library | Self::Thread) {
-            return Err(usage_error(
-                "--keep chooses functions, and these rows are not within one; use --focus or --hide",
-            ));
-        }
-        Ok(match self {
-            Self::Function => Grain::Function,
-            Self::Line => Grain::Line,
-            Self::Instruction => Grain::Instruction,
-            Self::File => Grain::File,
-            Self::Library => Grain::Library,
-            Self::Thread => Grain::Thread,
-        })
-    }
-}
-
 /// What a report shows instead of the flat table.
 enum Shape {
     Flat,
@@ -124,8 +95,9 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     }
     args.inputs.reading.exact_times = args.timeline;
     let mut profile = args.inputs.load()?;
+    args.idle_flag(&profile).into_iter().for_each(warn);
     let progress = Progress::start("adding up");
-    if grain == Grain::Function && !args.inputs.reading.selection().narrows() && has_collector_threads(&profile) {
+    if grain == Grain::Function && !args.inputs.reading.selection().narrows() {
         merge_collector_threads(&mut profile);
     }
     let facts = Facts::of(&profile);
@@ -134,11 +106,12 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let rows = if needs_rows { args.rows(&profile, &facts, grain, &choice) } else { Vec::new() };
     drop(progress);
 
+    let limit = row_limit(args.limit, false);
     if args.json {
-        let report = json::Report::new(&profile, &facts, &rows[..row_limit(args.limit, false).min(rows.len())]);
+        let report = json::Report::new(&profile, &facts, &rows[..limit.min(rows.len())]);
         args.output.json(&match &shape {
             Shape::Flat => report,
-            Shape::Outline(lines, _) => report.with_tree(lines),
+            Shape::Outline(lines, _) => report.with_tree(&lines[..limit.min(lines.len())]),
             Shape::Timeline(slices) => report.with_timeline(slices),
         })?;
         return Ok(ExitCode::SUCCESS);
@@ -149,6 +122,9 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         overview::write_heading(&profile, &facts, &style, out)?;
         match &shape {
             _ if profile.samples.is_empty() => writeln!(out, "There are no samples to show."),
+            Shape::Flat if rows.is_empty() && choice.keep.is_none() => {
+                writeln!(out, "No row is heavy enough; lower --min-percent.")
+            }
             Shape::Flat if rows.is_empty() => {
                 writeln!(out, "No function is kept. A pattern matches from the start of a name.")
             }
@@ -156,7 +132,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
             Shape::Outline(lines, _) if lines.is_empty() => {
                 writeln!(out, "No path is heavy enough; lower --min-percent.")
             }
-            Shape::Outline(lines, direction) => report.outline(lines, *direction, out),
+            Shape::Outline(lines, direction) => report.outline(lines, limit, *direction, out),
             Shape::Timeline(slices) => render::timeline::write(&profile, slices, &style, out),
         }?;
         let remarks = overview::remarks(&profile, &facts, false);
@@ -169,6 +145,16 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
 }
 
 impl Args {
+    /// A warning about a flag that was given and can have no effect.
+    fn idle_flag(&self, profile: &Profile) -> Option<&'static str> {
+        if (self.depth.is_some() || self.unfold) && !self.tree && !self.callers {
+            return Some("--depth and --unfold apply only to --tree and --callers");
+        }
+        let sorts_by_duration = matches!(self.sort, Order::Mean | Order::Greatest);
+        (sorts_by_duration && profile.run.mode != Mode::Trace)
+            .then_some("only a trace has durations of calls to sort by")
+    }
+
     fn rows(&self, profile: &Profile, facts: &Facts, grain: Grain, choice: &Choice) -> Vec<Row> {
         let mut rows = rows::rows_by(profile, grain, choice);
         let least = self.min_percent.unwrap_or(0.0);
@@ -196,63 +182,17 @@ impl Args {
         let focused = |label: &Label| label.function.is_some() && focus.iter().any(|it| it.is_match(&label.name));
         let by_function = matches!(grain, Grain::Function | Grain::Line);
         let pruning = Pruning {
-            least_percent: self.min_percent.unwrap_or(1.0),
+            least_percent: self.min_percent.unwrap_or(LEAST_PERCENT),
             depth: self.depth.map_or(if self.tree { usize::MAX } else { CALLER_LEVELS }, NonZeroUsize::get),
             fold_recursion: !self.unfold,
             keeps: &choice.functions(profile),
             starts: if by_function && !focus.is_empty() { Some(&focused) } else { None },
         };
         let tree = CallTree::build(profile, &profile.samples, grain);
-        let (mut lines, direction) = match self.tree {
+        let (lines, direction) = match self.tree {
             true => (outline::callees(&tree, pruning), Direction::Callees),
             false => (outline::callers(&tree, pruning), Direction::Callers),
         };
-        lines.truncate(row_limit(self.limit, false));
         Ok(Shape::Outline(lines, direction))
     }
-}
-
-/// How many rows `-n` allows.
-pub(super) fn row_limit(asked: Option<usize>, on_screen: bool) -> usize {
-    asked.or(on_screen.then_some(SCREENFUL)).filter(|&limit| limit > 0).unwrap_or(usize::MAX)
-}
-
-/// Prints the summary with which a recording into `path` closes, on standard error.
-pub fn print_summary(profile: &Profile, path: &Path) {
-    let mut profile = Cow::Borrowed(profile);
-    if has_collector_threads(&profile) {
-        merge_collector_threads(profile.to_mut());
-    }
-    let mut text = Vec::new();
-    // One write keeps it whole beside the output of the program's children, and a failure has nowhere to go.
-    let _ = write_summary(&profile, path, &mut text).and_then(|()| io::stderr().write_all(&text));
-}
-
-fn write_summary(profile: &Profile, path: &Path, out: &mut dyn Write) -> io::Result<()> {
-    let (facts, mut style) = (Facts::of(profile), style_of(io::stderr()));
-    style.width = style.width.or(Some(160));
-    let name = path.to_string_lossy();
-    writeln!(out, "\nemberprof: wrote {}: {}", printable(&name), overview::measure(profile, &facts))?;
-    overview::heap(profile).iter().try_for_each(|line| writeln!(out, "{line}"))?;
-    let mut rows = rows::rows_by(profile, Grain::Function, &Choice::default());
-    rows.retain(|row| row.own.weight > 0);
-    if !rows.is_empty() {
-        writeln!(out)?;
-        Report { profile, facts: &facts, grain: Grain::Function, raw: false, style }.flat(&rows, SUMMARY_ROWS, out)?;
-        writeln!(out)?;
-    }
-    overview::write_remarks(&overview::remarks(profile, &facts, true), &style, out)?;
-    if rows.is_empty() {
-        return Ok(());
-    }
-    let file =
-        shlex::try_quote(&name).ok().filter(|_| name != DEFAULT_PROFILE).map(|it| format!(" {it}")).unwrap_or_default();
-    let other = match profile.run.mode {
-        Mode::Trace => "replay",
-        Mode::Alloc => "report --live",
-        Mode::Wall => "report --callers",
-        Mode::Cpu | Mode::Event => "annotate",
-    };
-    let next = format!("`emberprof report --tree{file}`, `{other}` or `view`");
-    writeln!(out, "{} {}", style.paint(FAINT, "next:"), printable(&next))
 }

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::process::ExitCode;
 
 use super::recording::Recording;
-use super::replay::nanoseconds;
+use super::values::nanoseconds;
 use super::{usage_error, warn};
 use crate::pattern::Syntax;
 use crate::record::trace::{self, Options, Role, Selector, ValueRule};

@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode, Stdio};
 use anyhow::Context;
 
 use super::input::{Inputs, Reading};
-use super::output::Progress;
+use super::progress::Progress;
 use super::say;
 use crate::export::html;
 use crate::model::Profile;
@@ -51,9 +51,10 @@ impl PageArgs {
     /// Reads the profiles and makes their page.
     pub fn page(&self, inputs: &Inputs, source: bool) -> anyhow::Result<html::Page> {
         let exact_times = self.base.is_none() && inputs.files.len() == 1;
-        let profile = &Reading { exact_times, ..inputs.reading.clone() }.load(&inputs.files)?;
+        let profile =
+            &Inputs { reading: Reading { exact_times, ..inputs.reading.clone() }, ..inputs.clone() }.load()?;
         let load_base = |path: &PathBuf| {
-            let base = inputs.reading.load(&[path])?;
+            let base = inputs.load_other(path)?;
             comparable(&base.run, &profile.run).with_context(|| format!("cannot compare with {}", path.display()))?;
             anyhow::Ok(base)
         };

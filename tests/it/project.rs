@@ -5,8 +5,8 @@ use std::fs;
 use crate::support::{Scratch, repository};
 
 /// A module imports only from the layers before its own.
-const LAYERS: [&[&str]; 13] = [
-    &["mapped", "text", "pattern"],
+const LAYERS: [&[&str]; 14] = [
+    &["draft", "mapped", "text", "pattern"],
     &["model"],
     &["store"],
     &["arch"],
@@ -17,7 +17,8 @@ const LAYERS: [&[&str]; 13] = [
     &["process"],
     &["import", "record"],
     &["query"],
-    &["render", "export"],
+    &["render"],
+    &["export"],
     &["cli"],
 ];
 

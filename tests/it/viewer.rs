@@ -24,6 +24,18 @@ fn it_gives_the_page_to_the_chosen_browser() {
 }
 
 #[test]
+fn the_page_leaves_out_skipped_frames_of_both_profiles() {
+    let scratch = Scratch::new();
+    scratch.write("stacks", "main;wrapper;work 1\n");
+    let nodes = |flags: &str| {
+        let data = r#"sed -n 's,.*type="application/gzip">\(.*\)</script>,\1,p' | base64 -d | gunzip"#;
+        let page = scratch.json(&format!("emberprof export stacks --format html {flags} | {data}"));
+        page["nodes"]["site"].as_array().unwrap().len()
+    };
+    assert_eq!(["", "--skip wrapper", "--skip wrapper --base stacks"].map(nodes), [4, 3, 5]);
+}
+
+#[test]
 fn profiles_of_different_units_are_not_compared() {
     let scratch = Scratch::new();
     scratch.write("stacks", "main 1\n");

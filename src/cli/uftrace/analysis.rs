@@ -5,10 +5,11 @@ use std::path::Path;
 
 use anyhow::bail;
 
+use crate::cli::filters::{Filters, select};
 use crate::cli::input::Reading;
 use crate::cli::output::Output;
-use crate::cli::replay::{Filters, nanoseconds, select};
 use crate::cli::usage_error;
+use crate::cli::values::{self, nanoseconds};
 use crate::model::Profile;
 use crate::query::calls::{Action, Calls, Filter, Names};
 
@@ -137,8 +138,8 @@ fn time_range(text: &str) -> Result<[Option<Moment>; 2], String> {
     let (start, end) = text.split_once('~').ok_or("write a range as START~END, such as 1ms~2ms or 40us~")?;
     let moment = |text: &str| match text.trim() {
         "" => Ok(None),
-        text if text.ends_with(char::is_alphabetic) => nanoseconds(text).map(|time| Some(Moment::Elapsed(time))),
-        text => nanoseconds(&format!("{text}s")).map(|time| Some(Moment::Timestamp(time))),
+        text if text.ends_with(char::is_alphabetic) => values::moment(text).map(|time| Some(Moment::Elapsed(time))),
+        text => values::moment(text).map(|time| Some(Moment::Timestamp(time))),
     };
     Ok([moment(start)?, moment(end)?])
 }

@@ -12,8 +12,8 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{Parser, Subcommand};
 
 use self::analysis::Analysis;
+use super::filters::Filters;
 use super::output::Output;
-use super::replay::Filters;
 use super::usage_error;
 use crate::import;
 use crate::render::uftrace::info;

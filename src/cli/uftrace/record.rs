@@ -8,8 +8,9 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use clap::{Args, FromArgMatches};
 
-use crate::cli::replay::Filters;
+use crate::cli::filters::Filters;
 use crate::cli::{trace, usage_error};
+use crate::draft;
 use crate::import::{FILE_IN_FOLDER, uftrace};
 use crate::pattern::Syntax;
 
@@ -46,7 +47,7 @@ impl Tracing {
             return Err(usage_error("emberprof cannot apply `-C` as it records; give it to `replay` or `report`"));
         }
         let folder: PathBuf = folder.components().collect();
-        let old = PathBuf::from(OsString::from_iter([folder.as_os_str(), ".old".as_ref()]));
+        let old = draft::old(&folder);
         let (existed, replaces) = (folder.exists(), !is_free(&folder));
         if replaces {
             for path in [&folder, &old] {

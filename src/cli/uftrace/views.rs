@@ -7,8 +7,8 @@ use anyhow::bail;
 use clap::ValueEnum;
 
 use super::analysis::{Moment, Shown, load};
-use crate::cli::replay::nanoseconds;
 use crate::cli::usage_error;
+use crate::cli::values::nanoseconds;
 use crate::render::replay::{self, Field, Layout};
 use crate::render::style::TextStyle;
 use crate::render::uftrace::report::{Column, Comparison, Key, Table, TaskColumn};
