@@ -13,7 +13,7 @@ mod space;
 mod walk;
 
 pub use memory::{Memory, NoMemory, StackCopy};
-pub use module::{Module, ModuleId, Modules};
+pub use module::{Module, ModuleId, Modules, is_fragment};
 pub use space::{Region, Space, names_file};
 pub use walk::{Moment, Walk, Walked};
 

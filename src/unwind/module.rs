@@ -6,8 +6,8 @@ use index_vec::IndexVec;
 use rustc_hash::FxHashMap;
 
 use super::cfi::Tables;
-use super::rule::Rule;
-use crate::arch::x86_64::epilogue;
+use super::rule::{Formula, Rule};
+use crate::arch::x86_64::{X86_64, epilogue, prologue};
 use crate::binary::Binary;
 use crate::model::{Arch, Builder, FrameId, FrameKind, ObjectId};
 
@@ -27,6 +27,8 @@ pub struct Module {
     pub object: ObjectId,
     tables: Tables,
     sites: FxHashMap<(u64, bool), Site>,
+    /// What the code says where its unwind information has failed.
+    second_opinions: FxHashMap<(u64, bool), Option<Rule>>,
 }
 
 /// What holds at one address.
@@ -39,7 +41,13 @@ impl Module {
     /// Adds `binary` to the profile's objects. Nothing of it is read until a stack passes through it.
     pub fn new(binary: Arc<Binary>, builder: &mut Builder) -> Self {
         let object = builder.object(binary.code_object());
-        Self { binary, object, tables: Tables::default(), sites: FxHashMap::default() }
+        Self {
+            binary,
+            object,
+            tables: Tables::default(),
+            sites: FxHashMap::default(),
+            second_opinions: FxHashMap::default(),
+        }
     }
 
     /// The frame and rule at one of the binary's own addresses, which is a return address unless it is `exact`.
@@ -58,11 +66,19 @@ impl Module {
                 rule = if starts_up || planted && self.tables.rule(binary, address).is_some() {
                     Some(Rule::outermost())
                 } else {
-                    inferred(binary, address, kind == FrameKind::Exact)
+                    let exact = kind == FrameKind::Exact;
+                    by_epilogue(binary, address, exact)
+                        .or_else(|| by_prologue(binary, &mut self.tables, address, exact))
                 };
             }
             Site { frame: builder.frame(self.object, address, kind), rule }
         })
+    }
+
+    /// A rule from the code alone, for an address whose own rule is wrong or needs a register that is not known.
+    pub(super) fn second_opinion(&mut self, address: u64, exact: bool) -> Option<&Rule> {
+        let rule = self.second_opinions.entry((address, exact));
+        rule.or_insert_with(|| by_prologue(&self.binary, &mut self.tables, address, exact)).as_ref()
     }
 }
 
@@ -71,11 +87,30 @@ fn follows_call(binary: &Binary, address: u64) -> bool {
     binary.arch() != Arch::X86_64 || before().is_none_or(epilogue::ends_in_call)
 }
 
-fn inferred(binary: &Binary, address: u64, exact: bool) -> Option<Rule> {
-    let fetch = |at| {
-        let (rest, mut bytes) = (binary.bytes_at(at)?, [0; 16]);
-        bytes.iter_mut().zip(rest).for_each(|(byte, found)| *byte = *found);
-        Some(bytes)
+/// Whether a symbol names a part of a function, such as `f.cold` or clang's `f.__part.1`, and not something to call.
+pub fn is_fragment(symbol: &str) -> bool {
+    symbol.split('.').skip(1).any(|mark| ["cold", "warm", "eh", "__part"].contains(&mark))
+}
+
+/// As many bytes as an instruction can have, if it is one that can be followed.
+fn fetch(binary: &Binary, address: u64) -> Option<[u8; 16]> {
+    let (rest, mut bytes) = (binary.bytes_at(address).filter(|_| binary.arch() == Arch::X86_64)?, [0; 16]);
+    bytes.iter_mut().zip(rest).for_each(|(byte, found)| *byte = *found);
+    Some(bytes)
+}
+
+fn by_epilogue(binary: &Binary, address: u64, exact: bool) -> Option<Rule> {
+    epilogue::layout_at(address, exact, |at| fetch(binary, at)).map(Rule::from)
+}
+
+fn by_prologue(binary: &Binary, tables: &mut Tables, address: u64, exact: bool) -> Option<Rule> {
+    let inside = address.wrapping_sub(u64::from(!exact));
+    // A part that was split off a function begins with the frame already built.
+    let function = match binary.unwind_range_at(inside) {
+        Some(range) => {
+            (tables.rule(binary, range.start)?.frame_address == Formula::Register(X86_64::RSP, 8)).then_some(range)?
+        }
+        None => binary.symbol_at(inside).filter(|symbol| !is_fragment(symbol.name))?.range(),
     };
-    (binary.arch() == Arch::X86_64).then(|| epilogue::layout_at(address, exact, fetch))?.map(Rule::from)
+    prologue::layout_at(function, address, exact, |at| fetch(binary, at)).map(Rule::from)
 }

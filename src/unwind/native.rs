@@ -5,7 +5,7 @@ use std::path::Path;
 use super::rule::{Failure, Rule};
 use super::{Region, Walk, names_file};
 use crate::arch::registers::Registers;
-use crate::arch::x86_64::epilogue;
+use crate::arch::x86_64::{X86_64, epilogue};
 use crate::model::{Arch, CodeObject, FrameId, FrameKind, StackEnd};
 
 /// A caller's registers, and what is known of them.
@@ -37,12 +37,14 @@ impl Walk<'_> {
     /// Moves on to the caller of the current frame without pushing anything. The end may be [`StackEnd::Root`].
     pub fn step_native(&mut self) -> Result<(), StackEnd> {
         match self.caller_by_rule() {
+            Some(Ok(Caller { inferred: true, .. }) | Err(_)) | None if self.is_newborn() => Err(StackEnd::Root),
             Some(Err(Failure::Outermost)) => Err(StackEnd::Root),
             Some(Ok(caller)) if !caller.inferred && caller.regs.pc == 0 => Err(StackEnd::Root),
             Some(Ok(caller)) if !caller.inferred => {
                 if self.space.find(caller.regs.pc).is_none() {
-                    self.left_known_code = true;
-                    return Err(StackEnd::BadMemory);
+                    // Inline assembly may push more than its unwind information says.
+                    self.left_known_code = !self.step_by_second_opinion();
+                    return if self.left_known_code { Err(StackEnd::BadMemory) } else { Ok(()) };
                 }
                 (self.regs, self.exact) = (caller.regs, caller.exact);
                 Ok(())
@@ -51,10 +53,30 @@ impl Walk<'_> {
                 (self.regs, self.exact) = (caller.regs, false);
                 Ok(())
             }
-            Some(Err(Failure::Unreadable)) => Err(self.unreadable()),
-            Some(Err(Failure::UnknownRegister)) => Err(self.unreadable()),
+            Some(Err(Failure::UnknownRegister)) if self.step_by_second_opinion() => Ok(()),
+            Some(Err(Failure::Unreadable | Failure::UnknownRegister)) => Err(self.unreadable()),
             Some(Ok(_) | Err(Failure::BadExpression)) | None => self.step_frame_pointer(),
         }
+    }
+
+    /// Whether this is a thread that has yet to run. C libraries end their unwind information before the call that
+    /// makes one, since it returns on two stacks.
+    fn is_newborn(&self) -> bool {
+        self.exact
+            && self.regs.arch == Arch::X86_64
+            && self.regs.get(X86_64::RAX) == Some(0)
+            && self.binary_at(self.regs.pc).is_some()
+            && self.code(self.regs.pc.wrapping_sub(8)).is_some_and(|before| epilogue::ends_in_clone(&before))
+    }
+
+    /// Moves on to the caller by what the function's code has pushed, and tells whether that led to a true return address.
+    fn step_by_second_opinion(&mut self) -> bool {
+        let Some(&Region { module: Some(module), bias, .. }) = self.space.find(self.regs.pc) else { return false };
+        let rule = self.modules[module].second_opinion(self.regs.pc.wrapping_sub(bias), self.exact);
+        let caller = rule.and_then(|rule| rule.caller(&self.regs, self.moment.stack).ok());
+        let Some(caller) = caller.filter(|caller| self.is_return_address(caller.pc)) else { return false };
+        (self.regs, self.exact) = (caller, false);
+        true
     }
 
     /// Moves on to the caller by the frame pointer, if that leads to a true return address.

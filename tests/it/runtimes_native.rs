@@ -217,3 +217,22 @@ fn ocaml_stacks_join_c_in_both_directions() {
     record(&scratch, "./crossing-ml collect");
     assert!(gc_share(&scratch, "Crossing.litter") > 0.4);
 }
+
+#[test]
+fn frames_that_unwind_information_fails_on_are_measured_from_their_code() {
+    let scratch = Scratch::new();
+    scratch.workload("odd_frames.c");
+    scratch.unchanged("emberprof record", "./odd_frames");
+    scratch.stacks().assert_chain(&["main", "pusher"], 0.8);
+
+    // A thread that was in a timed wait before we came is never held, so its frame pointer stays unknown.
+    let mut server = scratch.start("exec ./odd_frames wait");
+    let (pid, epoll_wait) = (server.id(), 232);
+    let recorded = scratch.attempt(&format!(
+        "until grep -q '^{epoll_wait} ' /proc/{pid}/syscall; do sleep 0.01; done
+         emberprof record -q --wall --duration 0.2 -p {pid}"
+    ));
+    server.kill().and_then(|()| server.wait()).unwrap();
+    assert_eq!(recorded.status, 0, "{}", recorded.stderr);
+    scratch.stacks().assert_chain(&["main", "serve", "epoll_wait"], 0.8);
+}

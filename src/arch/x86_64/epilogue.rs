@@ -25,15 +25,15 @@ pub struct Layout {
 
 /// One way through the code.
 #[derive(Clone)]
-struct Path {
-    pc: u64,
+pub(super) struct Path {
+    pub pc: u64,
     /// Nothing while the stack pointer is aligned to an unknown degree.
     sp: Option<Slot>,
     fp: Option<Slot>,
     /// The stack pointer at its first call.
     called_at: Option<Slot>,
-    /// What this path has pushed itself. A register that is popped from there still holds its caller's value.
-    pushed: Vec<Slot>,
+    /// What this path has pushed itself. A register that is popped from there is as it was before.
+    pub pushed: Vec<(Slot, Register)>,
     saved: Vec<(gimli::Register, Slot)>,
 }
 
@@ -46,8 +46,7 @@ pub fn layout(pc: u64, fetch: impl Fn(u64) -> Option<[u8; 16]>) -> Option<Layout
 ///
 /// `fetch` gives the bytes at an address, as many as an instruction can have.
 pub fn layout_at(pc: u64, exact: bool, fetch: impl Fn(u64) -> Option<[u8; 16]>) -> Option<Layout> {
-    let (sp, fp) = (Some((X86_64::RSP, 0)), Some((X86_64::RBP, 0)));
-    let start = Path { pc, sp, fp, called_at: sp.filter(|_| !exact), pushed: vec![], saved: vec![] };
+    let start = Path { called_at: (!exact).then_some((X86_64::RSP, 0)), ..Path::at(pc) };
     let (mut paths, mut visited, mut info) = (vec![start], FxHashSet::default(), InstructionInfoFactory::new());
     while let Some(mut path) = paths.pop() {
         while visited.len() < MOST_INSTRUCTIONS && visited.insert(path.pc) {
@@ -64,9 +63,7 @@ pub fn layout_at(pc: u64, exact: bool, fetch: impl Fn(u64) -> Option<[u8; 16]>) 
                     }
                 }
                 FlowControl::UnconditionalBranch => path.pc = instruction.near_branch_target(),
-                FlowControl::ConditionalBranch => {
-                    paths.push(Path { pc: instruction.near_branch_target(), ..path.clone() })
-                }
+                FlowControl::ConditionalBranch => paths.push(path.branched(&instruction)),
                 FlowControl::Call | FlowControl::IndirectCall => {
                     path.called_at = path.called_at.or(path.sp);
                     // Padding or a function's entry after a call shows that the call does not return.
@@ -95,11 +92,44 @@ pub fn ends_in_call(before: &[u8; 8]) -> bool {
     })
 }
 
+/// Whether `before`, the bytes just before some address, end in the system call `clone` or `clone3`.
+pub fn ends_in_clone(before: &[u8; 8]) -> bool {
+    // mov eax, NUMBER; syscall
+    matches!(before, [_, 0xb8, 56, 0, 0, 0, 0x0f, 0x05] | [_, 0xb8, 0xb3, 1, 0, 0, 0x0f, 0x05])
+}
+
+/// The unwinder's number for a register that calls preserve.
+pub(super) fn preserved(register: Register) -> Option<gimli::Register> {
+    Some(match register {
+        Register::RBX => X86_64::RBX,
+        Register::RBP => X86_64::RBP,
+        Register::R12 => X86_64::R12,
+        Register::R13 => X86_64::R13,
+        Register::R14 => X86_64::R14,
+        Register::R15 => X86_64::R15,
+        _ => return None,
+    })
+}
+
 fn moved(slot: Option<Slot>, by: i64) -> Option<Slot> {
     slot.map(|(base, offset)| (base, offset.wrapping_add(by)))
 }
 
 impl Path {
+    pub fn at(pc: u64) -> Self {
+        let (sp, fp) = (Some((X86_64::RSP, 0)), Some((X86_64::RBP, 0)));
+        Self { pc, sp, fp, called_at: None, pushed: vec![], saved: vec![] }
+    }
+
+    pub fn branched(&self, branch: &Instruction) -> Self {
+        Self { pc: branch.near_branch_target(), ..self.clone() }
+    }
+
+    /// How far the stack pointer has risen on this path, if that is known.
+    pub fn stack_offset(&self) -> Option<i64> {
+        self.sp.filter(|&(base, _)| base == X86_64::RSP).map(|(_, offset)| offset)
+    }
+
     /// Where a return from here would find its address, if that can be this function's.
     fn return_address(&self) -> Option<Slot> {
         let (base, offset) = self.sp?;
@@ -126,24 +156,17 @@ impl Path {
     }
 
     fn pop(&mut self, register: Register) {
-        let preserved = [
-            (Register::RBX, X86_64::RBX),
-            (Register::RBP, X86_64::RBP),
-            (Register::R12, X86_64::R12),
-            (Register::R13, X86_64::R13),
-            (Register::R14, X86_64::R14),
-            (Register::R15, X86_64::R15),
-        ];
-        if let Some((_, number)) = preserved.into_iter().find(|&(name, _)| name == register) {
+        let is_own = self.pushed.iter().any(|&(slot, _)| Some(slot) == self.sp);
+        if let Some(number) = preserved(register).filter(|_| !is_own) {
             self.saved.retain(|&(other, _)| other != number);
-            self.saved.extend(self.sp.filter(|slot| !self.pushed.contains(slot)).map(|slot| (number, slot)));
+            self.saved.extend(self.sp.map(|slot| (number, slot)));
         }
         self.sp = moved(self.sp, 8);
         self.assign(register, None);
     }
 
     /// Applies an instruction's effect on the stack and frame pointers.
-    fn run(&mut self, instruction: &Instruction, info: &mut InstructionInfoFactory) {
+    pub fn run(&mut self, instruction: &Instruction, info: &mut InstructionInfoFactory) {
         let target = instruction.op0_register();
         let immediate = || instruction.try_immediate(1).ok().map(|value| value as i64);
         let address = || {
@@ -153,7 +176,7 @@ impl Path {
         let value = match instruction.mnemonic() {
             Mnemonic::Push | Mnemonic::Pushfq => {
                 self.sp = moved(self.sp, -8);
-                return self.pushed.extend(self.sp);
+                return self.pushed.extend(self.sp.map(|slot| (slot, target)));
             }
             Mnemonic::Pop | Mnemonic::Popfq => return self.pop(target),
             Mnemonic::Leave => {
@@ -209,6 +232,14 @@ mod tests {
         // jz out; call abort; (the next function:) push rbx; pop rbx; ret; out: pop rbp; ret
         let code = [0x74, 0x08, 0xe8, 0, 0, 0, 0, 0x53, 0x5b, 0xc3, 0x5d, 0xc3];
         assert_eq!(followed(&code, 0).map(|layout| layout.return_address), Some((X86_64::RSP, 8)));
+    }
+
+    #[test]
+    fn a_register_stays_restored_when_the_target_of_a_tail_call_saves_it_again() {
+        // pop rbp; jmp next; next: push rbp; mov rbp, rsp; pop rbp; ret
+        let code = [0x5d, 0xeb, 0x00, 0x55, 0x48, 0x89, 0xe5, 0x5d, 0xc3];
+        let expected = Layout { return_address: (X86_64::RSP, 8), saved: vec![(X86_64::RBP, (X86_64::RSP, 0))] };
+        assert_eq!(followed(&code, 0), Some(expected));
     }
 
     #[test]

@@ -4,6 +4,7 @@ pub mod alloc;
 pub mod context;
 pub mod epilogue;
 pub mod patch;
+pub mod prologue;
 
 /// The registers by name, such as `X86_64::RBP`.
 pub use gimli::X86_64;
