@@ -27,9 +27,12 @@ func fib(n int) int {
 func load(pointer *int) int { return *pointer + fib(1) }
 
 //go:noinline
+func field(pair *[2]int) int { return pair[1] }
+
+//go:noinline
 func guarded() (recovered bool) {
 	defer func() { recovered = recover() != nil }()
-	return load(nil) < 0
+	return field(&[2]int{}) > load(nil)
 }
 
 func main() {

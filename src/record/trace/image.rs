@@ -9,6 +9,7 @@ use crate::arch::x86_64::ROLES;
 use crate::arch::x86_64::patch::{Extent, Image};
 use crate::binary::{Binary, Reader, SymbolKind};
 use crate::symbols::GoTable;
+use crate::unwind::is_fragment;
 
 /// How it is known that an extent is a function, from the surest way down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,7 +44,7 @@ pub fn of(binary: &Arc<Binary>) -> (Image<'_>, Vec<Evidence>) {
     for symbol in
         binary.symbols().filter(|symbol| symbol.kind <= SymbolKind::Indirect || symbol.kind == SymbolKind::Label)
     {
-        let fragment = Some(symbol.name.split('.').skip(1).any(|mark| mark == "cold"));
+        let fragment = Some(is_fragment(symbol.name));
         match symbol.size {
             0 => add(Evidence::Label, symbol.address..symbol.address.saturating_add(LONGEST_LABEL), fragment),
             _ => add(Evidence::Symbol, symbol.range(), fragment),

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 
+use super::room::JUMP;
 use super::survey::{decoder, direct_target, ends_flow, is_filler, within};
 use super::{Callee, Hooks, Point, Refusal, Survey};
 
@@ -42,6 +43,11 @@ impl Step<'_> {
 
     pub fn is_call(&self) -> bool {
         self.instruction.is_call_near() || self.instruction.is_call_near_indirect()
+    }
+
+    fn moves_stack_pointer(&self) -> bool {
+        let step = &self.instruction;
+        step.is_stack_instruction() || step.op0_register() == Register::RSP && step.mnemonic() != Mnemonic::Cmp
     }
 
     /// Whether it is a branch or a call that can be pointed at a trampoline where it stands.
@@ -184,8 +190,38 @@ impl<'a> Body<'a> {
             }
         }
         if !survey.facts[function].fragment {
-            self.steps[0].arrival = wanted(Point::Entry);
+            let after_faults = || (!hooks.reads_arguments(function)).then(|| self.after_faults())?;
+            let entry = self.watched.then(|| self.after_stack_check().or_else(after_faults)).flatten();
+            self.steps[entry.unwrap_or(0)].arrival = wanted(Point::Entry);
         }
+    }
+
+    /// The step after the check with which a Go function asks for more stack. It starts again once it has that, by a
+    /// jump that often has no room to be led past a hook.
+    fn after_stack_check(&self) -> Option<usize> {
+        const LONGEST_CHECK: usize = 6;
+        let steps = self.steps.windows(3).take(LONGEST_CHECK);
+        let before_frame = |steps: &&[Step]| !steps[0].moves_stack_pointer() && !steps[0].is_call();
+        let check = steps.take_while(before_frame).position(|steps| {
+            let (compare, branch) = (&steps[0].instruction, &steps[1].instruction);
+            let limit = (compare.memory_base(), compare.memory_displacement64());
+            (compare.mnemonic(), limit, branch.mnemonic()) == (Mnemonic::Cmp, (Register::R14, 16), Mnemonic::Jbe)
+        });
+        check.map(|check| check + 2).filter(|_| !self.steps[0].sources.is_empty())
+    }
+
+    /// The step after the first instructions, if those can fault and so leave no room for a jump. A method that reads a
+    /// field begins so.
+    fn after_faults(&self) -> Option<usize> {
+        let mut entry = 0;
+        for (index, step) in self.steps.iter().enumerate() {
+            let is_straight = step.instruction.flow_control() == FlowControl::Next && step.sources.is_empty();
+            if !is_straight || step.moves_stack_pointer() || step.start() >= self.steps[entry].start() + JUMP {
+                return Some(entry);
+            }
+            entry = if step.movable { entry } else { index + 1 };
+        }
+        None
     }
 
     fn departure(&self, survey: &Survey, function: usize, index: usize) -> Option<Point> {

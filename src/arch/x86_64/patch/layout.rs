@@ -81,8 +81,10 @@ impl Layout {
         let mut layout =
             Self { windows: Vec::new(), owners: vec![None; count], detours: Vec::new(), detoured: vec![false; count] };
         body.padding.iter().for_each(|padding| room.offer(padding.clone()));
-        if body.steps[0].arrival == Some(Point::Entry) && !layout.hook_arrival(0, body, room, true) {
-            return Err(Cramped { at: body.range.start + HOP, refusal: Refusal::NoRoomAtEntry });
+        if let Some(entry) = body.steps.iter().position(|step| step.arrival == Some(Point::Entry))
+            && !layout.hook_arrival(entry, body, room, true)
+        {
+            return Err(Cramped { at: body.steps[entry].start() + HOP, refusal: Refusal::NoRoomAtEntry });
         }
         for (index, step) in body.steps.iter().enumerate() {
             let hooked = match step.departure {

@@ -124,6 +124,11 @@ pub struct Site {
 pub trait Hooks {
     fn wants(&self, function: usize, point: Point) -> bool;
 
+    /// Whether the hook at a function's entry reads its arguments, and so must run before any is overwritten.
+    fn reads_arguments(&self, _function: usize) -> bool {
+        true
+    }
+
     /// Appends code that falls through with all registers and flags as it found them.
     ///
     /// The stack pointer points at a return address, but for [`Point::AfterCall`] and [`Point::Landing`].

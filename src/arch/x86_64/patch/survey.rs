@@ -263,6 +263,25 @@ impl<'a> Survey<'a> {
                 _ => {}
             }
         }
+        self.spread_owners(crossings);
+    }
+
+    /// Finds whose parts the fragments are that meet only other fragments.
+    fn spread_owners(&mut self, crossings: &[(usize, u64, bool)]) {
+        let pairs = crossings.iter().filter_map(|&(source, target, _)| Some((source, self.image.function_at(target)?)));
+        let mut pairs: Vec<_> = pairs.flat_map(|(one, other)| [(one, other), (other, one)]).collect();
+        pairs.retain(|&(one, other)| self.facts[one].fragment && self.facts[other].fragment);
+        pairs.sort_unstable();
+        let mut owned: Vec<_> = (0..self.facts.len()).filter(|&index| self.facts[index].whole != index).collect();
+        while let Some(known) = owned.pop() {
+            let neighbours = pairs[pairs.partition_point(|&(one, _)| one < known)..].iter();
+            for &(_, other) in neighbours.take_while(|&&(one, _)| one == known) {
+                if self.facts[other].whole == other {
+                    self.facts[other].whole = self.facts[known].whole;
+                    owned.push(other);
+                }
+            }
+        }
     }
 
     /// Pins what tables of 32-bit offsets lead to. An offset counts from its table, or from a label.

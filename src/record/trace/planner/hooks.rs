@@ -117,6 +117,10 @@ impl Hooks for TraceHooks<'_> {
         self.happening(function, point).is_some()
     }
 
+    fn reads_arguments(&self, function: usize) -> bool {
+        self.id(function).is_some_and(|id| self.catalog.functions[id].arguments.is_some())
+    }
+
     fn emit(&mut self, site: Site, code: &mut Code) {
         let Some((happening, function)) = self.happening(site.function, site.point) else { return };
         let signature = function.and_then(|function| self.catalog.functions[function].signature(happening).cloned());
