@@ -133,7 +133,27 @@ impl Remainder {
         Some(context::calling(&self.original, self.number, arguments))
     }
 
-    /// Takes the result of that call. A short one was not our doing, and ends the transfer.
+    /// One call that moves all pieces, or as many as can be described in `ROOM` bytes at `address`: its number, its
+    /// arguments and those bytes.
+    pub fn whole_call<const ROOM: usize>(&self, address: u64) -> (i64, [u64; 6], [u8; ROOM]) {
+        const HEADER: usize = size_of::<libc::msghdr>();
+        let (vector, count) = (address.wrapping_add(HEADER as u64), self.pieces.len().min((ROOM - HEADER) / 16) as u64);
+        let pieces = self.pieces.iter().flat_map(|&(buffer, length)| [buffer, length]);
+        // A `msghdr` with no name and no control data, and then its vector.
+        let words = [0, 0, vector, count, 0, 0, 0].into_iter().chain(pieces);
+        let (mut bytes, mut arguments) = ([0; ROOM], self.arguments);
+        bytes.iter_mut().zip(words.flat_map(u64::to_le_bytes)).for_each(|(byte, value)| *byte = value);
+        match (self.number, self.pieces.front()) {
+            (number, Some(&(buffer, length))) if count == 1 => {
+                arguments[self.buffer_argument..][..2].copy_from_slice(&[buffer, length]);
+                (number, arguments, bytes)
+            }
+            (libc::SYS_sendto, _) => (libc::SYS_sendmsg, [arguments[0], address, arguments[3], 0, 0, 0], bytes),
+            _ => (libc::SYS_writev, [arguments[0], vector, count, 0, 0, 0], bytes),
+        }
+    }
+
+    /// Takes the result of [`Remainder::next_call`]. A short one was not our doing, and ends the transfer.
     pub fn returned(&mut self, result: i64) {
         let whole = self.pieces.front().is_some_and(|&(_, length)| result as u64 == length);
         self.advance(result.max(0));

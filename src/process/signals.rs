@@ -52,6 +52,15 @@ impl Suspension {
         Ok(this)
     }
 
+    pub fn is_wanted(&self) -> bool {
+        self.wanted.load(Ordering::Relaxed)
+    }
+
+    /// Forgets that it has been asked for.
+    pub fn dismiss(&self) {
+        self.wanted.store(false, Ordering::Relaxed);
+    }
+
     /// Stops this process now, if that has been asked for.
     pub fn allow(&self) {
         if self.wanted.swap(false, Ordering::Relaxed) {

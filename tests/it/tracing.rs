@@ -1,6 +1,7 @@
 //! `trace` counts every call, nests them truly, and leaves the program as it is alone.
 
-use std::process::Child;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use crate::support::{Outcome, Scratch, header, is_called, repository};
@@ -87,13 +88,21 @@ fn programs_that_break_tracers_have_exact_counts_and_true_chains() {
 #[test]
 fn every_way_of_building_gives_the_same_calls() {
     let scratch = with("calls.c");
-    for build in
-        ["gcc -O0", "gcc -O0 -pg", "gcc -O1 -pg -mfentry", "gcc -O1 -static", "gcc -Og -fno-plt -no-pie", "clang -O0"]
-    {
+    for build in [
+        "gcc -O0",
+        "gcc -O0 -pg",
+        "gcc -O1 -pg -mfentry",
+        "gcc -O1 -static",
+        "gcc -Og -fno-plt -no-pie",
+        "clang -O0",
+        "clang -O0 -fbasic-block-sections=all",
+    ] {
         scratch.run(&format!("{build} -w -o calls calls.c"));
         let found = outline(&scratch, "-P 'main;fib' --no-libcall -- ./calls 3");
         assert_eq!(found, "main(fib(fib(fib fib) fib))", "{build}");
     }
+    scratch.run("gcc -O0 -pg -o calls calls.c");
+    assert!(outline(&scratch, "-- ./calls 1").ends_with(") main(atoi fib printf)"), "start-up code was left open");
     scratch.run("gcc -O1 -s -o calls calls.c && emberprof trace -q -- ./calls 10");
     let report = scratch.json("emberprof report --json");
     assert!(report["functions"].as_array().unwrap().iter().any(|row| row["calls"] == 177), "stripped: {report}");
@@ -167,6 +176,8 @@ fn filters_keep_what_uftrace_keeps() {
     assert_eq!(scratch.json("emberprof info --json")["traced"], 1, "a function that cannot appear was patched");
     scratch.unchanged(&format!("{TRACE} -L libc"), "./calls 3");
     assert!(calls(&scratch, "printf") == 1 && calls(&scratch, "malloc") > 0);
+    scratch.unchanged(&format!("{TRACE} -P .@libc"), "./calls 3");
+    assert!(calls(&scratch, "fib") == 0 && calls(&scratch, "malloc") > 0);
 }
 
 #[test]
@@ -260,6 +271,61 @@ fn counts_are_exact_under_a_stream_of_signals() {
 }
 
 #[test]
+fn a_blocked_write_is_cut_short_only_by_what_cuts_it_alone() {
+    let scratch = with("blocked.c");
+    assert_eq!(scratch.run("./blocked"), "0 wrong\n");
+    assert_eq!(scratch.run(&format!("{TRACE} -q -- ./blocked")), "0 wrong\n");
+    let program = start(&scratch, "exec ./blocked until-stopped");
+    for recorder in [TRACE, "emberprof record --alloc"] {
+        scratch.run(&format!("{recorder} -q --duration 0.05 -p {}", program.id()));
+    }
+    stop(&scratch, program);
+}
+
+fn status_has(pid: u32, line: &str) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains(line)
+}
+
+#[test]
+fn ctrl_z_reaches_the_program_before_the_tracer_stops() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "editor",
+        "trap ': > tidied; kill -STOP $$' TSTP; : > ready; until [ -e stop ]; do :; done; echo 0 wrong",
+    );
+    let mut command = scratch.command(&format!("exec env --default-signal=TSTP {TRACE} -q -D 1 -- sh editor"));
+    let job = command.process_group(0).stdout(Stdio::piped()).spawn().unwrap();
+    wait_until("the program to start", || scratch.path("ready").exists());
+    scratch.run(&format!("kill -TSTP -{}", job.id()));
+    wait_until("the tracer to stop", || status_has(job.id(), "State:\tT"));
+    let had_tidied = scratch.path("tidied").exists();
+    scratch.run(&format!("kill -{} -{}", if had_tidied { "CONT" } else { "KILL" }, job.id()));
+    stop(&scratch, job);
+}
+
+#[test]
+fn ctrl_z_lets_go_of_a_program_that_was_attached_to() {
+    let scratch = with("blocked.c");
+    let program = start(&scratch, "exec ./blocked until-stopped");
+    let tracer = scratch.start(&format!("exec {TRACE} -q -p {}", program.id()));
+    wait_until("the tracer to attach", || !status_has(program.id(), "TracerPid:\t0"));
+    scratch.run(&format!("kill -TSTP {}", tracer.id()));
+    wait_until("the tracer to let go", || status_has(program.id(), "TracerPid:\t0"));
+    assert_eq!(Outcome::of(tracer).status, 0);
+    stop(&scratch, program);
+}
+
+#[test]
+fn a_program_that_asks_for_a_shadow_stack_runs_untraced() {
+    let scratch = with("calls.c");
+    for (feature, is_traced) in [("SHSTK", false), ("-SHSTK", true)] {
+        scratch.unchanged(&format!("GLIBC_TUNABLES=glibc.cpu.hwcaps={feature} {TRACE}"), "./calls 10");
+        assert_eq!(scratch.run("emberprof info").contains("shadow stack"), !is_traced);
+        assert_eq!(calls(&scratch, "fib") > 0, is_traced);
+    }
+}
+
+#[test]
 fn times_agree_with_the_monotonic_clock() {
     let scratch = Scratch::new();
     scratch.write(
@@ -316,6 +382,9 @@ fn goroutines_survive_attaching_and_keep_their_stacks() {
     scratch.write("stop", "");
     scratch.unchanged(TRACE, "./busy");
     assert_eq!((calls(&scratch, "main.add") % 10945, calls(&scratch, "main.guarded") >= 8), (0, true));
+    assert_eq!(calls(&scratch, "main.field"), calls(&scratch, "main.guarded"));
+    let untraced = scratch.json("emberprof info --json")["untraced"].to_string();
+    assert!(!untraced.contains(".func"), "a closure had no room for its hooks: {untraced}");
     let stacks = scratch.stacks();
     assert_eq!(stacks.share(&["main.main.func1", "main.fib", "main.add"]), stacks.share(&["main.add"]));
 }
@@ -326,9 +395,7 @@ fn the_program_outlives_a_tracer_that_is_killed_at_any_moment() {
     for delay in [0, 2, 4, 8, 12, 16, 24, 40, 80, 300] {
         let program = start(&scratch, "exec ./storm");
         let mut tracer = scratch.start(&format!("exec {TRACE} -q -p {}", program.id()));
-        wait_until("the tracer to attach", || {
-            !std::fs::read_to_string(format!("/proc/{}/status", program.id())).unwrap().contains("TracerPid:\t0")
-        });
+        wait_until("the tracer to attach", || !status_has(program.id(), "TracerPid:\t0"));
         std::thread::sleep(Duration::from_millis(delay));
         tracer.kill().and_then(|()| tracer.wait()).unwrap();
         std::thread::sleep(Duration::from_millis(20));

@@ -6,7 +6,7 @@ use crate::model::Arch;
 /// The code segment of 64-bit programs.
 const LONG_MODE: u64 = 0x33;
 /// The length of the `syscall` instruction.
-const SYSCALL_LENGTH: u64 = 2;
+pub const SYSCALL_LENGTH: u64 = 2;
 
 /// The kernel's `user_regs_struct`. libc has this one only when it is built for x86-64.
 #[cfg(target_arch = "x86_64")]

@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use super::held::{Held, change_registers, registers};
 use super::space::Space;
+use super::transfer::is_ignored;
 use super::waiting::{consume, peek};
 use super::{Began, Client, Ending, Errand, JobControl, Mode, Obstacle, SpaceId, Supervisor, complain};
 use crate::arch::x86_64::patch::remote::{self, Registers};
@@ -46,6 +47,7 @@ impl Supervisor {
             Report::Event { .. } => _ = self.cloned(tid, client),
             Report::Signal(number) => {
                 signal = number;
+                let _ = self.mend_transfer(tid, || !is_ignored(tid, signal));
                 self.signalled(tid, client);
             }
             Report::Syscall => {}
@@ -122,8 +124,9 @@ impl Supervisor {
             self.keep_stopped(tid, client);
             return;
         };
-        thread.held = Some(job);
+        (thread.held, thread.is_suspended) = (Some(job), job == JobControl::Stopped);
         let (space, errand) = (thread.space, thread.errand.take().filter(|_| !self.leaving));
+        let _ = self.mend_transfer(tid, || job == JobControl::Stopped);
         let _ = change_registers(tid, |registers| job == JobControl::Running && hide_interruption(registers));
         match errand {
             Some(Errand::Settle) if self.run_privileged(tid, client) => return,

@@ -9,6 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::waiting::Bell;
 use super::{JobControl, Obstacle};
 use crate::arch::x86_64::patch::remote::{self, Registers};
+use crate::process::interrupted::Remainder;
 use crate::process::ptrace::{self, Report};
 use crate::process::{checked, maps, procfs};
 
@@ -100,6 +101,13 @@ impl<'a> Held<'a> {
         let (registers, stack) = registers(self.tid)?.for_call(routine, number, arguments, mask);
         self.write(registers.stack_pointer(), &stack)?;
         set_registers(self.tid, &registers)
+    }
+
+    /// Sets the thread up to move the `rest` of its transfer when it runs again, and gives its new registers.
+    pub fn prepare_transfer(&mut self, rest: &Remainder) -> Result<Registers, Obstacle> {
+        let (registers, stack) = registers(self.tid)?.for_transfer(self.routine()?, |address| rest.whole_call(address));
+        self.write(registers.stack_pointer(), &stack)?;
+        set_registers(self.tid, &registers).map(|()| registers)
     }
 
     /// Lets the thread run to its next stop. Of signals only `SIGSTOP` can come, which has to wait.

@@ -7,9 +7,11 @@
 mod area;
 mod events;
 mod held;
+mod job;
 mod release;
 mod space;
 mod text;
+mod transfer;
 mod waiting;
 
 use std::io;
@@ -21,9 +23,12 @@ use rustc_hash::FxHashMap;
 
 pub use area::Area;
 
+use self::job::OnSuspend;
 use self::space::Space;
+use self::transfer::Transfer;
 use self::waiting::Bell;
 use super::maps::Mapping;
+use super::signals::Suspension;
 use super::{procfs, ptrace};
 use crate::arch::x86_64::patch::Patch;
 use crate::binary::Binary;
@@ -106,6 +111,8 @@ pub enum Obstacle {
     Sandboxed,
     #[error("it uses the gs register itself, or holds the hooks of a recorder that was killed; restart it")]
     AreaInUse,
+    #[error("it turns on the shadow stack, which hooks cannot keep in step; take SHSTK out of GLIBC_TUNABLES")]
+    ShadowStack,
     #[error("its code in memory differs from its file")]
     CodeDiffers,
     #[error("there is no free memory near its code")]
@@ -136,6 +143,9 @@ struct Thread {
     errand: Option<Errand>,
     /// While it is stopped for us, whether job control has stopped it too.
     held: Option<JobControl>,
+    /// Whether job control had stopped it when we last heard of it.
+    is_suspended: bool,
+    transfer: Option<Transfer>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -177,12 +187,14 @@ pub struct Supervisor {
     leaving: bool,
     bell: Bell,
     nap: Duration,
+    suspension: Suspension,
+    on_suspend: OnSuspend,
 }
 
 impl Supervisor {
     /// Takes hold of a child that has yet to run its command.
     pub fn before_exec(pid: u32) -> io::Result<Self> {
-        let mut supervisor = Self::new(pid)?;
+        let mut supervisor = Self::new(pid, OnSuspend::Follow { stopped_since: None })?;
         let space = supervisor.add_space(Space::default());
         supervisor.seize(pid, pid, space)?;
         Ok(supervisor)
@@ -190,7 +202,7 @@ impl Supervisor {
 
     /// Takes hold of a running process and its descendants, and patches them.
     pub fn attach(pid: u32, client: &mut impl Client) -> io::Result<Self> {
-        let mut supervisor = Self::new(pid)?;
+        let mut supervisor = Self::new(pid, OnSuspend::Leave)?;
         for member in procfs::family(pid).into_iter().filter(|&member| member != std::process::id()) {
             match supervisor.seize_process(member) {
                 Err(error) if member == pid => return Err(error),
@@ -206,9 +218,9 @@ impl Supervisor {
         Ok(supervisor)
     }
 
-    /// Whether the first process has ended, or nothing is traced any more.
+    /// Whether the first process has ended, nothing is traced any more, or it must be let go.
     pub fn is_done(&self) -> bool {
-        self.status.is_some() || self.threads.is_empty()
+        self.status.is_some() || self.threads.is_empty() || self.is_told_to_leave()
     }
 
     /// Whether a child that was taken before its `exec` has got past it.
@@ -225,6 +237,9 @@ impl Supervisor {
                 busy |= ptrace::interrupt(tid).is_ok();
             }
         }
+        if self.mode == Mode::Running {
+            self.follow_suspension();
+        }
         if busy {
             self.nap = SHORTEST_NAP;
         } else if self.status.is_none() || self.mode == Mode::Holding {
@@ -233,7 +248,7 @@ impl Supervisor {
         }
     }
 
-    fn new(root: u32) -> io::Result<Self> {
+    fn new(root: u32, on_suspend: OnSuspend) -> io::Result<Self> {
         Ok(Self {
             root,
             status: None,
@@ -246,6 +261,8 @@ impl Supervisor {
             leaving: false,
             bell: Bell::new()?,
             nap: SHORTEST_NAP,
+            suspension: Suspension::defer()?,
+            on_suspend,
         })
     }
 
@@ -256,7 +273,8 @@ impl Supervisor {
     }
 
     fn add_thread(&mut self, pid: u32, tid: u32, space: SpaceId, errand: Option<Errand>) {
-        self.threads.insert(tid, Thread { pid, space, area: None, errand, held: None });
+        let thread = Thread { pid, space, area: None, errand, held: None, is_suspended: false, transfer: None };
+        self.threads.insert(tid, thread);
         self.spaces.entry(space).or_default().threads.insert(tid);
     }
 

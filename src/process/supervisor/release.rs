@@ -83,6 +83,8 @@ impl Supervisor {
             }
         }
         self.let_go();
+        // No Ctrl-Z so far has stopped the program, so none must stop us.
+        self.suspension.dismiss();
         self.status
     }
 

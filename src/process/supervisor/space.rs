@@ -12,6 +12,7 @@ use crate::arch::x86_64::patch::area::{LIFELINE, LoaderHook};
 use crate::arch::x86_64::patch::{self, Extent, Image, Patch, Survey};
 use crate::process::maps::{self, Mapping};
 use crate::process::memory::Remote;
+use crate::process::procfs;
 use crate::unwind::Memory;
 
 /// The areas in a process's first chunk and in its largest. Only pages that are touched take memory.
@@ -62,6 +63,7 @@ impl Space {
         };
         match registers.area() {
             _ if !registers.is_64_bit() => Err(Obstacle::Not64Bit),
+            _ if has_shadow_stack(tid) => Err(Obstacle::ShadowStack),
             address if address != 0 && is_spent(address) != Some(true) => Err(Obstacle::AreaInUse),
             _ => Ok(()),
         }
@@ -163,6 +165,15 @@ impl Space {
         let regions = self.patches.iter().map(|(_, installed)| &installed.region);
         regions.chain(self.chunks.iter().map(|chunk| &chunk.theirs)).try_for_each(|range| unmap(held, range))
     }
+}
+
+/// Whether a thread has a shadow stack, or asks the loader for one: glibc turns it on after the hooks have gone in.
+fn has_shadow_stack(tid: u32) -> bool {
+    let environment = std::fs::read(format!("/proc/{tid}/environ")).unwrap_or_default();
+    let tunables = environment.split(|&byte| byte == 0).filter_map(|entry| entry.strip_prefix(b"GLIBC_TUNABLES="));
+    let mut words = tunables.flat_map(|tunables| tunables.split(|byte| b":=,".contains(byte)));
+    words.any(|word| word == b"SHSTK")
+        || procfs::status::<String>(tid, "x86_Thread_features").is_some_and(|feature| feature == "shstk")
 }
 
 fn unmap(held: &mut Held, range: &std::ops::Range<u64>) -> Result<(), Obstacle> {

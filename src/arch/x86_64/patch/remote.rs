@@ -3,11 +3,19 @@
 use super::{assemble, assembled};
 use crate::arch::x86_64::context::UserRegisters;
 
-assemble!("remote.s");
+/// The room on the stack for a transfer's message header and pieces. A goroutine's stack has little to spare.
+pub const VECTORS: usize = 184;
+
+assemble!("remote.s", VECTORS = VECTORS);
 
 assembled! {
     /// The code that [`Registers::for_call`] sends a thread to.
     pub fn routine = emberprof_remote..emberprof_remote_end
+}
+
+assembled! {
+    /// The end of that code, for [`Registers::for_transfer`].
+    fn transfer_routine = emberprof_remote_transfer..emberprof_remote_end
 }
 
 /// Results by which the kernel tells itself to make a system call again.
@@ -81,5 +89,20 @@ impl Registers {
         let (rsp, orig_rax) = (old.rsp.wrapping_sub(128 + size_of_val(&saved) as u64), u64::MAX);
         let new = UserRegisters { rip: address, rax: number as u64, orig_rax, rsp, rdi, rsi, rdx, r10, r8, r9, ..*old };
         (Self(new), saved.iter().flat_map(|word| word.to_le_bytes()).collect())
+    }
+
+    /// The same for a call that moves the rest of a transfer, and adds its count to the thread's result.
+    ///
+    /// `call` is told where its vectors will be, and gives its number, its arguments and them.
+    pub fn for_transfer(
+        &self,
+        address: u64,
+        call: impl FnOnce(u64) -> (i64, [u64; 6], [u8; VECTORS]),
+    ) -> (Self, Vec<u8>) {
+        let entry = address + (routine().len() - transfer_routine().len()) as u64;
+        let rsp = self.for_call(entry, 0, [0; 6], 0).0.stack_pointer().wrapping_sub(VECTORS as u64);
+        let (number, arguments, vectors) = call(rsp);
+        let (registers, saved) = self.for_call(entry, number, arguments, 0);
+        (Self(UserRegisters { rsp, ..registers.0 }), [&vectors[..], &saved].concat())
     }
 }
