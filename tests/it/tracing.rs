@@ -361,14 +361,15 @@ fn detaching_restores_the_code() {
         bytes
     };
     let original = code();
-    let mut traced = 0;
-    for _ in 0..4 {
-        scratch.run(&format!("{TRACE} -q --duration 0.3 -p {pid}"));
-        traced += usize::from(calls(&scratch, "step") > 0);
+    // On a loaded machine, attaching can take all of a short recording's time.
+    let traced = (0..8).filter(|attempt| {
+        scratch.run(&format!("{TRACE} -q --duration {}ms -p {pid}", 100 << attempt));
         assert!(code() == original);
-    }
+        calls(&scratch, "step") > 0
+    });
+    let traced = traced.take(2).count();
     stop(&scratch, program);
-    assert!(traced >= 2);
+    assert_eq!(traced, 2);
 }
 
 #[test]
