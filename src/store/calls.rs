@@ -47,29 +47,62 @@ pub struct Encoder {
     values: Vec<u8>,
 }
 
-/// Like [`put`], without a call for the usual small number.
+/// An event's entry in the first column. The frame of one that closes a call is not stored.
+#[inline(always)]
+pub fn code_of(step: Step, frame: FrameId) -> u64 {
+    match step {
+        Step::Enter => code::OPEN + 2 * u64::from(frame.raw()),
+        Step::Resume => code::OPEN + 2 * u64::from(frame.raw()) + 1,
+        Step::Return => code::RETURN,
+        Step::Unwind => code::UNWIND,
+        Step::Suspend => code::SUSPEND,
+    }
+}
+
+/// Like [`put`]. Whether a number takes one byte or two is hard to predict, so there is no branch on that.
 #[inline(always)]
 fn put_small(out: &mut Vec<u8>, value: u64) {
-    if value < 0x80 { out.push(value as u8) } else { put(out, value) }
+    if value >= 1 << 14 {
+        return put(out, value);
+    }
+    let (end, has_second) = (out.len() + 1, value >= 0x80);
+    out.extend_from_slice(&[value as u8 | u8::from(has_second) << 7, (value >> 7) as u8]);
+    out.truncate(end + usize::from(has_second));
+}
+
+/// Puts many numbers, whole vectors at a time where they take a byte each.
+fn put_all(out: &mut Vec<u8>, numbers: &[u32]) {
+    for some in numbers.chunks(64) {
+        if some.iter().fold(0, |bits, number| bits | number) < 0x80 {
+            out.extend(some.iter().map(|&number| number as u8));
+        } else {
+            some.iter().for_each(|&number| put_small(out, number.into()));
+        }
+    }
 }
 
 impl Encoder {
-    /// Adds an event. The frame of one that closes a call is not stored, and a time that falls is taken to stand still.
+    /// Adds an event. A time that falls is taken to stand still.
     #[inline(always)]
     pub fn push(&mut self, time: u64, step: Step, frame: FrameId, values: &[Value]) {
         if !values.is_empty() {
             self.push_values(values);
         }
-        let code = match step {
-            Step::Enter => code::OPEN + 2 * u64::from(frame.raw()),
-            Step::Resume => code::OPEN + 2 * u64::from(frame.raw()) + 1,
-            Step::Return => code::RETURN,
-            Step::Unwind => code::UNWIND,
-            Step::Suspend => code::SUSPEND,
-        };
-        put_small(&mut self.steps, code);
+        put_small(&mut self.steps, code_of(step, frame));
         let time = time.max(self.times.end);
         put_small(&mut self.delays, time - std::mem::replace(&mut self.times.end, time));
+    }
+
+    /// The time of the last event.
+    pub fn time(&self) -> u64 {
+        self.times.end
+    }
+
+    /// Adds events without values, each as its [`code_of`] and its time since the one before. The last is at `end`.
+    pub fn extend(&mut self, codes: &[u32], delays: &[u32], end: u64) {
+        put_all(&mut self.steps, codes);
+        put_all(&mut self.delays, delays);
+        self.times.end = end;
     }
 
     fn push_values(&mut self, values: &[Value]) {

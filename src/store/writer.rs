@@ -10,6 +10,8 @@ use crate::model::*;
 
 /// The tables are small and are written beside the running program, so a thorough level is affordable.
 const COMPRESSION_LEVEL: i32 = 9;
+/// That level's own table of matches takes 10 MB, and clearing it would delay the program's start by milliseconds.
+const HASH_BITS: u32 = 16;
 
 /// Writes a profile in steps. After each step, what has been written can be read.
 pub struct Writer<W: Write> {
@@ -36,7 +38,8 @@ struct Written {
 impl<W: Write> Writer<W> {
     pub fn new(mut out: W) -> io::Result<Self> {
         chunk::write_header(&mut out)?;
-        let stream = zstd::stream::write::Encoder::new(Vec::new(), COMPRESSION_LEVEL)?;
+        let mut stream = zstd::stream::write::Encoder::new(Vec::new(), COMPRESSION_LEVEL)?;
+        stream.set_parameter(zstd::zstd_safe::CParameter::HashLog(HASH_BITS))?;
         Ok(Self { out, stream, written: Written::default() })
     }
 

@@ -58,10 +58,10 @@ impl Clock {
         ((self.latest.clock - self.origin) as i64).wrapping_add(self.span(ticks)).max(0) as u64
     }
 
-    /// The nanoseconds in a number of counts.
+    /// The nanoseconds in a number of counts, of up to 48 bits. Taking the product's high word spares a slow shift.
     #[inline]
     pub fn span(&self, ticks: i64) -> i64 {
-        ((i128::from(ticks) * i128::from(self.rate)) >> 32) as i64
+        ((i128::from(ticks << 16) * i128::from(self.rate << 16)) >> 64) as i64
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::num::Wrapping;
 
-use rustc_hash::FxHashMap;
-
 use super::Options;
-use super::catalog::{Catalog, TracedId, Verdict};
-use crate::model::{Builder, CallTotal, FrameId, Sample, StackId, Step, ThreadId, Value};
+use super::batch::Event;
+use super::catalog::{Shortcut, TracedId, Verdict};
+use super::paths::{Books, PathId, Paths};
+use super::sprint::{Sprint, Stride};
+use crate::model::{Step, ThreadId, Value};
 use crate::store::calls::Encoder;
 
 /// The sums are handed over early when a thread has taken this many paths, which bounds their memory.
@@ -39,40 +40,10 @@ enum Scope {
     Nothing,
 }
 
-/// The sums of one path since they were last handed over.
-struct Path {
-    stack: StackId,
-    frame: FrameId,
-    /// The function that it called last, and the path of that call.
-    last_callee: (u32, u32),
-    entered: u64,
-    own: u64,
-    ended: u64,
-    sum: u64,
-    least: u64,
-    greatest: u64,
-}
-
-impl Path {
-    fn new(stack: StackId, frame: FrameId) -> Self {
-        Self {
-            stack,
-            frame,
-            last_callee: (u32::MAX, 0),
-            entered: 0,
-            own: 0,
-            ended: 0,
-            sum: 0,
-            least: u64::MAX,
-            greatest: 0,
-        }
-    }
-}
-
 /// A call that the filters by name and depth have let through.
 #[derive(Clone, Copy)]
 struct Open {
-    path: u32,
+    path: PathId,
     function: TracedId,
     /// When it would have begun had it never been suspended.
     start: u64,
@@ -87,12 +58,6 @@ struct Undecided {
     values: Vec<Value>,
 }
 
-/// What all ledgers write to.
-pub struct Books<'a> {
-    pub catalog: &'a mut Catalog,
-    pub builder: &'a mut Builder,
-}
-
 pub struct Ledger {
     rules: Rules,
     /// For each open call, its scope and whether it is in `open`.
@@ -105,9 +70,7 @@ pub struct Ledger {
     undecided: Vec<Undecided>,
     /// The time of the last event.
     time: u64,
-    /// The first is the empty path.
-    paths: Vec<Path>,
-    callees: FxHashMap<(u32, TracedId), u32>,
+    paths: Paths,
     pub encoder: Encoder,
 }
 
@@ -116,12 +79,11 @@ impl Ledger {
         Self {
             rules,
             scopes: Vec::new(),
-            open: vec![Open { path: 0, function: TracedId::new(0), start: 0, own: Wrapping(0) }],
+            open: vec![Open { path: PathId::EMPTY, function: TracedId::new(0), start: 0, own: Wrapping(0) }],
             inherited: 0,
             undecided: Vec::new(),
             time,
-            paths: vec![Path::new(StackId::EMPTY, FrameId::new(0))],
-            callees: FxHashMap::default(),
+            paths: Paths::default(),
             encoder: Encoder::default(),
         }
     }
@@ -150,7 +112,7 @@ impl Ledger {
     pub fn inherit(&mut self, function: TracedId, books: &mut Books) {
         if self.rules.keeps_all || self.admit(books.catalog.functions[function].verdict) {
             self.open[self.inherited].own += self.time;
-            let path = self.find_path(self.open[self.inherited].path, function, books);
+            let path = self.paths.extend(self.open[self.inherited].path, function, books);
             self.open.push(Open { path, function, start: self.time, own: -Wrapping(self.time) });
             self.inherited += 1;
         }
@@ -163,8 +125,8 @@ impl Ledger {
             return 0;
         }
         let too_short = !self.undecided.is_empty() && !self.decide(books);
-        let [.., ref mut caller, call] = self.open[..] else { return 0 };
-        let (lasted, own) = (self.time - call.start, call.own + Wrapping(self.time));
+        let [.., ref mut caller, Open { path, function, start, own }] = self.open[..] else { return 0 };
+        let (lasted, own) = (self.time - start, own + Wrapping(self.time));
         caller.own -= self.time;
         if too_short {
             caller.own += own;
@@ -174,21 +136,44 @@ impl Ledger {
             self.undecided.pop();
             return lasted;
         }
-        let path = &mut self.paths[call.path as usize];
+        let path = &mut self.paths.all[path];
         path.own += own.0;
         if self.open.len() <= self.inherited {
             self.inherited -= 1;
             return lasted;
         }
         if step != Step::Suspend {
-            (path.ended, path.sum) = (path.ended + 1, path.sum + lasted);
-            (path.least, path.greatest) = (path.least.min(lasted), path.greatest.max(lasted));
+            path.end_call(lasted);
         }
         // A function that has tail-called another returns what that does, which is shown if it was asked for.
-        let shown =
-            !values.is_empty() && step == Step::Return && books.catalog.functions[call.function].result.is_some();
+        let shown = !values.is_empty() && step == Step::Return && books.catalog.functions[function].result.is_some();
         self.encoder.push(self.time, step, path.frame, if shown { values } else { &[] });
         lasted
+    }
+
+    #[inline(always)]
+    pub fn keeps_every_call(&self) -> bool {
+        self.rules.keeps_all && self.rules.shortest == 0
+    }
+
+    /// Has `sprint` take events inside the call that has just begun at `place`, and tells how many it took.
+    ///
+    /// Only a ledger that [keeps every call](Self::keeps_every_call) may do this.
+    pub fn sprint(&mut self, sprint: &mut Sprint, place: u64, events: &[Event], shortcuts: &[Shortcut]) -> usize {
+        let Some(base) = self.open.last_mut() else { return 0 };
+        let Open { path, function, start, .. } = *base;
+        let taken =
+            sprint.run(Stride { place, start, path, function }, events, shortcuts, &mut self.paths, &mut self.encoder);
+        base.own += std::mem::replace(&mut self.time, self.encoder.time());
+        let opened = sprint.open().iter();
+        self.open.extend(opened.map(|&Stride { path, function, start, .. }| Open {
+            path,
+            function,
+            start,
+            own: Wrapping(0),
+        }));
+        self.open.last_mut().into_iter().for_each(|innermost| innermost.own -= self.time);
+        taken
     }
 
     fn admit(&mut self, verdict: Verdict) -> bool {
@@ -202,9 +187,9 @@ impl Ledger {
     }
 
     #[inline(never)]
-    fn put_off(&mut self, step: Step, values: &[Value]) -> u32 {
+    fn put_off(&mut self, step: Step, values: &[Value]) -> PathId {
         self.undecided.push(Undecided { time: self.time, step, values: values.to_vec() });
-        0
+        PathId::EMPTY
     }
 
     /// Writes the beginnings of the calls that have lasted long enough by now, and tells whether that is all of them.
@@ -226,42 +211,28 @@ impl Ledger {
     #[inline(always)]
     fn write_opening(
         &mut self,
-        caller: u32,
+        caller: PathId,
         function: TracedId,
         time: u64,
         step: Step,
         values: &[Value],
         books: &mut Books,
-    ) -> u32 {
-        let index = match self.paths[caller as usize].last_callee {
-            (last, path) if last == function.raw() => path,
-            _ => self.find_path(caller, function, books),
-        };
-        let path = &mut self.paths[index as usize];
+    ) -> PathId {
+        let index = self.paths.extend(caller, function, books);
+        let path = &mut self.paths.all[index];
         path.entered += u64::from(step == Step::Enter);
         self.encoder.push(time, step, path.frame, values);
         index
     }
 
-    #[inline(never)]
-    fn find_path(&mut self, caller: u32, function: TracedId, books: &mut Books) -> u32 {
-        let path = *self.callees.entry((caller, function)).or_insert_with(|| {
-            let frame = books.catalog.functions[function].frame(books.builder);
-            self.paths.push(Path::new(books.builder.push(self.paths[caller as usize].stack, frame), frame));
-            self.paths.len() as u32 - 1
-        });
-        self.paths[caller as usize].last_callee = (function.raw(), path);
-        path
-    }
-
     /// Whether there is anything to hand over.
     pub fn has_calls(&self) -> bool {
         let oldest_undecided = self.open.get(self.open.len() - self.undecided.len());
-        self.paths.len() > 1 || oldest_undecided.is_some_and(|call| self.time - call.start >= self.rules.shortest)
+        self.paths.all.len() > 1 || oldest_undecided.is_some_and(|call| self.time - call.start >= self.rules.shortest)
     }
 
     pub fn is_crowded(&self) -> bool {
-        self.paths.len() > MOST_PATHS + self.open.len()
+        self.paths.all.len() > MOST_PATHS + self.open.len()
     }
 
     /// Gives the builder the sums since the last time, with the own time of the calls that are still open.
@@ -270,19 +241,11 @@ impl Ledger {
         let (decided, innermost) = (self.open.len() - self.undecided.len(), self.open.len() - 1);
         for (index, call) in self.open[..decided].iter_mut().enumerate().skip(1) {
             let left_out = Wrapping(if index == innermost { self.time } else { 0 });
-            self.paths[call.path as usize].own += (std::mem::replace(&mut call.own, -left_out) + left_out).0;
+            self.paths.all[call.path].own += (std::mem::replace(&mut call.own, -left_out) + left_out).0;
         }
-        for Path { stack, entered, own, ended, sum, least, greatest, .. } in self.paths.drain(1..) {
-            if entered > 0 || own > 0 {
-                books.builder.sample(Sample { count: entered, ..Sample::new(thread, self.time, stack, own) });
-            }
-            let total = CallTotal { thread, stack, calls: ended, sum, least, greatest };
-            books.builder.profile.trace.totals.extend((ended > 0).then_some(total));
-        }
-        self.paths[0] = Path::new(StackId::EMPTY, FrameId::new(0));
-        self.callees.clear();
+        self.paths.hand_over(thread, self.time, books.builder);
         for index in 1..decided {
-            self.open[index].path = self.find_path(self.open[index - 1].path, self.open[index].function, books);
+            self.open[index].path = self.paths.extend(self.open[index - 1].path, self.open[index].function, books);
         }
     }
 }

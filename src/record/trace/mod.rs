@@ -1,18 +1,22 @@
 //! Records every call of a program's functions, as `docs/tracing.md` describes.
 //!
 //! [`planner`] hooks each binary and enters what its hooks mean in the [`catalog`]. The [`reader`]
-//! takes their events from the threads' rings, [`nesting`] works out which calls they open and
-//! close, and a [`ledger`] filters, sums and stores those.
+//! takes their events from the threads' rings, a [`batch`] at a time. For each thread's [`calls`], [`nesting`] works
+//! out which the events open and close, and a [`ledger`] filters them, sums them by [`paths`] and stores them.
+//! A [`sprint`] does the same for long runs of plain calls, faster.
 
+mod batch;
+mod calls;
 mod catalog;
 pub mod clock;
 pub mod image;
 mod ledger;
 mod nesting;
+mod paths;
 mod planner;
-
 mod reader;
 mod selector;
+mod sprint;
 pub mod supervised;
 mod tracer;
 mod values;

@@ -106,7 +106,11 @@ impl Nest {
     /// Closes the innermost call if it is the one that returns, and tells whether it was.
     #[inline(always)]
     pub fn try_return(&mut self, place: u64) -> bool {
-        self.calls.pop_if(|top| top.place == place && top.plain).is_some()
+        let plain = self.calls.last().is_some_and(|top| top.place == place && top.plain);
+        if plain {
+            self.calls.pop();
+        }
+        plain
     }
 
     pub fn signalled(&mut self) {
@@ -174,7 +178,8 @@ impl Nest {
     fn push(&mut self, entry: Entry, place: u64, sink: &mut impl Sink) {
         let Entry { function, foreign, nature } = entry;
         let state = if foreign { State::Away } else { State::Running };
-        self.calls.push(Call { place, function, state, nature, plain: false, silent: false, lasted: 0 });
+        let plain = self.stack().last().is_some_and(|top| place < top.place);
+        self.calls.push(Call { place, function, state, nature, plain, silent: false, lasted: 0 });
         sink.open(function, Step::Enter, 0);
     }
 
@@ -192,7 +197,11 @@ impl Nest {
     /// Closes the calls of the innermost stack that lie below `place`.
     ///
     /// If none of them has an exit hook to run, and nothing was `thrown`, they have simply returned.
+    #[inline]
     fn close_below(&mut self, place: u64, thrown: bool, sink: &mut impl Sink) {
+        if self.calls.last().is_none_or(|top| top.place >= place) {
+            return;
+        }
         let below = || self.stack().iter().rev().take_while(|call| call.place < place);
         let step = if thrown || below().any(|call| call.state == State::Running) { Step::Unwind } else { Step::Return };
         for _ in 0..below().count() {
@@ -220,7 +229,7 @@ impl Nest {
         // The place of a stack's outermost call is used again by the next coroutine to run there.
         let resumes = parked.around(place).is_some_and(|(_, calls)| holds(calls, place) && place != calls[0].place);
         match top {
-            Some(top) if called(top) => {}
+            Some(top) if called(top) || place == top.place => {}
             _ if resumes || self.depth_holding(place).is_some() => self.find_stack(place, parked, sink),
             Some(top) if top.nature == Nature::Switching && !signalled => while self.park(parked, sink) {},
             Some(_) if signalled || place > bottom.saturating_add(NEAR) => self.breaks.push(self.calls.len()),
@@ -277,7 +286,15 @@ impl Nest {
     }
 
     /// Makes the stack that `place` is on the innermost, if it is one that we know.
+    #[inline]
     fn find_stack(&mut self, place: u64, parked: &mut Parked, sink: &mut impl Sink) {
+        let has_left = self.calls.last().is_some_and(|top| top.nature == Nature::Switching && top.place < place);
+        if has_left || !self.breaks.is_empty() || !parked.stacks.is_empty() {
+            self.change_stack(place, has_left, parked, sink);
+        }
+    }
+
+    fn change_stack(&mut self, place: u64, has_left: bool, parked: &mut Parked, sink: &mut impl Sink) {
         let spans = |calls: &[Call]| calls.last().is_some_and(|top| (top.place..=calls[0].place).contains(&place));
         // A coroutine's stack can be an array in a frame of another, so a call at the very place counts for most.
         let elsewhere = parked.around(place).map(|(key, calls)| (key, holds(calls, place)));
@@ -285,7 +302,6 @@ impl Nest {
             Some((_, true)) => None,
             _ => self.stacks().position(spans),
         });
-        let has_left = self.calls.last().is_some_and(|top| top.nature == Nature::Switching && top.place < place);
         if let Some(above) = here {
             (0..above).for_each(|_| _ = self.park(parked, sink));
         } else if let Some(calls) = elsewhere.and_then(|(key, _)| parked.stacks.remove(&key)) {

@@ -7,24 +7,23 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
 
-use super::catalog::{Catalog, Meaning, Shortcut, TracedId};
+use super::batch::Batch;
+use super::calls::{Calls, Stacks};
+use super::catalog::Catalog;
 use super::clock::Clock;
-use super::ledger::{Books, Ledger, Rules};
-use super::nesting::{Nest, Parked, Sink};
-use crate::arch::x86_64::patch::area::{DROPPED, RECORDS, WAITED};
-use crate::arch::x86_64::patch::probe::Record;
-use crate::model::{Step, Thread, ThreadId, Value};
+use super::ledger::Rules;
+use super::nesting::Nest;
+use super::paths::Books;
+use super::sprint::Sprint;
+use crate::arch::x86_64::patch::area::{DROPPED, WAITED};
+use crate::model::{Thread, ThreadId};
 use crate::process::procfs;
-use crate::process::supervisor::{Area, Began, Module};
+use crate::process::supervisor::{Area, Began};
 use crate::record::Session;
 use crate::store::calls::Packer;
 
 /// After this many records the thread is told that their places are free.
-const BATCH: u64 = 4096;
-/// An event that claims to be this many counts in the future, about a second, has been written over by the program.
-const FAR_FUTURE: i64 = 1 << 32;
-/// Words whose event never came, because a signal handler left by `longjmp`, are dropped past this number.
-const MOST_WORDS: usize = 1 << 16;
+const RELEASE_STEP: u64 = 4096;
 
 /// What the readers of all processes share.
 pub struct Shared {
@@ -33,6 +32,8 @@ pub struct Shared {
     pub clock: Clock,
     pub rules: Rules,
     pub packer: Packer,
+    pub batch: Batch,
+    pub sprint: Box<Sprint>,
     /// The nanoseconds that threads have waited for room in their rings.
     pub waited: u64,
 }
@@ -48,15 +49,6 @@ impl Shared {
 pub struct Process {
     pub lanes: FxHashMap<u32, Lane>,
     pub stacks: Stacks,
-}
-
-/// What its threads' events are read against.
-#[derive(Clone, Default)]
-pub struct Stacks {
-    parked: Parked,
-    pub modules: Rc<[Module]>,
-    /// Whether stacks may move between its threads, whose events must then be read in the order of time.
-    pub migrate: bool,
 }
 
 impl Process {
@@ -85,54 +77,19 @@ pub struct Lane {
     /// How many records have been read, and how many of those the thread has been told of.
     tail: u64,
     released: u64,
-    /// The values of events that are yet to come. Those of a signal handler lie on top.
-    words: Vec<u64>,
-    pub nest: Nest,
-    ledger: Ledger,
+    pub calls: Calls,
     thread: Thread,
     /// Given with its first call that is kept.
     id: Option<ThreadId>,
 }
 
-/// Passes the calls that one event opens and closes on to a ledger.
-struct Entries<'a, 'b> {
-    ledger: &'a mut Ledger,
-    books: &'a mut Books<'b>,
-    values: &'a [Value],
-    /// Whether the values are arguments.
-    opening: bool,
-}
-
-impl Sink for Entries<'_, '_> {
-    #[inline(never)]
-    fn open(&mut self, function: TracedId, step: Step, lasted: u64) {
-        let values = if self.opening && step == Step::Enter { self.values } else { &[] };
-        self.ledger.open(function, step, lasted, values, self.books);
-    }
-
-    #[inline(never)]
-    fn close(&mut self, step: Step) -> u64 {
-        self.ledger.close(step, if self.opening { &[] } else { self.values }, self.books)
-    }
-}
-
 impl Lane {
     /// `inherited` holds the calls that a forked child continues.
     pub fn new(began: Began, inherited: Nest, shared: &mut Shared) -> Self {
-        let mut ledger = Ledger::new(shared.rules, shared.clock.time(0));
-        inherited.functions().for_each(|function| ledger.inherit(function, &mut shared.books()));
+        let calls = Calls::new(shared.rules, shared.clock.time(0), inherited, &mut shared.books());
         let (pid, tid) = (began.pid, began.tid);
         let thread = Thread { pid, tid, process: procfs::name(pid, pid).unwrap_or_default(), name: String::new() };
-        let mut lane = Self {
-            area: began.area,
-            tail: 0,
-            released: 0,
-            words: Vec::new(),
-            nest: inherited,
-            ledger,
-            thread,
-            id: None,
-        };
+        let mut lane = Self { area: began.area, tail: 0, released: 0, calls, thread, id: None };
         lane.rename();
         lane
     }
@@ -146,15 +103,15 @@ impl Lane {
         let head = self.area.head(self.tail);
         let mut next = None;
         while self.tail < head && next.is_none() {
-            next = self.read_batch(head.min(self.tail + BATCH), until, stacks, shared);
-            if self.tail >= self.released + BATCH || self.tail == head {
+            next = self.read_batch(head, until, stacks, shared);
+            if self.tail >= self.released + RELEASE_STEP || self.tail == head {
                 self.released = self.tail;
                 self.area.release(self.tail);
             }
-            if self.ledger.encoder.is_full() {
+            if self.calls.ledger.encoder.is_full() {
                 self.write_calls(shared);
             }
-            if self.ledger.is_crowded() {
+            if self.calls.ledger.is_crowded() {
                 self.settle(shared);
             }
         }
@@ -163,57 +120,12 @@ impl Lane {
 
     #[inline(never)]
     fn read_batch(&mut self, end: u64, until: i64, stacks: &mut Stacks, shared: &mut Shared) -> Option<i64> {
-        let (area, clock, until) = (Rc::clone(&self.area), shared.clock, until.min(FAR_FUTURE));
-        let (records, books) = (area.records(), &mut shared.books());
-        for number in self.tail..end {
-            let [first, second] = &records[number as usize % RECORDS];
-            let record = Record([first.load(Relaxed), second.load(Relaxed)]);
-            if record.meaning() == 0 {
-                self.keep_word(record.word());
-                continue;
-            }
-            let ticks = record.ticks_after(clock.ticks());
-            if ticks <= until {
-                self.ledger.advance(clock.time(ticks));
-            } else if ticks <= FAR_FUTURE {
-                self.tail = number;
-                return Some(ticks);
-            }
-            match books.catalog.shortcuts.get(record.meaning() as usize) {
-                Some(&Shortcut::Enter { stack_drop, function })
-                    if self.nest.try_enter(function, record.place(stack_drop)) =>
-                {
-                    self.ledger.open(function, Step::Enter, 0, &[], books);
-                }
-                Some(&Shortcut::Return { stack_drop }) if self.nest.try_return(record.place(stack_drop)) => {
-                    self.ledger.close(Step::Return, &[], books);
-                }
-                _ => self.take_event(record, stacks, books),
-            }
-        }
-        self.tail = end;
-        None
-    }
-
-    #[inline(never)]
-    fn keep_word(&mut self, word: u64) {
-        if self.words.len() == MOST_WORDS {
-            self.words.drain(..MOST_WORDS / 2);
-        }
-        self.words.push(word);
-    }
-
-    #[inline(never)]
-    fn take_event(&mut self, record: Record, stacks: &mut Stacks, books: &mut Books) {
-        let Some(&Meaning { happening, stack_drop, values }) = books.catalog.meanings.get(record.meaning() as usize)
-        else {
-            books.builder.profile.run.lost += 1;
-            return;
-        };
-        let signature = values.and_then(|function| books.catalog.functions[function].signature(happening));
-        let values = &signature.map(|signature| signature.take(&mut self.words, &stacks.modules)).unwrap_or_default();
-        let mut entries = Entries { ledger: &mut self.ledger, books, values, opening: happening.opens() };
-        self.nest.event(happening, record.place(stack_drop), &mut stacks.parked, &mut entries);
+        let Shared { session, catalog, clock, batch, sprint, .. } = shared;
+        let next = batch.fill(self.area.records(), self.tail..end, clock, until);
+        self.tail += batch.events().len() as u64;
+        let books = &mut Books { catalog, builder: &mut session.builder };
+        self.calls.take(batch.events(), sprint, stacks, books);
+        next
     }
 
     pub fn rename(&mut self) {
@@ -228,7 +140,7 @@ impl Lane {
 
     fn write_calls(&mut self, shared: &mut Shared) {
         let thread = self.id(shared);
-        match self.ledger.encoder.take_block(thread, &mut shared.packer) {
+        match self.calls.ledger.encoder.take_block(thread, &mut shared.packer) {
             Ok(block) => block.iter().for_each(|block| shared.session.append_calls(block)),
             Err(error) => shared.session.builder.warn(format!("some calls could not be compressed: {error}")),
         }
@@ -237,16 +149,16 @@ impl Lane {
     /// Brings the profile up to the clock's last update.
     pub fn catch_up(&mut self, shared: &mut Shared) {
         if self.unread() == 0 {
-            self.ledger.advance(shared.clock.time(0));
+            self.calls.ledger.advance(shared.clock.time(0));
         }
         self.settle(shared);
     }
 
     fn settle(&mut self, shared: &mut Shared) {
-        if self.ledger.has_calls() {
+        if self.calls.ledger.has_calls() {
             let thread = self.id(shared);
             shared.session.builder.profile.threads[thread].clone_from(&self.thread);
-            self.ledger.hand_over(thread, &mut shared.books());
+            self.calls.ledger.hand_over(thread, &mut shared.books());
             self.write_calls(shared);
         }
     }
@@ -254,13 +166,7 @@ impl Lane {
     /// Reads what is left of a thread that runs no more hooks, and closes its calls.
     pub fn finish(mut self, stacks: &mut Stacks, shared: &mut Shared) {
         self.read(i64::MAX, stacks, shared);
-        self.ledger.advance(shared.clock.time(0));
-        self.nest.finish(&mut Entries {
-            ledger: &mut self.ledger,
-            books: &mut shared.books(),
-            values: &[],
-            opening: false,
-        });
+        self.calls.finish(shared.clock.time(0), &mut shared.books());
         self.settle(shared);
         let lost = &mut shared.session.builder.profile.run.lost;
         *lost = lost.saturating_add(self.area.field(DROPPED).load(Relaxed));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::Options;
+use super::batch::Batch;
 use super::catalog::Catalog;
 use super::clock::{self, Clock};
 use super::ledger::Rules;
@@ -40,6 +41,8 @@ impl<'a> Tracer<'a> {
             catalog: Catalog::default(),
             rules: Rules::new(options),
             packer: Packer::new().map_err(Error::system("start compressing"))?,
+            batch: Batch::default(),
+            sprint: Box::default(),
             waited: 0,
         };
         let (processes, spaces) = Default::default();
@@ -71,7 +74,7 @@ impl Client for Tracer<'_> {
     fn began(&mut self, thread: Began) {
         let parent = thread.forked_from.and_then(|parent| {
             let (process, _) = self.drained(parent)?;
-            Some((process.lanes.get(&parent)?.nest.clone(), process.stacks.clone()))
+            Some((process.lanes.get(&parent)?.calls.nest.clone(), process.stacks.clone()))
         });
         let (inherited, stacks) = parent.unwrap_or_default();
         self.shared.clock.update();
@@ -94,7 +97,7 @@ impl Client for Tracer<'_> {
 
     fn signalled(&mut self, tid: u32) {
         if let Some(lane) = self.drained(tid).and_then(|(process, _)| process.lanes.get_mut(&tid)) {
-            lane.nest.signalled();
+            lane.calls.nest.signalled();
         }
     }
 

@@ -52,6 +52,7 @@ emberprof_\name\()_done:
 # For Go, whose stacks move, the low half of the goroutine's address follows 16 bits of the stack pointer.
 .macro event name, goroutine
     begin_record \name
+    prefetchw gs:[{RING} + rcx*8 + 1024]    # The reader had this line last, maybe on a distant core.
     rdtsc
     mov gs:[{RING} + rcx*8], rsp
 .if \goroutine
