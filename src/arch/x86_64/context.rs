@@ -39,6 +39,15 @@ pub fn registers(user: &UserRegisters) -> Registers {
     registers
 }
 
+/// What is known of a thread that sleeps in a system call. `vfork` keeps its return address in one of the arguments.
+pub fn registers_in_call(pc: u64, sp: u64, arguments: Option<[u64; 6]>) -> Registers {
+    use gimli::X86_64;
+    let mut registers = Registers::new(Arch::X86_64, pc, sp);
+    let order = [X86_64::RDI, X86_64::RSI, X86_64::RDX, X86_64::R10, X86_64::R8, X86_64::R9];
+    order.into_iter().zip(arguments.into_iter().flatten()).for_each(|(register, value)| registers.set(register, value));
+    registers
+}
+
 /// The call that the thread was stopped in. A 32-bit program numbers its calls otherwise, so they show as number -1.
 pub fn system_call(user: &UserRegisters) -> Option<SystemCall> {
     let arguments = [user.rdi, user.rsi, user.rdx, user.r10, user.r8, user.r9];

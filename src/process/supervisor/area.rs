@@ -7,8 +7,8 @@ use std::fs::File;
 use std::ops::Range;
 use std::ptr::{NonNull, null_mut};
 use std::rc::Rc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use rustix::fs::{SealFlags, fcntl_add_seals};
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
@@ -208,8 +208,9 @@ impl Area {
         self.wake();
     }
 
-    /// A thread that falls asleep just after this is woken by the next call, or by its own time limit.
+    /// A thread that says only after this that it will sleep sees all that we stored before.
     pub(super) fn wake(&self) {
+        fence(SeqCst);
         // SAFETY: the low half of an atomic word is aligned, and neither side uses the high half.
         let asleep = unsafe { AtomicU32::from_ptr(self.field(layout::ASLEEP).as_ptr().cast()) };
         if asleep.load(Relaxed) != 0 {

@@ -10,7 +10,7 @@ use super::heap::Heap;
 use super::lane::Lane;
 use super::planner::Planner;
 use super::stacks::{self, Stacks};
-use super::tape::Tape;
+use super::tape::{self, Tape};
 use crate::arch::x86_64::alloc::fields::CELLS;
 use crate::arch::x86_64::alloc::ring::{self, Allocation, Event, Record};
 use crate::arch::x86_64::patch::Patch;
@@ -24,7 +24,6 @@ use crate::record::{Session, Snapshot};
 
 pub struct AllocRecorder<'a> {
     shared: Shared,
-    interval: Option<u64>,
     planner: Planner<'a>,
     processes: FxHashMap<SpaceId, Process>,
     spaces: FxHashMap<u32, SpaceId>,
@@ -37,6 +36,8 @@ struct Shared {
     session: Session,
     stacks: Stacks,
     clock: Clock,
+    /// The mean interval between samples, if the user has set it.
+    interval: Option<u64>,
     /// The bytes of the samples so far, and the calls of the threads that have ended.
     totals: HeapTotals,
 }
@@ -56,8 +57,13 @@ impl<'a> AllocRecorder<'a> {
     pub fn new(session: Session, options: &'a Options, launched: bool) -> Self {
         let clock = Clock::new(session.builder.profile.run.clock_origin);
         Self {
-            shared: Shared { session, stacks: Stacks::new(launched), clock, totals: HeapTotals::default() },
-            interval: options.interval,
+            shared: Shared {
+                session,
+                stacks: Stacks::new(launched),
+                clock,
+                interval: options.interval,
+                totals: HeapTotals::default(),
+            },
             planner: Planner::new(&options.custom),
             processes: FxHashMap::default(),
             spaces: FxHashMap::default(),
@@ -116,7 +122,11 @@ impl Process {
                 self.apply(shared, tid, time, event);
             }
         }
-        self.lanes.values().for_each(Lane::release);
+        let floor = if shared.interval.is_none() { tape::floor(shared.totals.sampled) } else { 0 };
+        for lane in self.lanes.values() {
+            tape::raise(&lane.area, floor);
+            lane.release();
+        }
         urgent
     }
 
@@ -181,7 +191,7 @@ impl Client for AllocRecorder<'_> {
             let (lanes, heap, modules) = Default::default();
             Process { pid, lanes, heap, watcher: Rc::clone(&thread.area), modules }
         });
-        let tape = self.tapes.pop().unwrap_or_else(|| Tape::new(self.interval));
+        let tape = self.tapes.pop().unwrap_or_else(|| Tape::new(self.shared.interval, self.spaces.len()));
         process.lanes.insert(tid, Lane::new(thread, tape, &process.watcher));
         self.spaces.insert(tid, space);
     }
@@ -190,7 +200,7 @@ impl Client for AllocRecorder<'_> {
         let Some(space) = self.spaces.remove(&tid) else { return };
         let Some(process) = self.processes.get_mut(&space) else { return };
         process.drain(&mut self.shared, Some(tid));
-        let Shared { session: Session { builder, .. }, stacks, clock, totals } = &mut self.shared;
+        let Shared { session: Session { builder, .. }, stacks, clock, totals, .. } = &mut self.shared;
         if let Some(lane) = process.lanes.remove(&tid) {
             if ending == Ending::Left {
                 lane.rename(builder);

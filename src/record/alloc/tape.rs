@@ -16,6 +16,12 @@ use crate::process::supervisor::Area;
 
 /// By default, this many allocations on a tape are all sampled before the interval starts to grow.
 const EXACT_ALLOCATIONS: u64 = 1000;
+/// That many for each of this many threads at once. Further threads get fewer and fewer.
+const EXACT_THREADS: u64 = 16;
+/// Each tape starts with short intervals, so thousands of threads would take millions of samples. Past this many in
+/// all, no tape may have an interval under a floor, which doubles with each further [`FLOOR_STEP`] samples.
+const FREE_SAMPLES: u64 = 20_000;
+const FLOOR_STEP: u64 = 2000;
 /// The fields that hold a tape while a thread has it.
 const FIELDS: [usize; 6] = [POSITION, NEXT, LARGE, LARGEST, GRACE, RANDOM];
 
@@ -28,9 +34,24 @@ pub struct Tape {
     pub last: Option<Sample>,
 }
 
+/// The least that half of a tape's usual interval may be, once so many samples have been taken in all.
+pub fn floor(sampled: u64) -> u64 {
+    let doublings = sampled.saturating_sub(FREE_SAMPLES) / FLOOR_STEP;
+    (1 << doublings.min(USUAL_INTERVAL.ilog2().into())) / 2
+}
+
+/// Lengthens the intervals of the tape in an area, if they are under the [`floor`].
+pub fn raise(area: &Area, floor: u64) {
+    if area.field(LARGE).load(Relaxed) < floor {
+        area.field(LARGE).store(floor, Relaxed);
+    }
+}
+
 impl Tape {
-    pub fn new(interval: Option<u64>) -> Self {
-        let (first, grace) = interval.map_or((1, EXACT_ALLOCATIONS), |interval| (interval, 0));
+    /// `threads` is the number of those that have a tape already.
+    pub fn new(interval: Option<u64>, threads: usize) -> Self {
+        let exact = EXACT_ALLOCATIONS / (1 + threads as u64 / EXACT_THREADS);
+        let (first, grace) = interval.map_or((1, exact), |interval| (interval, 0));
         let largest = interval.unwrap_or(USUAL_INTERVAL) / 2;
         Self {
             state: [0, fastrand::u64(1..=first), first / 2, largest, grace, fastrand::u64(..)],

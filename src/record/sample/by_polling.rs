@@ -12,8 +12,8 @@ use rustc_hash::FxHashMap;
 
 use super::pace::Pace;
 use super::{Recorder, Sampler};
-use crate::arch::registers::Registers;
-use crate::model::{Activity, Arch, Sample, StackEnd, StackId};
+use crate::arch::x86_64::context;
+use crate::model::{Activity, Sample, StackEnd, StackId};
 use crate::process::hold::{Caught, Held, Holder};
 use crate::process::procfs::{self, Schedule, State};
 use crate::process::{interrupted, now};
@@ -28,6 +28,11 @@ const LONGEST_SAMPLE: u64 = 500_000_000;
 /// Looking for new threads and processes takes at most one part in this many of our time.
 const SEARCH_SHARE: u64 = 20;
 const MOST_FRAME_POINTERS: usize = 256;
+/// A thread whose hold had to make way for another's is looked at again this soon.
+const RETRY: u64 = 1_000_000;
+/// A hold that would start a timeout afresh is given up once the wait has been seen to last this long.
+const LONGEST_RESTART: u64 = 10_000_000;
+const NO_STACKS: &str = "their time has no stacks";
 
 pub struct ByPolling {
     wall: bool,
@@ -69,6 +74,8 @@ struct Sleep {
     sample: Option<Sample>,
     /// The frame at which the walk stopped, if a hold has been asked for to get further.
     stuck_at: Option<(u64, u64)>,
+    /// While that hold waits for its turn, the reading of the clock after which it would do harm.
+    hold_by: Option<u64>,
 }
 
 impl ByPolling {
@@ -127,7 +134,9 @@ impl ByPolling {
         {
             sleep.schedule = Some(schedule);
             sleep.extend(recorder, elapsed, LONGEST_SAMPLE);
-            return Some(wait.max((clock - sleep.since) / BACK_OFF).min(LONGEST_WAIT));
+            let wait = wait.max((clock - sleep.since) / BACK_OFF).min(LONGEST_WAIT);
+            let wants_hold = sleep.hold_by.is_some_and(|deadline| clock < deadline);
+            return Some(if wants_hold && !self.hold(recorder, holder, pid, tid) { wait.min(RETRY) } else { wait });
         }
 
         // It changed at some moment since the last look, so that time is shared between then and now.
@@ -147,14 +156,22 @@ impl ByPolling {
             Err(error) => Err(error),
         };
         self.watched.entry(tid).and_modify(|thread| thread.inherited = false);
-        let attempt = wants_hold.and_then(|wanted| match wanted && holder.is_free(pid, tid) {
-            true => holder.hold(pid, tid, |held| self.held(recorder, held)),
-            false => Ok(()),
-        });
-        if let Err(error) = attempt {
-            recorder.hold_failed(tid, &error, "their time has no stacks");
+        match wants_hold {
+            Ok(true) if !self.hold(recorder, holder, pid, tid) => return Some(wait.min(RETRY)),
+            Ok(_) => {}
+            Err(error) => recorder.hold_failed(tid, &error, NO_STACKS),
         }
         Some(wait)
+    }
+
+    /// Asks for a hold, unless another thread of the process is about to have one, and tells whether it did.
+    fn hold(&mut self, recorder: &mut Recorder, holder: &mut Holder, pid: u32, tid: u32) -> bool {
+        let Some(thread) = self.watched.get_mut(&tid).filter(|_| holder.is_free(pid, tid)) else { return false };
+        thread.sleep.iter_mut().for_each(|sleep| sleep.hold_by = None);
+        if let Err(error) = holder.hold(pid, tid, |held| self.held(recorder, held)) {
+            recorder.hold_failed(tid, &error, NO_STACKS);
+        }
+        true
     }
 
     /// Starts a stretch of sleep, and says whether its stack needs a hold.
@@ -167,10 +184,11 @@ impl ByPolling {
         weight: u64,
     ) -> bool {
         let (Some(thread), State::Blocked { call, pc, sp }) = (self.watched.get_mut(&tid), state) else { return false };
-        let mut sleep = Sleep { since: now(), state, schedule: Some(schedule), sample: None, stuck_at: None };
+        let mut sleep =
+            Sleep { since: now(), state, schedule: Some(schedule), sample: None, stuck_at: None, hold_by: None };
         if self.wall {
-            let mut at =
-                Snapshot { pid: thread.pid, tid, time: sleep.since, regs: Registers::new(Arch::X86_64, pc, sp) };
+            let regs = context::registers_in_call(pc, sp, call.map(|(_, arguments)| arguments));
+            let mut at = Snapshot { pid: thread.pid, tid, time: sleep.since, regs };
             let mut unwound = walk(recorder, &mut self.processes, &at);
             if let Some(last) = unwound.frames.last().map(|last| (last.pc, last.sp)).filter(|_| unwound.end.is_cut()) {
                 let is_timed =
@@ -183,7 +201,11 @@ impl ByPolling {
                         at.regs.set_fp(fp);
                         unwound = walk(recorder, &mut self.processes, &at);
                     }
-                    _ => sleep.stuck_at = (can_hold && !(is_timed && thread.inherited)).then_some(last),
+                    _ if can_hold && !(is_timed && thread.inherited) => {
+                        let deadline = if is_timed { sleep.since + LONGEST_RESTART } else { u64::MAX };
+                        (sleep.stuck_at, sleep.hold_by) = (Some(last), Some(deadline));
+                    }
+                    _ => {}
                 }
             }
             // If it has run meanwhile, the stack that we read may never have existed.
@@ -255,7 +277,7 @@ impl Watched {
     /// Keeps an ended thread on the list without counting its time, and gives the time until the next look.
     fn linger(&mut self) -> u64 {
         let state = State::Ended;
-        self.sleep = Some(Sleep { since: now(), state, schedule: None, sample: None, stuck_at: None });
+        self.sleep = Some(Sleep { since: now(), state, schedule: None, sample: None, stuck_at: None, hold_by: None });
         LONGEST_WAIT
     }
 }

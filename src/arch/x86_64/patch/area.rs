@@ -13,7 +13,7 @@ pub const NEGATED_LIMIT: usize = 64;
 pub const LIFELINE: usize = 72;
 /// The area's own address.
 pub const SELF: usize = 80;
-/// A futex that is 1 while the thread sleeps for the supervisor.
+/// A futex that is 1 while the thread sleeps, or is about to, for the supervisor.
 pub const ASLEEP: usize = 128;
 /// Not 0 while the thread waits for the supervisor to look at the libraries that it has loaded.
 pub const LOADED: usize = 136;
@@ -32,7 +32,7 @@ pub const SIZE: usize = RING + RECORDS * RECORD_SIZE;
 assemble!("area.s", LIFELINE = LIFELINE, SELF = SELF, ASLEEP = ASLEEP, LOADED = LOADED, WAITED = WAITED);
 
 assembled! {
-    /// The routine that sleeps until the supervisor wakes the thread, or for a millisecond.
+    /// The routine that sleeps until the supervisor wakes the thread. It may return early, so callers loop.
     ///
     /// It sets `rcx` to 0 if the supervisor is gone, and keeps all else. Code that is copied right
     /// after it can call it at its own start less the length of this.

@@ -3,7 +3,9 @@
 .pushsection .rodata.emberprof_area, "a"
 .globl emberprof_pause, emberprof_announce, emberprof_announce_end
 
-# Sleeps until the supervisor wakes this thread, or for a millisecond, after which it may have died.
+# Sleeps until the supervisor wakes this thread, or for half a second, after which it may have died. A shorter time
+# would let some thousands of waiting threads take all processors from the supervisor that they wait for.
+# The first call only says that the thread is about to sleep. Its caller then looks again, so no wake-up is missed.
 # Gives rcx = 0 if the supervisor is gone. Keeps all other registers and the flags, and uses 56 bytes of stack.
 emberprof_pause:
 .Lpause:
@@ -22,22 +24,24 @@ emberprof_pause:
     push rdi
     push r10
     push r11
+    lock bts dword ptr gs:[{ASLEEP}], 0
+    jnc .Lawake
     rdtsc
     shl rdx, 32
     or rax, rdx
     sub gs:[{WAITED}], rax
-    mov dword ptr gs:[{ASLEEP}], 1
-    mov rdi, gs:[{SELF}]            # futex(&asleep, FUTEX_WAIT, 1, &millisecond), which sandboxes allow.
+    mov rdi, gs:[{SELF}]            # futex(&asleep, FUTEX_WAIT, 1, &patience), which sandboxes allow.
     add rdi, {ASLEEP}
     xor esi, esi
     mov edx, 1
-    lea r10, [rip + .Lmillisecond]
+    lea r10, [rip + .Lpatience]
     mov eax, 202
     syscall
     rdtsc
     shl rdx, 32
     or rax, rdx
     add gs:[{WAITED}], rax
+.Lawake:
     mov ecx, 1
     pop r11
     pop r10
@@ -47,8 +51,8 @@ emberprof_pause:
     pop rax
     popfq
     ret
-.Lmillisecond:
-    .quad 0, 1000000
+.Lpatience:
+    .quad 0, 500000000
 
 # If rcx is 0, waits until the supervisor has looked at the loaded libraries. Keeps all but rcx.
 # A breakpoint would be simpler, but would kill the program once the supervisor is gone.
