@@ -1,26 +1,36 @@
-//! The recorder's time and memory on a job, and on one ten times as large.
+//! Each recorder's time and memory on a job, and on one ten times as large.
 
 use crate::harness::Figure::{Bytes, Seconds};
 use crate::harness::{Bench, beside};
 
+const TENTH: &str = "a tenth of the job";
+
 pub fn run(bench: &Bench) {
-    bench.workload("sleepers.c");
+    bench.workload("crowd.c");
     bench.workload("shares.c");
-    let threads = |count: u32| format!("./sleepers {count}");
+    let threads = |count: u32| format!("./crowd {count}");
     let processes = |count: u32| format!("sh -c 'for i in $(seq {count}); do /bin/true; done'");
-    let rounds = |count: u32| format!("./shares 3 1 {count}");
-    for (job, mode, small, large) in [
-        ("2,000 threads", "", threads(200), threads(2000)),
-        ("2,000 threads, `--wall`", "--wall", threads(200), threads(2000)),
-        ("5,000 processes", "", processes(500), processes(5000)),
-        ("a run ten times as long", "", rounds(200), rounds(2000)),
-    ] {
-        let record = |command: &str| format!("emberprof record -q {mode} -- {command}");
-        let [ours, alone] = bench.fastest(2, [&record(&large), &large]);
-        beside(&format!("{job}: time"), Seconds(ours), "alone", Seconds(alone), "");
-        let [small, large] =
-            [small, large].map(|command| (bench.peak_heap(&record(&command)), bench.size("emberprof.data")));
-        beside(&format!("{job}: heap"), Bytes(large.0), "a tenth of the job", Bytes(small.0), "at most 10×");
-        beside(&format!("{job}: file"), Bytes(large.1), "a tenth of the job", Bytes(small.1), "at most 10×");
+    for mode in ["record", "record --wall", "record --alloc", "trace"] {
+        compare(bench, "2,000 threads", mode, [200, 2000].map(threads));
+    }
+    for mode in ["record", "trace"] {
+        compare(bench, "5,000 processes", mode, [500, 5000].map(processes));
+    }
+    // Ten minutes at 999 Hz take as many samples as half a minute does at this rate.
+    compare(bench, "600,000 samples", "record -F 20000", [300, 3000].map(|rounds| format!("./shares 3 0 {rounds}")));
+}
+
+fn compare(bench: &Bench, job: &str, mode: &str, commands: [String; 2]) {
+    let [small, large] = commands.map(|command| {
+        let began = std::time::Instant::now();
+        let heap = bench.peak_heap(&format!("emberprof {mode} -q -- {command}"));
+        [
+            ("time", Seconds(began.elapsed().as_secs_f64())),
+            ("heap", Bytes(heap)),
+            ("file", Bytes(bench.size("emberprof.data"))),
+        ]
+    });
+    for ((measure, large), (_, small)) in large.into_iter().zip(small) {
+        beside(&format!("{job}, `{mode}`: {measure}"), large, TENTH, small, "about 10× at most");
     }
 }

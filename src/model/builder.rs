@@ -117,6 +117,12 @@ impl Builder {
         (std::mem::take(&mut self.profile.samples), std::mem::take(&mut self.late_frees))
     }
 
+    /// Starts the table of stacks afresh, and gives the old one. No sample that refers to that may be left.
+    pub fn take_stacks(&mut self) -> Stacks {
+        self.stacks = FxHashMap::default();
+        std::mem::take(&mut self.profile.stacks)
+    }
+
     /// The profile, in which every frame has a name.
     pub fn finish(mut self) -> Profile {
         self.profile.name_the_rest();

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::output::Output;
 use super::{Error, Program, Request, Target};
-use crate::model::{Builder, Code, FrameId, Run};
+use crate::model::{Builder, Code, FrameId, Run, Sample};
 use crate::process::{now, procfs};
 use crate::symbols::Namer;
 
@@ -111,7 +111,9 @@ impl Session {
     }
 
     /// Makes the file whole, and goes on in another that can be read alone. Only for samples that are never freed.
-    pub fn continue_in(&mut self, path: PathBuf) {
+    ///
+    /// The stacks so far are forgotten, but for those of the samples that are still `pending`.
+    pub fn continue_in(&mut self, path: PathBuf, pending: Vec<&mut Sample>) {
         let clock = now();
         self.prepare(clock);
         self.namer.settle(&mut self.builder, self.leaves.drain());
@@ -122,6 +124,11 @@ impl Session {
             return;
         }
         self.path = path;
+        let old = self.builder.take_stacks();
+        for sample in pending {
+            let frames: Vec<_> = old.frames(sample.stack).collect();
+            sample.stack = self.builder.stack(frames.into_iter().rev());
+        }
         let profile = &mut self.builder.profile;
         profile.code = self.generated.as_mut().map(std::mem::take).unwrap_or_default();
         let run = &mut profile.run;

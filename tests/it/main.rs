@@ -15,6 +15,7 @@ mod queries;
 mod runtimes_jit;
 mod runtimes_native;
 mod sampling;
+mod scale;
 mod tracing;
 mod uftrace;
 mod viewer;

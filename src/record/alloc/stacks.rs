@@ -17,15 +17,18 @@ use crate::unwind::{StackCopy, Unwound};
 const OUTERMOST_FRAME: u64 = 128;
 /// Reading mappings in vain takes at most one part in this many of our time, however many stacks stay cut.
 const RESCAN_PACE: u64 = 20;
+/// Likewise for reading them to find a thread's stack, since thousands of threads have thousands of mappings.
+const ALLOWANCE_PACE: u64 = 4;
 
 pub struct Stacks {
     pub walker: Walker,
     next_rescan: u64,
+    next_allowance: u64,
 }
 
 impl Stacks {
     pub fn new(launched: bool) -> Self {
-        Self { walker: Walker::new(launched), next_rescan: 0 }
+        Self { walker: Walker::new(launched), next_rescan: 0, next_allowance: 0 }
     }
 
     /// Walks the copy of a stack, or else the stack of a thread that stands still.
@@ -42,8 +45,10 @@ impl Stacks {
         if copy.is_none() {
             lane.holds += 1;
             // A thread that lives on coroutines' stacks may never show its own.
-            if lane.holds.is_power_of_two() && !self.walker.has_runtime(&mut session.builder, at.pid) {
+            let (began, is_its_turn) = (now(), lane.holds.is_power_of_two());
+            if is_its_turn && began >= self.next_allowance && !self.walker.has_runtime(&mut session.builder, at.pid) {
                 allow_copies(lane, at, &unwound);
+                self.next_allowance = began + ALLOWANCE_PACE * (now() - began);
             }
         } else if unwound.end == StackEnd::CopyExhausted {
             forbid_copies(lane);

@@ -20,6 +20,9 @@ use crate::unwind::StackCopy;
 /// Holds go on for at least this long after a thread's last cut sample, and its weight moves no further in time.
 const LEAST_REACH: u64 = 250_000_000;
 const GREATEST_REACH: u64 = 2_000_000_000;
+/// A recording's first holds come several times as often as the budget allows, so that a short run has some.
+const EARLY_HOLDS: u64 = 32;
+const EARLY_HASTE: u64 = 4;
 /// A function may keep this much below its stack pointer.
 const RED_ZONE: u64 = 128;
 
@@ -37,6 +40,8 @@ pub struct ByEvents {
     /// All records up to this reading of the clock have been handled.
     known: u64,
     replaced: u64,
+    /// How many holds have been made, and how many of those found a deep stack.
+    made: u64,
     holds: u64,
 }
 
@@ -63,7 +68,7 @@ impl DeepThread {
 impl ByEvents {
     pub fn new(events: Events, period: u64, kernel: bool, first_pace: Option<Pace>) -> Self {
         let (deep, stale) = Default::default();
-        Self { events, period, kernel, first_pace, deep, stale, known: 0, replaced: 0, holds: 0 }
+        Self { events, period, kernel, first_pace, deep, stale, known: 0, replaced: 0, made: 0, holds: 0 }
     }
 
     fn read_rounds(&mut self, recorder: &mut Recorder, until: u64) {
@@ -139,6 +144,7 @@ impl ByEvents {
     }
 
     fn held(&mut self, recorder: &mut Recorder, held: Held) {
+        self.made += 1;
         // A hold must see only what the events could have seen.
         let comparable = held.caught == Caught::InUserCode || self.kernel && held.caught == Caught::InKernel;
         let Some(thread) = self.deep.get_mut(&held.tid).filter(|_| comparable) else { return };
@@ -172,7 +178,8 @@ impl ByEvents {
             if !holder.is_free(pid, tid) {
                 continue;
             }
-            self.deep.entry(tid).and_modify(|thread| thread.next_hold = now() + thread.pace.next_wait());
+            let haste = if self.made < EARLY_HOLDS { EARLY_HASTE } else { 1 };
+            self.deep.entry(tid).and_modify(|thread| thread.next_hold = now() + thread.pace.next_wait() / haste);
             let attempt = procfs::state(pid, tid).and_then(|state| match state {
                 State::Running => holder.hold(pid, tid, |held| self.held(recorder, held)),
                 _ => Ok(()),
@@ -226,6 +233,10 @@ impl Sampler for ByEvents {
         let holding =
             self.deep.iter().filter(|&(&tid, thread)| thread.wants_holds(clock) && holder.is_free(thread.pid, tid));
         holding.map(|(_, thread)| thread.next_hold).min().unwrap_or(u64::MAX)
+    }
+
+    fn pending(&mut self) -> Vec<&mut Sample> {
+        self.deep.values_mut().flat_map(|thread| thread.ledger.pending()).collect()
     }
 
     fn finish(&mut self, recorder: &mut Recorder) {

@@ -140,19 +140,21 @@ impl ByPolling {
         }
 
         // It changed at some moment since the last look, so that time is shared between then and now.
+        // Of one that was there before us, only the present is known.
+        let before = if thread.inherited { 0 } else { elapsed / 2 };
         thread.ran = true;
         match thread.sleep.take() {
-            Some(mut sleep) => sleep.extend(recorder, elapsed / 2, 0),
-            None => thread.owed += elapsed / 2,
+            Some(mut sleep) => sleep.extend(recorder, before, 0),
+            None => thread.owed += before,
         }
         let wants_hold = match procfs::state(pid, tid) {
             // A first thread that has ended stays listed until its whole process is collected.
             Ok(State::Ended) => return (tid == pid).then(|| thread.linger()),
             Ok(State::Running) => {
-                thread.owed += elapsed - elapsed / 2;
+                thread.owed += elapsed - before;
                 Ok(true)
             }
-            Ok(state) => Ok(self.fell_asleep(recorder, tid, state, schedule, elapsed - elapsed / 2)),
+            Ok(state) => Ok(self.fell_asleep(recorder, tid, state, schedule, elapsed - before)),
             Err(error) => Err(error),
         };
         self.watched.entry(tid).and_modify(|thread| thread.inherited = false);
@@ -334,6 +336,10 @@ impl Sampler for ByPolling {
             }
         }
         self.agenda.peek().map_or(u64::MAX, |next| next.0.0).min(self.next_search)
+    }
+
+    fn pending(&mut self) -> Vec<&mut Sample> {
+        self.watched.values_mut().filter_map(|thread| thread.sleep.as_mut()?.sample.as_mut()).collect()
     }
 
     fn finish(&mut self, recorder: &mut Recorder) {

@@ -26,6 +26,10 @@ impl Ledger {
         self.held.push_back(Sample { weight: 0, ..sample });
     }
 
+    pub fn pending(&mut self) -> impl Iterator<Item = &mut Sample> {
+        self.cut.iter_mut().chain(&mut self.held)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.cut.is_empty() && self.held.is_empty()
     }

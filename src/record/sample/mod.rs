@@ -69,6 +69,9 @@ trait Sampler: Send {
     /// Does what is due, and gives the reading of the clock at which more will be.
     fn work(&mut self, recorder: &mut Recorder, holder: &mut Holder) -> u64;
 
+    /// The samples that it has taken, and not yet given to the profile.
+    fn pending(&mut self) -> Vec<&mut Sample>;
+
     fn finish(&mut self, recorder: &mut Recorder);
 }
 
@@ -179,7 +182,7 @@ fn run(
             recorder.session.tick();
             if let Some(rotation) = rotation.as_mut().filter(|rotation| rotation.is_due()) {
                 clock.read(&mut recorder.session.builder.profile.run);
-                recorder.session.continue_in(rotation.next_path());
+                recorder.session.continue_in(rotation.next_path(), sampler.pending());
                 *clock = CpuClock::start(program.pid);
             }
         }
