@@ -95,7 +95,7 @@ impl Symbolizer {
         if let Some((_, frame)) = self.haskell_procedure(address) {
             return vec![frame];
         }
-        let symbol = self.binary.symbol_at(address);
+        let symbol = symbol_at(&self.binary, self.ghc.is_some(), address);
         let mut name = |mut frames: Vec<RawFrame>| {
             let mut outermost = frames.pop().unwrap_or_default();
             // A symbol knows a function's public alias, and its parameters where DWARF has no linkage name.
@@ -129,7 +129,7 @@ impl Symbolizer {
     pub fn function_range(&mut self, address: u64) -> Option<Range<u64>> {
         let go = self.go.as_ref().and_then(|table| table.function_at(address)).map(|function| function.range);
         go.or_else(|| Some(self.haskell_procedure(address)?.0))
-            .or_else(|| Some(self.binary.symbol_at(address)?.range()))
+            .or_else(|| Some(symbol_at(&self.binary, self.ghc.is_some(), address)?.range()))
             .or_else(|| Some(self.nameless(address)?.0))
     }
 
@@ -167,6 +167,16 @@ impl Symbolizer {
         let unwound = self.binary.unwind_range_at(address).map(|range| (range, None));
         unwound.or_else(|| self.ghc.as_ref().and_then(|_| ghc::local_procedure(&self.binary, address)))
     }
+}
+
+/// The symbol that holds `address`. In a Haskell program, the last one of C's start-up code states no size, and would
+/// seem to reach over the local procedures that follow it.
+fn symbol_at(binary: &Binary, has_haskell: bool, address: u64) -> Option<Symbol<'_>> {
+    let overreaches = |symbol: &Symbol| {
+        !(symbol.global || symbol.name.ends_with("_info") || binary.unwind_range_at(address).is_some())
+            && ghc::info_tables::procedure(binary, address, symbol.range()).is_some()
+    };
+    binary.symbol_at(address).filter(|symbol| !(has_haskell && overreaches(symbol)))
 }
 
 /// Names and paths, each made once: many addresses share them, and demangling is slow.

@@ -28,6 +28,23 @@ fn record(scratch: &Scratch, command: &str) -> Folded {
     scratch.stacks()
 }
 
+/// Attaches to a program whose first thread is in a timed `epoll_wait` already. That is never held, so its registers
+/// stay unknown. Gives the stacks of that wait. On a loaded machine a short recording can end before it sees any.
+fn record_wait(scratch: &Scratch, command: &str) -> Folded {
+    let mut server = scratch.start(&format!("exec {command}"));
+    let (pid, epoll_wait) = (server.id(), 232);
+    let recorded = scratch.attempt(&format!(
+        "timeout 100 sh -c 'until grep -q ^{epoll_wait} /proc/{pid}/syscall; do sleep 0.01; done' &&
+         for seconds in 0.3 1 4 16; do
+             emberprof record -q --wall --duration $seconds -p {pid} &&
+                 emberprof export --format folded --thread {pid} | grep epoll_wait && break
+         done"
+    ));
+    server.kill().and_then(|()| server.wait()).unwrap();
+    assert_eq!(recorded.status, 0, "{}", recorded.stderr);
+    Folded::parse(&recorded.stdout)
+}
+
 fn erl(module: &str, function: &str) -> String {
     format!("erl -noshell -s {module} {function} -s erlang halt")
 }
@@ -94,6 +111,13 @@ fn haskell_stacks_join_c_in_both_directions() {
     let stacks = record(&scratch, "./crossing-hs collect +RTS -N2 -qg");
     stacks.assert_chain(&["Main.outer", "Main.litter", "GarbageCollect"], 0.2);
     assert!(gc_share(&scratch, "Main.litter") > 0.3);
+}
+
+#[test]
+fn a_blocked_haskell_thread_is_walked_without_a_hold() {
+    let stacks = record_wait(&built("Waits.hs"), "./waits-hs");
+    stacks.assert_chain(&["hs_main", "epoll_wait"], 1.0);
+    assert_eq!(stacks.share(&["frame_dummy"]), 0.0, "local code has the name of the symbol before it");
 }
 
 #[test]
@@ -224,15 +248,5 @@ fn frames_that_unwind_information_fails_on_are_measured_from_their_code() {
     scratch.workload("odd_frames.c");
     scratch.unchanged("emberprof record", "./odd_frames");
     scratch.stacks().assert_chain(&["main", "pusher"], 0.8);
-
-    // A thread that was in a timed wait before we came is never held, so its frame pointer stays unknown.
-    let mut server = scratch.start("exec ./odd_frames wait");
-    let (pid, epoll_wait) = (server.id(), 232);
-    let recorded = scratch.attempt(&format!(
-        "until grep -q '^{epoll_wait} ' /proc/{pid}/syscall; do sleep 0.01; done
-         emberprof record -q --wall --duration 0.2 -p {pid}"
-    ));
-    server.kill().and_then(|()| server.wait()).unwrap();
-    assert_eq!(recorded.status, 0, "{}", recorded.stderr);
-    scratch.stacks().assert_chain(&["main", "serve", "epoll_wait"], 0.8);
+    record_wait(&scratch, "./odd_frames wait").assert_chain(&["main", "serve", "epoll_wait"], 1.0);
 }

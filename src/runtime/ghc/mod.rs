@@ -139,10 +139,12 @@ impl Ghc {
         let sp = walk.regs.get(X86_64::RBP);
         let running = capability.zip(sp).filter(|&(capability, sp)| walk.exact || heap.is_running(capability, sp));
         // During a safe foreign call other threads run, and their collections move this one's stack.
-        // The code keeps its task for when the call returns, in a register or spilled.
+        // The code keeps its task for when the call returns, in a register or spilled. So does the scheduler, whose
+        // registers `StgRun` has saved: they serve for a blocked thread, of which no register is known.
         let suspended = || {
             let registers = [X86_64::RBX, X86_64::R14].into_iter().filter_map(|register| walk.regs.get(register));
-            let spilled = SPILLS.step_by(8).filter_map(|offset| walk.word(run.wrapping_add(offset)).ok());
+            let offsets = (SCRATCH..RETURN_ADDRESS).step_by(8).filter(|_| sp.is_none()).chain(SPILLS.step_by(8));
+            let spilled = offsets.filter_map(|offset| walk.word(run.wrapping_add(offset)).ok());
             registers.chain(spilled).find_map(|task| heap.suspended_sp(task))
         };
         let sp = running.map(|(_, sp)| sp).or_else(suspended).or(sp).ok_or(StackEnd::NoUnwindInfo)?;
