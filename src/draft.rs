@@ -28,11 +28,16 @@ impl Draft {
         }
         // A link stays, and the file behind it is replaced. It is resolved now, before a profiled program can change it.
         let target = if path.is_symlink() && path.is_file() { path.canonicalize()? } else { path.to_owned() };
+        Self::in_place_of(target).map(|(file, draft)| (file, Some(draft)))
+    }
+
+    /// Opens a file that will take this very name, even from a link or a pipe.
+    pub fn in_place_of(target: PathBuf) -> io::Result<(File, Self)> {
         let folder = target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         // The folder's own error is clearer than one that names a temporary file in it.
         rustix::fs::access(folder, Access::WRITE_OK)?;
         let (file, temporary) = tempfile::Builder::new().prefix(".emberprof-").tempfile_in(folder)?.into_parts();
-        Ok((file, Some(Self { temporary, target })))
+        Ok((file, Self { temporary, target }))
     }
 
     /// The file that it will replace.

@@ -2,6 +2,7 @@
 
 // A module imports only from those above it.
 mod draft;
+mod limits;
 mod mapped;
 mod pattern;
 mod text;
@@ -32,5 +33,8 @@ mod render;
 mod export;
 
 mod cli;
+
+#[cfg(any(fuzzing, test))]
+mod fuzz;
 
 pub use cli::main;

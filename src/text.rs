@@ -25,7 +25,8 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 /// Control characters, Unicode's line separators, and the marks that reorder what follows them.
 fn steers(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 #[cfg(test)]

@@ -12,6 +12,8 @@ use object::Object;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
 
 use super::{Binary, Reader, debuginfod};
+use crate::limits;
+use crate::mapped::{FIND_ONLY, open_found, open_regular};
 
 /// A list of folders, like `PATH`, that are searched before the system's.
 const FOLDERS_VARIABLE: &str = "EMBERPROF_DEBUG_DIRS";
@@ -40,7 +42,7 @@ impl Binary {
             Some((status.stx_mnt_id, status.stx_ino))
         };
         if identity(root.as_ref()) != identity(Path::new("/")) {
-            let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+            let flags = FIND_ONLY | OFlags::DIRECTORY;
             self.search.root = rustix::fs::open(root.as_ref(), flags, Mode::empty()).ok().map(Arc::new);
         }
         self
@@ -55,8 +57,11 @@ impl Binary {
     /// The small table of symbols that Fedora and others leave compressed in a stripped binary.
     pub(super) fn mini_debug_info(&self) -> Option<&Binary> {
         let unpack = || {
-            let mut bytes = Vec::new();
-            lzma_rs::xz_decompress(&mut self.section(".gnu_debugdata")?.data, &mut bytes).ok()?;
+            let packed = self.section(".gnu_debugdata")?.data;
+            let most = limits::allowance(packed.len());
+            // The decoder's window is allocated at the size that the data states. That of `xz -9` is 64 MiB.
+            let stream = lzma_rust2::XzReader::new_mem_limit(packed, false, 80 << 10);
+            let bytes = limits::read_at_most(stream, most).ok()??;
             Binary::from_bytes(&self.path, bytes).ok().map(Box::new)
         };
         self.related.mini_debug_info.get_or_init(unpack).as_deref()
@@ -138,11 +143,9 @@ impl Binary {
     /// The regular files at `path`: first as the binary's process sees it, then as we do.
     pub fn open_beside(&self, path: &Path) -> impl Iterator<Item = File> + use<> {
         let theirs = self.search.root.as_ref().and_then(|root| {
-            let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-            let file = File::from(rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()?);
-            file.metadata().ok()?.is_file().then_some(file)
+            open_found(rustix::fs::openat2(root, path, FIND_ONLY, Mode::empty(), ResolveFlags::IN_ROOT).ok()?).ok()
         });
-        theirs.into_iter().chain(crate::mapped::open_regular(path).ok())
+        theirs.into_iter().chain(open_regular(path).ok())
     }
 }
 

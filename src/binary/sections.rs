@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use object::{CompressionFormat, Object, ObjectSection, SectionKind};
 
 use super::Binary;
+use crate::limits;
 
 /// The contents of a section.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +32,8 @@ impl Binary {
         let stored = section.compressed_data().ok()?;
         let data = if stored.format == CompressionFormat::None {
             stored.data
+        } else if stored.uncompressed_size > limits::allowance(stored.data.len()) as u64 {
+            return None;
         } else {
             let cached = self.sections.0.get(section.index().0)?;
             cached.get_or_init(|| Some(stored.decompress().ok()?.into_owned())).as_deref()?

@@ -1,11 +1,11 @@
 //! `emberprof lookup`.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use serde_json::json;
 
 use super::output::Output;
@@ -13,6 +13,8 @@ use super::warn;
 use crate::binary::Binary;
 use crate::symbols::{NamerOptions, SourceFrame};
 use crate::text::{decode, printable};
+
+const LONGEST_LINE: u64 = 16 << 20;
 
 /// Give the function, line and inlined calls at addresses of a binary
 #[derive(clap::Args)]
@@ -47,9 +49,20 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 out.flush()?;
             }
             line.clear();
-            if input.read_until(b'\n', &mut line).context("cannot read standard input")? == 0 {
+            if input
+                .by_ref()
+                .take(LONGEST_LINE + 1)
+                .read_until(b'\n', &mut line)
+                .context("cannot read standard input")?
+                == 0
+            {
                 break;
             }
+            ensure!(
+                line.len() as u64 <= LONGEST_LINE,
+                "line {number} of standard input is over {} MiB long; give one address a line",
+                LONGEST_LINE >> 20
+            );
             for word in decode(&line).split_whitespace() {
                 answer(address(word).with_context(|| format!("line {number} of standard input"))?, out)?;
             }

@@ -77,7 +77,12 @@ struct Verbatim {
 
 /// Runs the `emberprof` command on this process's arguments.
 pub fn main() -> ExitCode {
-    let outcome = match front_end(std::env::args_os().collect()).unwrap_or_else(Command::parse) {
+    run(std::env::args_os().collect()).unwrap_or_else(|error| fail(&error))
+}
+
+/// Runs a command line, which starts with the program's name.
+pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
+    match front_end(&arguments).map_or_else(|| Command::try_parse_from(&arguments), Ok)? {
         Command::Record(args) => record::run(args),
         Command::Trace(args) => trace::run(args),
         Command::Report(args) => report::run(args),
@@ -96,14 +101,13 @@ pub fn main() -> ExitCode {
         Command::Mlprof(args) => mlprof::run(args.arguments),
         Command::Qprof(args) => qprof::run(args.arguments),
         Command::Uftrace(args) => uftrace::run(args.arguments),
-    };
-    outcome.unwrap_or_else(|error| fail(&error))
+    }
 }
 
 /// The front end that the program's own name or its first argument chooses.
 ///
 /// clap never sees these arguments, since it would take `--` and `--help` for itself.
-fn front_end(arguments: Vec<OsString>) -> Option<Command> {
+fn front_end(arguments: &[OsString]) -> Option<Command> {
     let named = |name: &OsStr, skip: usize| {
         let command = match name.to_str()? {
             "mlprof" => Command::Mlprof,
@@ -142,9 +146,9 @@ fn say(message: impl std::fmt::Display) {
     let _ = writeln!(io::stderr(), "emberprof: {}", printable_lines(&message));
 }
 
-/// Writes a warning to standard error.
+/// Writes a warning to standard error, as one line even where it quotes a profile.
 fn warn(message: impl std::fmt::Display) {
-    say(format_args!("warning: {message}"));
+    say(format_args!("warning: {}", printable(&message.to_string())));
 }
 
 fn printable_lines(message: &impl std::fmt::Display) -> String {

@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use crate::model::{
-    Builder, CodeObject, Frame, FrameId, FrameKind, Function, Mode, Place, Profile, Run, Sample, StackEnd, StackId,
-    Thread, Unit,
+    Builder, CodeObject, Frame, FrameId, FrameKind, Function, GREATEST, Mode, Place, Profile, Run, Sample, StackEnd,
+    StackId, Thread, Unit,
 };
 use crate::text;
 
@@ -29,14 +29,16 @@ pub enum Error {
     NoWeight(usize),
     #[error("line {0} has the weight `{1}`; write it as a whole number from 0 up, in digits alone")]
     BadWeight(usize, String),
-    #[error("the weights up to line {0} add up to more than 2^64; divide them all by the same number")]
+    #[error("the weights up to line {0} add up to more than 2^62; divide them all by the same number")]
     Overflow(usize),
 }
 
-/// Whether the bytes are text whose first line of substance, if any, ends in a number.
+/// Whether the bytes start as text in which some line ends in a number, or no line of substance ends at all.
 pub fn recognises(bytes: &[u8]) -> bool {
-    let text = text::decode(bytes);
-    lines(&text).next().is_none_or(|(_, line)| !line.contains('\0') && split(line).is_some())
+    const START: usize = 64 << 10;
+    let start = text::decode(&bytes[..bytes.len().min(START)]);
+    let ended = if bytes.len() > START { &start[..start.rfind(['\n', '\r']).unwrap_or(0)] } else { &start };
+    !start.contains('\0') && (lines(ended).next().is_none() || lines(ended).take(10).any(|(_, it)| split(it).is_some()))
 }
 
 /// Reads folded stacks. They have no unit, so their weights are counts.
@@ -50,7 +52,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile, Error> {
     for (number, line) in lines(&text) {
         let (path, weight) = split(line).ok_or(Error::NoWeight(number))?;
         let weight = whole_number(weight).ok_or_else(|| Error::BadWeight(number, weight.chars().take(40).collect()))?;
-        total = total.checked_add(weight).ok_or(Error::Overflow(number))?;
+        total = total.checked_add(weight).filter(|&total| total <= GREATEST).ok_or(Error::Overflow(number))?;
 
         let mut names = path.split(';').map(str::trim).filter(|name| !name.is_empty() && *name != NO_STACK).peekable();
         let end = names.next_if(|name| marked_end(name).is_some()).and_then(marked_end);
@@ -135,7 +137,7 @@ mod tests {
             ("a 12.000", Error::BadWeight(1, "12.000".into())),
             ("a 1,200", Error::BadWeight(1, "1,200".into())),
             ("a -1", Error::BadWeight(1, "-1".into())),
-            ("a 18446744073709551615\nb 1", Error::Overflow(2)),
+            ("a 4611686018427387904\nb 1", Error::Overflow(2)),
         ] {
             assert_eq!(read(text.as_bytes()).unwrap_err(), error);
         }

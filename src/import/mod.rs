@@ -4,17 +4,22 @@ pub mod folded;
 pub mod mlmon;
 pub mod perf;
 pub mod pprof;
+mod stream;
 pub mod uftrace;
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 
-use crate::model::Profile;
-use crate::{mapped, store};
+use self::stream::Kept;
+use crate::model::{OutOfBounds, Profile};
+use crate::{limits, mapped, store};
 
 /// The profile in a folder that `emberprof uftrace record` made.
 pub const FILE_IN_FOLDER: &str = "emberprof.data";
+
+/// What a call path counts for against an input's allowance: the least that a stack takes in our own format.
+const BYTES_FOR_A_PATH: usize = 2;
 
 /// What some inputs need besides themselves.
 #[derive(Clone, Debug, Default)]
@@ -44,6 +49,12 @@ pub enum Cause {
     Unknown,
     #[error("it is a folder that holds no recording of uftrace's, perf's or emberprof's; name a profile")]
     Folder,
+    #[error("{0}; if it is a profile, save it as a file and name that")]
+    Stream(io::Error),
+    #[error("it cannot be kept in a temporary file ({0}); set TMPDIR to a folder with room for it")]
+    Spool(io::Error),
+    #[error(transparent)]
+    OutOfBounds(#[from] OutOfBounds),
     #[error(transparent)]
     Uftrace(#[from] uftrace::Error),
     #[error(transparent)]
@@ -85,33 +96,45 @@ fn read_path(path: &Path, options: &Options) -> Result<Profile, Cause> {
 
 fn read_folder(folder: &Path, options: &Options) -> Result<Profile, Cause> {
     if uftrace::recognises(folder) {
-        return Ok(uftrace::read(folder)?);
+        return accept(uftrace::read(folder)?, size_of_folder(folder)?);
     }
     if let Some(profile) = perf::read_folder(folder, &options.perf)? {
-        return Ok(profile);
+        return accept(profile, size_of_folder(folder)?);
     }
-    let ours = mapped::open_regular(&folder.join(FILE_IN_FOLDER)).map_err(|_| Cause::Folder)?;
-    read_bytes(mapped::map(&ours)?, None, options)
+    let ours = mapped::map_regular(&folder.join(FILE_IN_FOLDER)).map_err(|_| Cause::Folder)?;
+    read_bytes(ours, None, options)
 }
 
-fn read_stream(mut stream: impl Read, options: &Options) -> Result<Profile, Cause> {
-    let mut bytes = Vec::new();
-    stream.read_to_end(&mut bytes)?;
-    read_bytes(bytes, None, options)
+fn size_of_folder(folder: &Path) -> io::Result<usize> {
+    let sizes = folder.read_dir()?.filter_map(|entry| Some(entry.ok()?.path().metadata().ok()?.len() as usize));
+    Ok(sizes.fold(0, usize::saturating_add))
 }
 
-fn read_bytes(
+fn read_stream(stream: impl io::Read, options: &Options) -> Result<Profile, Cause> {
+    read_bytes(Kept::read(stream)?, None, options)
+}
+
+/// Reads a profile of any kind but a folder. `path` is where it is, if it is a file.
+pub fn read_bytes(
     file: impl AsRef<[u8]> + Send + Sync + 'static,
     path: Option<&Path>,
     options: &Options,
 ) -> Result<Profile, Cause> {
-    match file.as_ref() {
-        [] => Err(Cause::Empty),
-        bytes if store::recognises(bytes) => Ok(store::read(file)?),
-        bytes if perf::recognises(bytes) => Ok(perf::read(bytes, path, &options.perf)?),
-        bytes if pprof::recognises(bytes) => Ok(pprof::read(bytes)?),
-        bytes if mlmon::recognises(bytes) => Ok(mlmon::read(bytes, options.program.as_ref())?),
-        bytes if folded::recognises(bytes) => Ok(folded::read(bytes)?),
-        _ => Err(Cause::Unknown),
-    }
+    let size = file.as_ref().len();
+    let profile = match file.as_ref() {
+        [] => return Err(Cause::Empty),
+        bytes if store::recognises(bytes) => store::read(file)?,
+        bytes if perf::recognises(bytes) => perf::read(bytes, path, &options.perf)?,
+        bytes if pprof::recognises(bytes) => pprof::read(bytes)?,
+        bytes if mlmon::recognises(bytes) => mlmon::read(bytes, options.program.as_ref())?,
+        bytes if folded::recognises(bytes) => folded::read(bytes)?,
+        _ => return Err(Cause::Unknown),
+    };
+    accept(profile, size)
+}
+
+/// What is asked of every profile, whatever the format of the `size` bytes that it came from.
+fn accept(profile: Profile, size: usize) -> Result<Profile, Cause> {
+    profile.check_bounds(limits::allowance(size) / BYTES_FOR_A_PATH)?;
+    Ok(profile)
 }

@@ -8,6 +8,9 @@ use super::*;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SampleNumber(pub u64);
 
+/// Nobody reads more, and an input could cause one for each of its records.
+const MOST_NOTES: usize = 1000;
+
 /// A profile under construction.
 #[derive(Debug, Default)]
 pub struct Builder {
@@ -104,9 +107,12 @@ impl Builder {
     }
 
     fn add_note(&mut self, note: Note) {
-        if !self.profile.notes.contains(&note) {
-            self.profile.notes.push(note);
+        let notes = &mut self.profile.notes;
+        if notes.len() > MOST_NOTES || notes.contains(&note) {
+            return;
         }
+        let overflow = || Note { warning: true, text: format!("only the first {MOST_NOTES} notes are kept") };
+        notes.push(if notes.len() < MOST_NOTES { note } else { overflow() });
     }
 
     /// Takes the samples so far, and the frees of samples that an earlier call took.

@@ -6,6 +6,8 @@ use super::Place;
 
 index_vec::define_index_type! {
     /// An index into [`Profile::objects`](super::Profile::objects).
+    #[derive(Serialize, Deserialize)]
+    #[serde(transparent)]
     pub struct ObjectId = u32;
 }
 
@@ -52,6 +54,12 @@ pub struct CodeObject {
     pub tier: Option<String>,
     /// Tells the versions of one generated function apart.
     pub compile_id: Option<u64>,
+}
+
+/// The [`CodeObject::library`] of the binary at `path`.
+pub fn library_name(path: &str) -> String {
+    // No file's name is longer, and every function of the object gets a copy.
+    path.rsplit('/').next().unwrap_or(path).chars().take(255).collect()
 }
 
 /// The machine code of one function, or of one contiguous part of it.

@@ -4,12 +4,17 @@ use serde::{Deserialize, Serialize};
 
 use super::ObjectId;
 
+// The ids that are stored as JSON derive their own decoders, since those of `index_vec` panic on a large number.
 index_vec::define_index_type! {
     /// An index into [`Profile::files`](super::Profile::files).
+    #[derive(Serialize, Deserialize)]
+    #[serde(transparent)]
     pub struct FileId = u32;
 }
 index_vec::define_index_type! {
     /// An index into [`Profile::functions`](super::Profile::functions).
+    #[derive(Serialize, Deserialize)]
+    #[serde(transparent)]
     pub struct FunctionId = u32;
 }
 index_vec::define_index_type! {

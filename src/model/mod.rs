@@ -3,6 +3,7 @@
 //! Nothing here does I/O. Times are nanoseconds since the recording began, and every id in a
 //! [`Profile`] is a valid index into its table.
 
+mod bounds;
 mod builder;
 mod calls;
 mod code;
@@ -12,6 +13,7 @@ mod run;
 mod samples;
 mod stacks;
 
+pub use bounds::*;
 pub use builder::*;
 pub use calls::*;
 pub use code::*;

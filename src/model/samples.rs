@@ -6,6 +6,8 @@ use super::StackId;
 
 index_vec::define_index_type! {
     /// An index into [`Profile::threads`](super::Profile::threads).
+    #[derive(Serialize)]
+    #[serde(transparent)]
     pub struct ThreadId = u32;
 }
 

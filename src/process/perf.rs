@@ -5,9 +5,7 @@ use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use linux_perf_data::linux_perf_event_reader::{
-    Endianness, PerfEventAttr, RawData, RawEventRecord, RecordParseInfo, RecordType,
-};
+use linux_perf_event_reader::{Endianness, PerfEventAttr, RawData, RawEventRecord, RecordParseInfo, RecordType};
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr, perf_event_header, perf_event_mmap_page};
 use perf_event_open_sys::{ioctls, perf_event_open};

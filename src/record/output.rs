@@ -18,6 +18,16 @@ pub struct Output {
 impl Output {
     pub fn create(path: &Path) -> io::Result<Self> {
         let (file, draft) = Draft::open(path)?;
+        Self::new(file, draft)
+    }
+
+    /// For a name that the program could have got to first: a link or a pipe there is set aside, and not followed.
+    pub fn create_in_place_of(path: &Path) -> io::Result<Self> {
+        let (file, draft) = Draft::in_place_of(path.to_owned())?;
+        Self::new(file, Some(draft))
+    }
+
+    fn new(file: File, draft: Option<Draft>) -> io::Result<Self> {
         if let Some(old) = draft.as_ref().map(|draft| old(draft.target())).filter(|old| old.is_dir()) {
             let cause = format!("{} is a folder, so the last profile could not be kept", old.display());
             return Err(io::Error::other(cause));

@@ -118,7 +118,7 @@ impl Session {
         self.prepare(clock);
         self.namer.settle(&mut self.builder, self.leaves.drain());
         self.write(|output, builder| output.writer.flush(builder));
-        let next = Output::create(&path);
+        let next = Output::create_in_place_of(&path);
         if let Err(error) = std::mem::replace(&mut self.output, next).and_then(|full| full.writer.finish()) {
             self.output = Err(error);
             return;

@@ -149,3 +149,41 @@ fn haskell() {
         "ghc -e 'let f 0 = putStrLn \"\" >> System.IO.hFlush System.IO.stdout >> print (length [1 ..]); f n = f (n - 1) >> print n' -e 'f 30'",
     );
 }
+
+#[test]
+fn javascript() {
+    survives(
+        "node -e 'const fs = require(\"fs\"), f = n => n ? f(n - 1) + 1 : fs.writeSync(1, \"\\n\") + fs.readSync(0, Buffer.alloc(1)); f(30)'",
+    );
+}
+
+/// For a program that has to be a file. `command` runs in the folder that `source` is in.
+fn survives_from(name: &str, source: &str, command: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join(name), source).unwrap();
+    survives(&format!("sh -c 'cd {} && {command}'", folder.path().display()));
+}
+
+#[test]
+fn java() {
+    let source = "class Deep {
+        static int f(int n) throws Exception { if (n > 0) return f(n - 1) + 1; System.out.println(); return System.in.read(); }
+        public static void main(String[] arguments) throws Exception { f(30); }
+    }";
+    survives_from("Deep.java", source, "exec java -XX:-UsePerfData Deep.java");
+}
+
+#[test]
+fn go() {
+    let source = r#"package main
+        import "syscall"
+        func f(n int) { if n > 0 { f(n - 1) } else { syscall.Write(1, []byte("\n")); syscall.Read(0, make([]byte, 1)) } }
+        func main() { f(30) }"#;
+    survives_from("deep.go", source, "go build deep.go && exec ./deep");
+}
+
+#[test]
+fn ocaml() {
+    let source = "let rec f n = if n > 0 then f (n - 1) + 1 else (print_newline (); read_int ()) let _ = f 30";
+    survives_from("deep.ml", source, "ocamlopt -o deep deep.ml && exec ./deep");
+}

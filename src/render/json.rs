@@ -121,7 +121,7 @@ pub fn info(profile: &Profile, facts: &Facts) -> Value {
         "peak": heap.and_then(|heap| heap.peak).map(|peak| json!({"time": peak.time, "bytes": peak.bytes})),
         "traced": traced.then_some(facts.patched),
         "untraced": traced.then(|| untraced.collect::<Value>()),
-        "threads": profile.threads,
+        "threads": profile.threads.raw,
         "binaries": binaries.map(|it| json!({"library": it.library, "path": it.path, "build_id": it.build_id})).collect::<Value>(),
         "notes": remarks(profile, facts, false),
     });

@@ -7,14 +7,11 @@ use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
 
 use super::tables::{self, kind};
 use super::{Error, calls, chunk, columns};
+use crate::limits;
 use crate::model::*;
 
-/// The tables of a file may unpack to this many times its size.
-pub const MOST_EXPANSION: usize = 256;
-/// A smaller file has the allowance of one of this size.
-const SMALLEST_SIZE: usize = 256 << 10;
-/// An entry that is a few bytes in the file can be hundreds in memory, and is charged as this many more.
-const ENTRY_CHARGE: usize = 64;
+/// A row of frames, or a value in JSON, can be three bytes in the file and dozens in memory. It is charged this much more.
+const ENTRY_CHARGE: usize = 32;
 
 /// Whether a file that starts with these bytes is one of ours.
 pub fn recognises(start: &[u8]) -> bool {
@@ -33,7 +30,7 @@ pub fn read(file: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Profile, E
 
     let mut profile = Profile::default();
     let mut stream = Decoder::new().map_err(Error::invalid)?;
-    let mut allowance = bytes.len().max(SMALLEST_SIZE).saturating_mul(MOST_EXPANSION);
+    let mut allowance = limits::allowance(bytes.len());
     let mut call_blocks = Vec::new();
     for (tag, payload) in &chunks.whole[..=last] {
         match *tag {
@@ -47,6 +44,11 @@ pub fn read(file: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Profile, E
         }
     }
     check_ids(&profile)?;
+    // Each frame without a name gets one that repeats its library's.
+    let nameless = profile.frames.iter().filter(|frame| frame.places.is_empty());
+    if nameless.map(|frame| profile.objects[frame.object].library.len()).sum::<usize>() > allowance {
+        return Err(Error::TooLarge);
+    }
     profile.name_the_rest();
     if let Some(stop) = chunks.stop {
         let seconds = profile.run.duration as f64 / 1e9;
@@ -79,7 +81,8 @@ fn apply_records(mut records: &[u8], profile: &mut Profile, allowance: &mut usiz
         let (kind, body) = (columns::take(&mut records)?, columns::take_bytes(&mut records)?);
         let entries = match kind {
             kind::FRAMES => body.len() / 3,
-            kind::OBJECTS | kind::FUNCTIONS => memchr::memmem::find_iter(body, b"},").count(),
+            _ if kind::IN_JSON.contains(&kind) => memchr::memchr_iter(b',', body).count(),
+            kind::CODE => memchr::memchr_iter(b',', columns::take_bytes(&mut &*body)?).count(),
             _ => 0,
         };
         *allowance = allowance.checked_sub(entries * ENTRY_CHARGE).ok_or(Error::TooLarge)?;
@@ -127,7 +130,7 @@ fn set_threads(entries: Vec<(u64, Thread)>, threads: &mut Vec<Thread>) -> Result
     Ok(())
 }
 
-/// Checks the ids that came as JSON, and that the weights can be added. The decoders check the other ids.
+/// Checks the ids that came as JSON. The decoders check the others.
 fn check_ids(profile: &Profile) -> Result<(), Error> {
     let places = || profile.code.iter().flat_map(|code| &code.lines).flat_map(|line| &line.places);
     let mut files = (profile.functions.iter().filter_map(|function| function.file))
@@ -139,12 +142,5 @@ fn check_ids(profile: &Profile) -> Result<(), Error> {
         && objects.all(|object| object < profile.objects.len())
         && places().all(|place| place.function < profile.functions.len())
         && profile.flat.as_ref().is_none_or(|graph| graph.is_valid(profile.functions.len()));
-    if !valid {
-        return Err(Error::invalid("an id is out of range"));
-    }
-    let sum = |part: fn(&Sample) -> u64| profile.samples.iter().map(part).try_fold(0, u64::checked_add);
-    sum(|sample| sample.weight)
-        .and(sum(|sample| sample.count))
-        .map(drop)
-        .ok_or_else(|| Error::invalid("weights overflow"))
+    if valid { Ok(()) } else { Err(Error::invalid("an id is out of range")) }
 }

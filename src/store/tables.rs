@@ -24,6 +24,9 @@ pub mod kind {
     pub const COVERAGE: u64 = 14;
     pub const FLAT_GRAPH: u64 = 15;
     pub const NOTES: u64 = 16;
+
+    /// The kinds whose whole body is JSON.
+    pub const IN_JSON: [u64; 9] = [RUN, OBJECTS, FILES, FUNCTIONS, THREADS, DIGESTS, COVERAGE, FLAT_GRAPH, NOTES];
 }
 
 const FRAME_KINDS: [FrameKind; 3] = [FrameKind::Exact, FrameKind::Return, FrameKind::Position];

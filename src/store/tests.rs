@@ -153,11 +153,3 @@ fn unknown_records_and_chunks_are_skipped_but_a_newer_version_is_refused() {
     file[12..16].copy_from_slice(&sum);
     assert!(matches!(read(file), Err(Error::Newer(version)) if version == VERSION + 1));
 }
-
-#[test]
-fn a_file_that_unpacks_without_end_is_refused() {
-    assert!(matches!(read(holding(&vec![0; 70 << 20])), Err(Error::TooLarge)));
-    let mut frames = vec![tables::kind::FRAMES as u8];
-    columns::put_bytes(&mut frames, &vec![0; 6 << 20]);
-    assert!(matches!(read(holding(&frames)), Err(Error::TooLarge)));
-}

@@ -56,7 +56,7 @@ pub(super) fn source_digests(builder: &mut Builder, symbolizers: &Symbolizers, l
             None => crate::mapped::open_regular(path).ok(),
         };
         // An import comes later than its recording, and must not vouch for what was written in between.
-        if let Some(bytes) = source.filter(|source| !is_newer(source, &profile.run)).as_ref().and_then(read_source) {
+        if let Some(Ok(bytes)) = source.filter(|source| !is_newer(source, &profile.run)).as_ref().map(read_source) {
             profile.digests.push(SourceDigest { file, crc32: checksum(&bytes) });
         }
     }

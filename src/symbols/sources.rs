@@ -2,14 +2,20 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use crate::mapped::open_regular;
+use crate::mapped::{link_to, open_regular};
 use crate::model::{Profile, Run};
 use crate::text::decode;
 
 const LARGEST_SOURCE: u64 = 16 << 20;
+
+/// The extensions by which a file is taken for source although it is private.
+const EXTENSIONS: &str = "c h cc hh cpp hpp cxx hxx tcc inc inl ipp m mm s asm rs go zig swift d f f90 hs lhs hsc cmm erl hrl ex \
+    exs java kt scala clj groovy js mjs cjs jsx ts mts tsx py pyx ml mli sml sig fun lua rb php jl cs y l";
 
 /// Why a source file is not shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -18,6 +24,8 @@ pub enum NoSource {
     Missing,
     #[error("has changed since the recording")]
     Changed,
+    #[error("is private or hidden, and is not named as source files are")]
+    Private,
 }
 
 /// The lines of a source file.
@@ -45,7 +53,14 @@ impl SourcePaths {
         let mut failure = NoSource::Missing;
         for path in self.candidates(Path::new(recorded)) {
             let Ok(file) = open_regular(&path) else { continue };
-            let Some(bytes) = read_source(&file) else { continue };
+            let bytes = match read_source(&file) {
+                Ok(bytes) => bytes,
+                Err(NoSource::Missing) => continue,
+                Err(reason) => {
+                    failure = reason;
+                    continue;
+                }
+            };
             let unchanged = match digest {
                 Some(digest) => digest.crc32 == checksum(&bytes),
                 // A copy that the user points to is newer than any recording.
@@ -76,10 +91,22 @@ impl SourcePaths {
 const DEEPEST_END: usize = 32;
 
 /// All of a source file. Files under `/proc` state no size and can block, so only the stated size is read.
-pub(super) fn read_source(file: &File) -> Option<Vec<u8>> {
-    let size = file.metadata().ok().map(|metadata| metadata.len()).filter(|&size| size <= LARGEST_SOURCE)?;
+pub(super) fn read_source(file: &File) -> Result<Vec<u8>, NoSource> {
+    let facts = file.metadata().ok().filter(|facts| facts.len() <= LARGEST_SOURCE).ok_or(NoSource::Missing)?;
+    let real_path = link_to(file).read_link().map_err(|_| NoSource::Missing)?;
+    if may_be_secret(&real_path, facts.mode()) {
+        return Err(NoSource::Private);
+    }
     let mut bytes = Vec::new();
-    file.take(size).read_to_end(&mut bytes).ok().map(|_| bytes)
+    file.take(facts.len()).read_to_end(&mut bytes).map_err(|_| NoSource::Missing)?;
+    Ok(bytes)
+}
+
+/// A program or a profile can call any file its source, such as a key, or a link to one.
+fn may_be_secret(real_path: &Path, mode: u32) -> bool {
+    let is_private = mode & libc::S_IROTH == 0 || real_path.iter().any(|part| part.as_bytes().starts_with(b"."));
+    let extension = real_path.extension().unwrap_or_default();
+    is_private && !EXTENSIONS.split(' ').any(|known| extension.eq_ignore_ascii_case(known))
 }
 
 /// A checksum of a file's lines, so that a checkout with other line ends still matches.

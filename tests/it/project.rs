@@ -5,8 +5,8 @@ use std::fs;
 use crate::support::{Scratch, repository};
 
 /// A module imports only from the layers before its own.
-const LAYERS: [&[&str]; 14] = [
-    &["draft", "mapped", "text", "pattern"],
+const LAYERS: [&[&str]; 15] = [
+    &["draft", "limits", "mapped", "text", "pattern"],
     &["model"],
     &["store"],
     &["arch"],
@@ -20,6 +20,7 @@ const LAYERS: [&[&str]; 14] = [
     &["render"],
     &["export"],
     &["cli"],
+    &["fuzz"],
 ];
 
 #[test]

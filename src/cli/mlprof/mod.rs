@@ -3,7 +3,7 @@
 mod options;
 
 use std::ffi::OsString;
-use std::fs;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -13,6 +13,7 @@ use self::options::Options;
 use super::output::{Output, is_recording, write_file};
 use super::warn;
 use crate::import::mlmon::{self, Sources};
+use crate::limits::read_stream;
 use crate::model::{Profile, Unit};
 use crate::query::graph::Graph;
 use crate::query::sum::Sum;
@@ -51,7 +52,9 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
 fn load(options: &Options) -> anyhow::Result<(Profile, bool)> {
     let mut files = options.files.clone();
     for list in &options.lists {
-        let bytes = fs::read(list).with_context(|| format!("cannot read the list {}", list.display()))?;
+        let bytes = File::open(list)
+            .and_then(read_stream)
+            .with_context(|| format!("cannot read the list {}", list.display()))?;
         files.extend(text::decode(&bytes).split_whitespace().map(PathBuf::from));
     }
     // Our own profiles hold their names. Their program is no MLton program, and must not be run.
@@ -82,7 +85,7 @@ fn read(path: &Path, sources: Option<&Sources>) -> anyhow::Result<Profile> {
         profile.warnings.iter().for_each(|warning| warn(format_args!("{}: {warning}", path.display())));
         return Ok(profile);
     }
-    let parse = || match fs::read(path) {
+    let parse = || match File::open(path).and_then(read_stream) {
         Err(_) if path.to_string_lossy().starts_with('-') => {
             bail!("there is no such file; options go before the executable")
         }

@@ -1,15 +1,12 @@
 //! The functions and the call graph of an MLton program, which it prints when asked to.
 
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::lines::{BadLine, Lines, numbers};
 use crate::model::{FlatCopy, FlatCounts};
-use crate::text;
-
-/// More than any program has to say of its functions. It stops a program that is not MLton's and prints for ever.
-const MOST_BYTES: u64 = 256 << 20;
+use crate::{limits, text};
 
 /// What a program says of itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,7 +37,8 @@ impl Sources {
         if sources.names.is_empty() { Err(SourcesError::NotProfiled(program.into())) } else { Ok(sources) }
     }
 
-    pub(super) fn parse(program: &Path, answer: &[u8]) -> Result<Self, BadLine> {
+    /// Reads what `program` has answered.
+    pub fn parse(program: &Path, answer: &[u8]) -> Result<Self, BadLine> {
         let text = text::decode(answer);
         let mut lines = Lines::new(&text);
         let magic = lines.magic()?;
@@ -73,13 +71,11 @@ fn show_sources(program: &Path) -> io::Result<Vec<u8>> {
     // Joining keeps a bare name from being looked up in PATH.
     let mut command = Command::new(Path::new(".").join(program));
     let mut child = command.args(["@MLton", "show-sources"]).stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
-    let mut answer = Vec::new();
-    if let Some(output) = child.stdout.take() {
-        output.take(MOST_BYTES).read_to_end(&mut answer)?;
-    }
-    if answer.len() as u64 == MOST_BYTES {
+    // A program that is not MLton's may print for ever.
+    let answer = child.stdout.take().map_or(Ok(Vec::new()), limits::read_stream);
+    if answer.is_err() {
         child.kill()?;
     }
     child.wait()?;
-    Ok(answer)
+    answer
 }

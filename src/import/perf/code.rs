@@ -1,25 +1,30 @@
 //! The code that each recorded process had mapped, and the frames and stacks in it.
 
-use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use perf_event_open_sys::bindings as sys;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::Error;
 use super::binaries::{Finder, Missing};
 use super::events::Event;
+use super::generated::JitFiles;
 use super::kernel::Kernel;
 use super::records::{Mapping, Sample};
 use crate::arch::registers::Registers;
-use crate::mapped;
-use crate::model::{Arch, Builder, CodeObject, FrameId, FrameKind, ObjectKind, StackEnd, StackId};
-use crate::runtime::perf_map::{Catalog, is_dump};
+use crate::model::{Arch, Builder, CodeObject, FrameId, FrameKind, ObjectKind, StackEnd, StackId, library_name};
+use crate::runtime::perf_map::{Catalog, is_dump, map_path};
 use crate::symbols::Namer;
 use crate::unwind::{self, Module, ModuleId, Modules, Moment, NoMemory, Region, Space, StackCopy, Walk};
 
+/// The most mappings of all processes together. A fork is a small record, and stands for all of its parent's.
+pub const MOST_REGIONS: usize = 4_000_000;
+
 #[derive(Default)]
 struct Process {
-    space: Space,
+    /// Shared with its parent until either maps something.
+    space: Rc<Space>,
     /// The jitdumps that it announced by mapping them.
     dumps: Vec<String>,
     /// Read when a sample first lands in generated code.
@@ -38,41 +43,52 @@ pub struct Code<'a> {
     /// The mappings without names that have been warned of.
     reported: FxHashSet<Arc<str>>,
     processes: FxHashMap<u32, Process>,
+    /// How many mappings the spaces of `processes` hold.
+    regions: usize,
+    jit_files: JitFiles,
     kernel: Kernel,
 }
 
 impl<'a> Code<'a> {
     pub fn new(finder: Finder<'a>) -> Self {
-        let (modules, binaries, missing, reported, processes, kernel) = Default::default();
+        let (modules, binaries, missing, reported, processes, jit_files, kernel) = Default::default();
         let (namer, arch) = (Namer::new(finder.options.naming.clone()), finder.arch());
-        Self { finder, namer, arch, modules, binaries, missing, reported, processes, kernel }
+        Self { finder, namer, arch, modules, binaries, missing, reported, processes, regions: 0, jit_files, kernel }
     }
 
     pub fn forked(&mut self, parent: u32, child: u32) {
         let space = self.processes.get(&parent).map(|parent| parent.space.clone()).unwrap_or_default();
+        self.executed(child);
         self.processes.insert(child, Process { space, ..Process::default() });
     }
 
     pub fn executed(&mut self, pid: u32) {
-        self.processes.remove(&pid);
+        let space = self.processes.remove(&pid).and_then(|process| Rc::into_inner(process.space));
+        self.regions -= space.map_or(0, |space| space.regions().len());
     }
 
-    pub fn mapped(&mut self, mapping: &Mapping, builder: &mut Builder) {
+    pub fn mapped(&mut self, mapping: &Mapping, builder: &mut Builder) -> Result<(), Error> {
         if mapping.in_kernel {
-            return self.kernel.mapped(mapping, &self.finder);
+            self.kernel.mapped(mapping, &self.finder);
+            return Ok(());
         }
         let (Mapping { pid, start, end, offset, .. }, name) = (mapping, Arc::<str>::from(&*mapping.path));
         if is_dump(&name) {
             let process = self.processes.entry(*pid).or_default();
             process.generated = None;
-            return process.dumps.push(name.to_string());
+            process.dumps.push(name.to_string());
+            return Ok(());
         }
         let module = is_file(&name).then(|| self.module(&name, mapping.build_id.clone(), builder)).flatten();
         let loaded = module.and_then(|module| Some((module, self.modules[module].binary.load_bias(*start, *offset)?)));
         // Without the binary, addresses are offsets into it.
         let bias = loaded.map_or(start.wrapping_sub(*offset), |(_, bias)| bias);
         let region = Region { start: *start, end: *end, name, module: loaded.map(|(module, _)| module), bias };
-        self.processes.entry(*pid).or_default().space.map(region);
+        let space = &mut self.processes.entry(*pid).or_default().space;
+        let counted = if Rc::strong_count(space) == 1 { space.regions().len() } else { 0 };
+        Rc::make_mut(space).map(region);
+        self.regions = self.regions - counted + space.regions().len();
+        if self.regions > MOST_REGIONS { Err(Error::TooManyMappings) } else { Ok(()) }
     }
 
     fn module(&mut self, path: &Arc<str>, build_id: Option<String>, builder: &mut Builder) -> Option<ModuleId> {
@@ -159,7 +175,7 @@ impl<'a> Code<'a> {
                     "put the recorded file beside the perf.data, or name a copy of the machine's files with --symfs";
                 builder.profile.warnings.push(format!("{} {why}, so its frames have no names; {remedy}", region.name));
             }
-            let library = Path::new(&*region.name).file_name().unwrap_or_default().to_string_lossy().into_owned();
+            let library = library_name(&region.name);
             let object = CodeObject {
                 kind: ObjectKind::Binary,
                 library,
@@ -171,13 +187,14 @@ impl<'a> Code<'a> {
             return builder.frame(object, address.wrapping_sub(region.bias), kind);
         }
 
-        let generated =
-            process.generated.get_or_insert_with(|| catalog(pid, &process.dumps, arch, &self.finder, builder));
+        let generated = process
+            .generated
+            .get_or_insert_with(|| self.jit_files.catalog(pid, &process.dumps, arch, &self.finder, builder));
         if let Some(frame) = generated.frame(address, kind == FrameKind::Exact, time, &NoMemory, builder) {
             return frame;
         }
         if region.is_some() && self.reported.insert("".into()) {
-            let remedy = format!("its runtime has to write a jitdump, or a map such as /tmp/perf-{pid}.map");
+            let remedy = format!("its runtime has to write a jitdump, or a map such as {}", map_path(pid));
             builder.warn(format!("some generated code has no names; {remedy}"));
         }
         let library = if region.is_some() { "[generated code]" } else { "[unknown code]" }.to_owned();
@@ -196,7 +213,9 @@ type Chain = Vec<(u64, FrameKind)>;
 fn split_chain(sample: &Sample) -> (Chain, Chain) {
     let (mut kernel, mut user) = (Chain::new(), Chain::new());
     let mut in_kernel = sample.in_kernel;
-    for word in sample.chain.into_iter().flat_map(|chain| chain.each_word()) {
+    let words = sample.chain.into_iter().flat_map(|chain| chain.each_word());
+    // What follows that mark is no address, but the number of a later record that holds the program's part.
+    for word in words.take_while(|&word| word != sys::PERF_CONTEXT_USER_DEFERRED) {
         match if in_kernel { &mut kernel } else { &mut user } {
             _ if word >= sys::PERF_CONTEXT_MAX => in_kernel = word != sys::PERF_CONTEXT_USER,
             part => part.push((word, if part.is_empty() { FrameKind::Exact } else { FrameKind::Return })),
@@ -208,22 +227,4 @@ fn split_chain(sample: &Sample) -> (Chain, Chain) {
         part.splice(..part.len().min(1), [(ip, FrameKind::Exact)]);
     }
     (kernel, user)
-}
-
-/// What a process's jitdumps and perf map say.
-fn catalog(pid: u32, dumps: &[String], arch: Arch, finder: &Finder, builder: &mut Builder) -> Catalog {
-    let read = |path: &str| finder.places(path).find_map(|place| mapped::map(&mapped::open_regular(&place).ok()?).ok());
-    let mut catalog = Catalog::new(arch);
-    for path in dumps {
-        match read(path).map(|dump| catalog.add_dump(&dump, u64::MAX)) {
-            Some(Ok(_)) => {}
-            Some(Err(error)) => builder.warn(format!("only the start of the jitdump {path} could be used: {error}")),
-            None => builder.warn(format!("the jitdump {path} is gone; put it beside the perf.data")),
-        }
-    }
-    let path = format!("/tmp/perf-{pid}.map");
-    if let Some(skipped @ 1..) = read(&path).map(|map| catalog.add_map(&map, 0)) {
-        builder.warn(format!("{skipped} lines of {path} are not of the form `START SIZE NAME`, and were skipped"));
-    }
-    catalog
 }

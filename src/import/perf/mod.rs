@@ -1,11 +1,12 @@
 //! Reads what `perf record` wrote: a file, a pipe or a folder, compressed or not, with any kind of call graph.
 //!
-//! The container is read here and not by `linux-perf-data`, which copies every record and cannot read a cut file.
+//! The container is read here because the crate for it, `linux-perf-data`, copies every record and cannot read a cut file.
 
 mod binaries;
 mod bytes;
 mod code;
 mod events;
+mod generated;
 mod header;
 mod kernel;
 mod records;
@@ -61,6 +62,11 @@ pub enum Error {
     NoSuchEvent { wanted: String, recorded: String },
     #[error("it unpacks to more records than it has bytes, which no recording does")]
     TooLarge,
+    #[error(
+        "its processes have more than {} mappings of their own between them, the limit for perf.data",
+        code::MOST_REGIONS
+    )]
+    TooManyMappings,
     #[error("{} of {flag} cannot be read: {cause}", path.display())]
     Option { flag: &'static str, path: PathBuf, cause: io::Error },
     #[error(transparent)]
@@ -80,7 +86,7 @@ pub fn read(file: &[u8], path: Option<&Path>, options: &Options) -> Result<Profi
 
 /// Reads a folder that `perf record --threads` or `--kcore` wrote, if this is one.
 pub fn read_folder(folder: &Path, options: &Options) -> Result<Option<Profile>, Error> {
-    let map = |name: String| mapped::map(&mapped::open_regular(&folder.join(name))?);
+    let map = |name: String| mapped::map_regular(&folder.join(name));
     let Some(file) = map("data".to_owned()).ok().filter(|file| recognises(file)) else { return Ok(None) };
     let header = Header::parse(&file)?;
     let others: Vec<_> = (0..).map_while(|number| map(format!("data.{number}")).ok()).collect();
@@ -166,10 +172,10 @@ impl<'a> Importer<'a> {
         })
     }
 
-    fn take(&mut self, record: &Record, event: usize, time: u64) {
+    fn take(&mut self, record: &Record, event: usize, time: u64) -> Result<(), Error> {
         match records::parse(record, &self.events.list[event]) {
             Some(Parsed::Sample(sample)) => self.sample(&sample, event, time),
-            Some(Parsed::Mapping(mapping)) => self.code.mapped(&mapping, &mut self.builder),
+            Some(Parsed::Mapping(mapping)) => self.code.mapped(&mapping, &mut self.builder)?,
             Some(Parsed::Name { pid, tid, name, by_exec }) => {
                 if by_exec {
                     self.code.executed(pid);
@@ -187,6 +193,7 @@ impl<'a> Importer<'a> {
             Some(Parsed::Other) => {}
             None => self.damaged += 1,
         }
+        Ok(())
     }
 
     fn sample(&mut self, sample: &records::Sample, sampled: usize, time: u64) {

@@ -10,6 +10,9 @@ use super::bytes::Bytes;
 use super::events::Event;
 use super::stream::Record;
 
+/// The kernel keeps 15 bytes of a thread's name, and each thread that is forked gets a copy.
+const LONGEST_NAME: usize = 64;
+
 pub enum Parsed<'a> {
     Sample(Sample<'a>),
     Mapping(Mapping<'a>),
@@ -76,7 +79,12 @@ pub fn parse<'a>(record: &Record<'a>, event: &Event) -> Option<Parsed<'a>> {
         }
         sys::PERF_RECORD_COMM => {
             let by_exec = misc & sys::PERF_RECORD_MISC_COMM_EXEC != 0;
-            Parsed::Name { pid: body.u32()?, tid: body.u32()?, name: body.text(), by_exec }
+            Parsed::Name {
+                pid: body.u32()?,
+                tid: body.u32()?,
+                name: Bytes(&body.0[..body.0.len().min(LONGEST_NAME)]).text(),
+                by_exec,
+            }
         }
         sys::PERF_RECORD_FORK => {
             Parsed::Fork { pid: body.u32()?, parent_pid: body.u32()?, tid: body.u32()?, parent_tid: body.u32()? }

@@ -70,40 +70,43 @@ struct Sorter<'a, Take> {
     take: Take,
 }
 
-impl<'a, Take: FnMut(Record, usize, u64)> Sorter<'a, Take> {
-    fn add(&mut self, kind: u32, misc: u16, body: Cow<'a, [u8]>) {
+impl<'a, Take: FnMut(Record, usize, u64) -> Result<(), Error>> Sorter<'a, Take> {
+    fn add(&mut self, kind: u32, misc: u16, body: Cow<'a, [u8]>) -> Result<(), Error> {
         if kind >= kind::ATTRIBUTE {
-            return;
+            return Ok(());
         }
         let (event, time) = self.events.identify(kind, &body);
         let time = time.filter(|&time| time != u64::MAX).unwrap_or(self.latest);
         self.latest = self.latest.max(time);
         self.unpacked_bytes += if let Cow::Owned(body) = &body { body.len() } else { 0 };
         self.waiting.push(Waiting { time, event, kind, misc, body });
-        if self.unpacked_bytes > MOST_WAITING {
-            self.release(u64::MAX);
-        }
+        if self.unpacked_bytes > MOST_WAITING { self.release(u64::MAX) } else { Ok(()) }
     }
 
-    fn end_round(&mut self) {
+    fn end_round(&mut self) -> Result<(), Error> {
         let safe = std::mem::replace(&mut self.latest_of_last_round, self.latest);
-        self.release(safe);
+        self.release(safe)
     }
 
-    fn release(&mut self, until: u64) {
+    fn release(&mut self, until: u64) -> Result<(), Error> {
         self.waiting.sort_by_key(|record| record.time);
         let due = self.waiting.partition_point(|record| record.time <= until);
         for Waiting { time, event, kind, misc, body } in self.waiting.drain(..due) {
             self.unpacked_bytes -= if let Cow::Owned(body) = &body { body.len() } else { 0 };
-            (self.take)(Record { kind, misc, body: &body }, event, time);
+            (self.take)(Record { kind, misc, body: &body }, event, time)?;
         }
+        Ok(())
     }
 }
 
 /// Gives `take` each of the kernel's records with its event and its time. Tells whether all could be read.
 ///
 /// `parts` are the data of one file, or of each file in a folder.
-pub fn in_order(parts: &[&[u8]], events: &Events, take: impl FnMut(Record, usize, u64)) -> Result<bool, Error> {
+pub fn in_order(
+    parts: &[&[u8]],
+    events: &Events,
+    take: impl FnMut(Record, usize, u64) -> Result<(), Error>,
+) -> Result<bool, Error> {
     let mut sorter =
         Sorter { events, waiting: Vec::new(), unpacked_bytes: 0, latest: 0, latest_of_last_round: 0, take };
     let mut whole = true;
@@ -116,11 +119,11 @@ pub fn in_order(parts: &[&[u8]], events: &Events, take: impl FnMut(Record, usize
                 kind::COMPRESSED => Some(body),
                 kind::COMPRESSED_WITH_SIZE => sized.u64().and_then(|size| sized.take(size)),
                 kind::FINISHED_ROUND if parts.len() == 1 => {
-                    sorter.end_round();
+                    sorter.end_round()?;
                     continue;
                 }
                 _ => {
-                    sorter.add(kind, misc, body.into());
+                    sorter.add(kind, misc, body.into())?;
                     continue;
                 }
             };
@@ -132,7 +135,7 @@ pub fn in_order(parts: &[&[u8]], events: &Events, take: impl FnMut(Record, usize
         }
         whole &= records.0.is_empty();
     }
-    sorter.release(u64::MAX);
+    sorter.release(u64::MAX)?;
     Ok(whole)
 }
 
@@ -146,7 +149,7 @@ struct Unpacker {
 
 impl Unpacker {
     /// Gives `take` each record that `packed` completes, and tells whether the stream is sound.
-    fn unpack(&mut self, packed: &[u8], mut take: impl FnMut(Record)) -> Result<bool, Error> {
+    fn unpack(&mut self, packed: &[u8], mut take: impl FnMut(Record) -> Result<(), Error>) -> Result<bool, Error> {
         let mut input = InBuffer::around(packed);
         loop {
             self.bytes.reserve(1 << 18);
@@ -158,7 +161,7 @@ impl Unpacker {
             let mut records = Frames(&self.bytes);
             for record in records.by_ref() {
                 self.allowance = self.allowance.checked_sub(1).ok_or(Error::TooLarge)?;
-                take(record);
+                take(record)?;
             }
             let left = records.0.len();
             self.bytes.drain(..self.bytes.len() - left);

@@ -14,10 +14,10 @@ use self::values::Columns;
 use super::folded::marked_end;
 use crate::model::{
     Activity, Builder, CodeObject, Frame, FrameId, FrameKind, Function, Language, Mode, ObjectId, ObjectKind, Place,
-    Profile, Run, Sample, StackEnd, StackId, Thread, ThreadId,
+    Profile, Run, Sample, StackEnd, StackId, Thread, ThreadId, library_name,
 };
 
-/// The most that a file may unpack to.
+/// The most that a file may unpack to, however large it is.
 const MOST_BYTES: usize = 256 << 20;
 /// The most samples and table entries, and the most nodes in the tree of stacks.
 const MOST_ENTRIES: usize = 16_000_000;
@@ -31,15 +31,15 @@ pub enum Error {
     NotAProfile,
     #[error("it is a damaged pprof profile: {0}")]
     Invalid(&'static str),
-    #[error("it unpacks to more than {} MiB, the limit for pprof; profile a shorter run", MOST_BYTES >> 20)]
-    TooLarge,
+    #[error("it unpacks to more than {} MiB, the limit for a pprof file of its size; profile a shorter run", .0 >> 20)]
+    TooLarge(usize),
     #[error(
         "it has more than {MOST_ENTRIES} entries or one of over 16 MiB, the limits for pprof; profile a shorter run"
     )]
     TooMany,
     #[error("it has negative values, as a difference has; give the two original profiles to `emberprof diff`")]
     Negative,
-    #[error("its values add up to more than 2^64")]
+    #[error("it has a value of more than 2^64, so it is damaged; record it again")]
     Overflow,
 }
 
@@ -60,11 +60,11 @@ pub fn recognises(bytes: &[u8]) -> bool {
 pub fn read(bytes: &[u8]) -> Result<Profile, Error> {
     let message = wire::unpack(bytes)?;
     let tables = wire::tables(&message)?;
-    let strings = Strings { table: &tables.strings, allowance: Cell::new(2 * MOST_BYTES) };
+    let strings = Strings { table: &tables.strings, allowance: Cell::new(MOST_BYTES) };
     let mut builder = Builder::default();
     let columns = describe(&tables, &strings, &mut builder)?;
     let locations = read_locations(&tables, &strings, &mut builder)?;
-    let mut reader = SampleReader { builder, strings, columns, locations, threads: FxHashMap::default(), total: 0 };
+    let mut reader = SampleReader { builder, strings, columns, locations, threads: FxHashMap::default() };
     wire::for_each_sample(&message, |sample| reader.add(&sample))?;
     Ok(reader.builder.finish())
 }
@@ -83,7 +83,7 @@ impl Strings<'_> {
 
     fn text(&self, index: u64) -> Result<String, Error> {
         let bytes = self.bytes(index)?;
-        self.allowance.set(self.allowance.get().checked_sub(bytes.len()).ok_or(Error::TooLarge)?);
+        self.allowance.set(self.allowance.get().checked_sub(bytes.len()).ok_or(Error::TooLarge(MOST_BYTES))?);
         Ok(String::from_utf8_lossy(bytes).into_owned())
     }
 
@@ -160,8 +160,7 @@ fn read_locations(
 
 fn object(mapping: &schema::Mapping, strings: &Strings) -> Result<CodeObject, Error> {
     let file = strings.text(mapping.file)?;
-    // No file's name is longer, and every function of the object gets a copy.
-    let library = file.rsplit('/').next().unwrap_or_default().chars().take(255).collect();
+    let library = library_name(&file);
     let path = Some(file).filter(|file| file.contains('/'));
     let kind = if path.is_some() { ObjectKind::Binary } else { ObjectKind::Unknown };
     Ok(CodeObject { kind, library, path, build_id: strings.optional(mapping.build_id)?, ..CodeObject::default() })
@@ -199,7 +198,6 @@ struct SampleReader<'a> {
     columns: Columns,
     locations: FxHashMap<u64, Located>,
     threads: FxHashMap<ThreadLabels, ThreadId>,
-    total: u64,
 }
 
 impl SampleReader<'_> {
@@ -215,7 +213,6 @@ impl SampleReader<'_> {
             }
         }
         for part in self.columns.amounts(&sample.values)? {
-            self.total = self.total.checked_add(part.weight).ok_or(Error::Overflow)?;
             self.builder.sample(Sample {
                 weight: part.weight,
                 count: part.count,

@@ -5,7 +5,7 @@ use flate2::write::GzEncoder;
 use prost::Message;
 
 use super::schema::{self, ValueType};
-use super::{Error, read, recognises, wire};
+use super::{Error, read, recognises};
 use crate::model::{Mode, Unit};
 
 /// One sample in `f`, with a value of each of these types.
@@ -57,12 +57,6 @@ fn a_difference_and_a_broken_reference_are_refused() {
     assert!(matches!(read(&message(&[("cpu", "nanoseconds", -1)]).encode_to_vec()), Err(Error::Negative)));
     let broken = schema::Profile { locations: Vec::new(), ..message(&[("cpu", "nanoseconds", 1)]) };
     assert!(matches!(read(&broken.encode_to_vec()), Err(Error::Invalid("a location is missing"))));
-}
-
-#[test]
-fn a_file_that_unpacks_past_the_limit_is_refused() {
-    let bomb = gzip(&vec![0; 1 << 20]).repeat(1_000);
-    assert!(matches!(wire::unpack(&bomb), Err(Error::TooLarge)));
 }
 
 #[test]

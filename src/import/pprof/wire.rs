@@ -1,13 +1,13 @@
 //! Unpacks a pprof file and decodes it one field at a time, so that limits hold before memory is spent.
 
 use std::borrow::Cow;
-use std::io::Read;
 
 use flate2::bufread::MultiGzDecoder;
 use prost::Message;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 
 use super::{Error, MOST_BYTES, MOST_ENTRIES, schema};
+use crate::limits;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
@@ -19,13 +19,12 @@ pub fn is_packed(bytes: &[u8]) -> bool {
 }
 
 pub fn unpack(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Error> {
-    let mut message = Cow::Borrowed(bytes);
-    if is_packed(bytes) {
-        let mut unpacked = Vec::new();
-        MultiGzDecoder::new(bytes).take(MOST_BYTES as u64 + 1).read_to_end(&mut unpacked).map_err(Error::Gzip)?;
-        message = unpacked.into();
-    }
-    if message.len() > MOST_BYTES { Err(Error::TooLarge) } else { Ok(message) }
+    let most = limits::allowance(bytes.len()).min(MOST_BYTES);
+    let message = match is_packed(bytes) {
+        true => limits::read_at_most(MultiGzDecoder::new(bytes), most).map_err(Error::Gzip)?.map(Cow::Owned),
+        false => (bytes.len() <= most).then_some(bytes.into()),
+    };
+    message.ok_or(Error::TooLarge(most))
 }
 
 /// Everything but the samples.

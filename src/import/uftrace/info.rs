@@ -16,8 +16,7 @@ pub struct Info(String);
 
 impl Info {
     pub fn read(folder: &Path) -> Result<Self, Error> {
-        let file = mapped::open_regular(&folder.join("info")).and_then(|file| mapped::map(&file));
-        let file = file.map_err(|error| Error::File("info".to_owned(), error))?;
+        let file = mapped::map_regular(&folder.join("info")).map_err(|error| Error::File("info".to_owned(), error))?;
         let (header, lines) = file.split_first_chunk::<HEADER_SIZE>().ok_or(Error::NotUftrace)?;
         match u32::from_le_bytes([header[8], header[9], header[10], header[11]]) {
             _ if !header.starts_with(MAGIC) => Err(Error::NotUftrace),

@@ -4,6 +4,7 @@
 //! the folder's files, and are decoded again whenever somebody asks for them.
 
 mod arguments;
+mod forks;
 mod info;
 mod modules;
 mod records;
@@ -21,6 +22,7 @@ use rustc_hash::FxHashMap;
 pub use info::Info;
 
 use self::arguments::{Signature, Specs};
+use self::forks::{Forks, MOST_INHERITED};
 use self::modules::{Image, Modules};
 use self::records::{Nesting, Open, Site};
 use self::sums::Sums;
@@ -40,6 +42,8 @@ pub enum Error {
     Version(u32),
     #[error("it was recorded on a 32-bit or big-endian machine; read it there with uftrace")]
     Machine,
+    #[error("more than {MOST_INHERITED} calls are open at its forks, taken together, which is the limit")]
+    TooManyInherited,
 }
 
 /// Whether uftrace wrote this folder, whole or not.
@@ -63,9 +67,9 @@ pub fn read(folder: &Path) -> Result<Profile, Error> {
 
     let (modules, specs) = (Modules::new(files, tasks), Specs::new(&info));
     let mut folder = Folder { modules, specs, origin, streams: IndexVec::new(), sites: FxHashMap::default() };
-    let mut forks = Forks::new();
+    let mut forks = Forks::default();
     for stream in streams {
-        folder.scan(stream, &mut forks, &mut builder);
+        folder.scan(stream, &mut forks, &mut builder)?;
     }
     builder.profile.samples.sort_by_key(|sample| sample.time);
     builder.profile.trace.calls = Some(Arc::new(folder));
@@ -91,7 +95,7 @@ impl Files {
 
     fn map(&self, name: &str) -> Result<Mmap, Error> {
         let path = self.0.get(name).ok_or_else(|| io::Error::from_raw_os_error(libc::ENOENT));
-        path.and_then(|path| mapped::map(&mapped::open_regular(path)?)).map_err(|error| Error::File(name.into(), error))
+        path.and_then(|path| mapped::map_regular(path)).map_err(|error| Error::File(name.into(), error))
     }
 
     fn text(&self, name: &str) -> Result<String, Error> {
@@ -107,9 +111,6 @@ struct Stream {
     inherited: Vec<Open>,
 }
 
-/// The calls that were open at each `fork`, by process and time.
-type Forks = BTreeMap<(u32, u64), Vec<Open>>;
-
 struct Folder {
     modules: Modules,
     specs: Specs,
@@ -120,11 +121,10 @@ struct Folder {
 
 impl Folder {
     /// Adds a thread, with the functions and the sums of its calls. Parents must come before their children.
-    fn scan(&mut self, mut stream: Stream, forks: &mut Forks, builder: &mut Builder) {
+    fn scan(&mut self, mut stream: Stream, forks: &mut Forks, builder: &mut Builder) -> Result<(), Error> {
         let Task { pid, tid, parent, started, .. } = stream.task;
         if let Some(parent) = parent {
-            let last_fork = forks.range((parent, 0)..=(parent, started)).next_back();
-            stream.inherited = last_fork.map(|(_, open)| open.clone()).unwrap_or_default();
+            stream.inherited = forks.inherited(parent, started)?;
         }
         let process = self.modules.program_name(&stream.task);
         let name = stream.task.name.clone().unwrap_or_else(|| process.clone());
@@ -136,7 +136,7 @@ impl Folder {
             Some(site.or_insert_with(|| Site::new(&self.modules, &self.specs, image, address, builder)).clone())
         }) {
             if event.step == Step::Enter && nesting.is_forking() {
-                forks.insert((pid, event.time + self.origin), nesting.open().to_vec());
+                forks.add(pid, event.time + self.origin, nesting.open())?;
             }
             sums.add(&event, builder);
         }
@@ -155,6 +155,7 @@ impl Folder {
             builder.warn("some arguments or results are left out, since the recording does not say what they are");
         }
         self.streams.push(stream);
+        Ok(())
     }
 }
 

@@ -122,7 +122,7 @@ impl Modules {
     pub fn program_name(&self, task: &Task) -> String {
         let time = if task.pid == task.tid { u64::MAX } else { task.started };
         let session = self.tasks.sessions.get(self.image(task.pid, time).0.session);
-        session.map(|session| file_name(&session.program).to_owned()).unwrap_or_default()
+        session.map(|session| library_name(&session.program)).unwrap_or_default()
     }
 
     /// What a process had loaded at `time`, and when that next changed.
@@ -203,7 +203,7 @@ impl Modules {
 
 impl Module {
     fn object(&self, kind: ObjectKind) -> CodeObject {
-        let (library, path) = (file_name(&self.path).to_owned(), Some(self.path.clone()));
+        let (library, path) = (library_name(&self.path), Some(self.path.clone()));
         CodeObject { kind, library, path, build_id: self.build_id.clone(), ..CodeObject::default() }
     }
 }

@@ -64,9 +64,12 @@ impl Tasks {
         match line.split(' ').next()? {
             "SESS" => {
                 let (pid, id, program) = (id("pid")?, field(line, "sid")?, field(line, "exename")?.to_owned());
-                sessions.insert(id, self.sessions.len());
-                self.histories.entry(pid).or_default().push((time, self.sessions.len()));
-                self.sessions.push(Session { id: id.to_owned(), program, opened: Vec::new() });
+                // Each session costs a copy of its map, so one that is named again is the same one.
+                let session = *sessions.entry(id).or_insert_with(|| {
+                    self.sessions.push(Session { id: id.to_owned(), program, opened: Vec::new() });
+                    self.sessions.len() - 1
+                });
+                self.histories.entry(pid).or_default().push((time, session));
             }
             "TASK" => self.add(Task { pid: id("pid")?, tid: id("tid")?, started: time, ..Task::default() }),
             "FORK" => {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
-use linux_perf_data::linux_perf_event_reader::{
+use linux_perf_event_reader::{
     CpuMode, EventRecord, Mmap2FileId, RawEventRecord, RecordParseInfo, RecordType, SampleRecord,
 };
 use rustc_hash::FxHashMap;

@@ -88,7 +88,7 @@ impl Page<'_> {
     }
 
     fn source_notes(&self, out: &mut dyn Write) -> io::Result<()> {
-        for reason in [NoSource::Changed, NoSource::Missing] {
+        for reason in [NoSource::Changed, NoSource::Private, NoSource::Missing] {
             let paths: Vec<_> =
                 self.sources.iter().filter(|(_, source)| source.as_ref().err() == Some(&reason)).collect();
             for (path, _) in paths.iter().take(LISTED_PATHS) {

@@ -16,6 +16,8 @@ use crate::unwind::Memory;
 const LIBRARY: &str = "[jit]";
 /// V8 adds to the addresses of lines the size of the ELF header that `perf inject` once put before the code.
 const V8_LINE_BIAS: u64 = 64;
+/// A line of a map can be a few bytes, and its entry is hundreds.
+const MOST_ENTRIES: usize = 2_000_000;
 
 #[derive(Default)]
 pub struct Catalog {
@@ -58,6 +60,7 @@ impl Catalog {
         let mut skipped = 0;
         for line in text::decode(lines).lines().filter(|line| !line.trim().is_empty()) {
             match map::parse_line(line) {
+                _ if self.is_full() => break,
                 Some((range, name)) => self.add(range, since, Arc::new(Body { name: name.into(), ..Body::default() })),
                 None => skipped += 1,
             }
@@ -81,6 +84,20 @@ impl Catalog {
             used += size;
         }
         Ok(used)
+    }
+
+    /// Says so if some of the code that the files tell of has been left out.
+    pub fn warn_if_full(&self, builder: &mut Builder) {
+        if self.is_full() {
+            builder.warn(format!(
+                "a process told of more than {MOST_ENTRIES} pieces of generated code; later ones have no name, \
+                 or that of the code that they replaced"
+            ));
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        self.entries.len() + self.awaiting_load.len() >= MOST_ENTRIES
     }
 
     /// The frame at `pc` at the time `time`. `pc` is a return address unless it is `exact`.
@@ -119,6 +136,7 @@ impl Catalog {
 
     fn apply(&mut self, record: Record, time: u64) {
         let (address, body) = match record {
+            _ if self.is_full() => return,
             Record::Lines { address, lines } => return drop(self.awaiting_load.insert(address, lines)),
             Record::Load { address, index, name, code } => {
                 let mut lines = self.awaiting_load.remove(&address).unwrap_or_default();
@@ -249,6 +267,16 @@ mod tests {
         assert_eq!(catalog.add_map(b"\xef\xbb\xbf1000 1000 wide\r\n\r\nnonsense\r\n17f8 10 narrow", 0), 1);
         let found = [0x1000, 0x17f8, 0x1807, 0x1808].map(|pc| source(&mut catalog, pc, 0).unwrap());
         assert_eq!(found, ["wide:0", "narrow:0", "narrow:0", "wide:0"]);
+    }
+
+    #[test]
+    fn a_full_catalog_takes_no_more_and_says_so() {
+        let (mut catalog, mut builder) = (Catalog::default(), Builder::default());
+        catalog.awaiting_load = (1..MOST_ENTRIES as u64).map(|address| (address, Vec::new())).collect();
+        catalog.add_map(b"1000 10 last\n2000 10 beyond", 0);
+        catalog.warn_if_full(&mut builder);
+        assert_eq!([0x1000, 0x2000].map(|pc| source(&mut catalog, pc, 0)), [Some("last:0".to_owned()), None]);
+        assert!(builder.profile.notes[0].warning);
     }
 
     #[test]

@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{Mode, OFlags};
 use rustix::time::{ClockId, clock_gettime};
 
+use crate::mapped::{FIND_ONLY, open_found};
 use crate::runtime::generated::now;
 
 /// The most that is read of one file.
@@ -40,7 +41,7 @@ impl View {
         let age =
             since_boot.saturating_sub(Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()));
         Some(Self {
-            root: rustix::fs::open(format!("/proc/{pid}/root"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?,
+            root: rustix::fs::open(format!("/proc/{pid}/root"), FIND_ONLY, Mode::empty()).ok()?,
             own_pid: last_of("NSpid:").unwrap_or(pid),
             user: last_of("Uid:")?,
             // Some file systems keep times only to the second.
@@ -49,7 +50,7 @@ impl View {
     }
 
     pub fn map_path(&self) -> String {
-        format!("/tmp/perf-{}.map", self.own_pid)
+        super::map_path(self.own_pid)
     }
 
     /// Opens a regular file that the process's user has written since it started, following no link.
@@ -57,20 +58,13 @@ impl View {
     /// Anyone can put a file in `/tmp`, and an earlier process with the same id may have left one.
     pub fn open(&self, path: &str) -> Option<Tail> {
         let mut found = self.root.try_clone().ok()?;
-        let mut parts = path.split('/').filter(|part| !part.is_empty()).peekable();
-        while let Some(part) = parts.next() {
-            let purpose = if parts.peek().is_some() {
-                OFlags::PATH | OFlags::DIRECTORY
-            } else {
-                OFlags::NONBLOCK | OFlags::NOCTTY
-            };
-            found =
-                rustix::fs::openat(found, part, purpose | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).ok()?;
+        for part in path.split('/').filter(|part| !part.is_empty()) {
+            // A link is found as itself, and is neither a folder nor a regular file.
+            found = rustix::fs::openat(found, part, FIND_ONLY | OFlags::NOFOLLOW, Mode::empty()).ok()?;
         }
-        let file = File::from(found);
+        let file = open_found(found).ok()?;
         let facts = file.metadata().ok()?;
-        let is_own =
-            facts.is_file() && facts.nlink() == 1 && facts.uid() == self.user && facts.modified().ok()? >= self.started;
+        let is_own = facts.nlink() == 1 && facts.uid() == self.user && facts.modified().ok()? >= self.started;
         is_own.then(|| Tail { file, path: path.to_owned(), read: 0, unused: Vec::new() })
     }
 }
@@ -96,5 +90,23 @@ impl Tail {
 
     pub fn is_full(&self) -> bool {
         self.read >= LARGEST_FILE
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn opens_only_a_plain_file_that_is_the_processs_own() {
+        let folder = tempfile::tempdir().unwrap();
+        let script = "touch own twice && touch -d 2001-01-01 stale && ln twice hard && ln -s own link && ln -s . linked && \
+            mkfifo pipe";
+        assert!(std::process::Command::new("sh").args(["-c", script]).current_dir(&folder).status().unwrap().success());
+        let (view, folder) = (View::of(std::process::id()).unwrap(), folder.path().canonicalize().unwrap());
+        let opens = |view: &View, name| view.open(folder.join(name).to_str().unwrap()).is_some();
+        let names = ["own", "stale", "hard", "link", "linked/own", "pipe"];
+        assert_eq!(Vec::from_iter(names.into_iter().filter(|name| opens(&view, *name))), ["own"]);
+        assert!(!opens(&View { user: view.user + 1, ..view }, "own"));
     }
 }

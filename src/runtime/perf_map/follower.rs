@@ -68,6 +68,7 @@ impl Follower {
                 ));
             }
         }
+        self.catalog.warn_if_full(builder);
         for file in self.map.iter().chain(&self.dump).filter(|file| file.is_full()) {
             builder.warn(format!("only the first {} MiB of {} were read", LARGEST_FILE >> 20, file.path));
         }

@@ -2,6 +2,11 @@
 
 use std::ops::Range;
 
+/// Where a process with this id writes its map.
+pub fn map_path(pid: u32) -> String {
+    format!("/tmp/perf-{pid}.map")
+}
+
 /// The code that a line describes.
 pub fn parse_line(line: &str) -> Option<(Range<u64>, &str)> {
     let (start, rest) = number(line)?;

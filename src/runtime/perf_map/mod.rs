@@ -9,7 +9,9 @@ mod jitdump;
 mod map;
 
 pub use catalog::Catalog;
+pub use files::LARGEST_FILE;
 pub use jitdump::is_dump;
+pub use map::map_path;
 
 use crate::unwind::Runtime;
 

@@ -1,6 +1,8 @@
 //! Recordings that cannot be made here, put together by hand: from aarch64, from the kernel, with branch records.
 
 use super::stacks;
+use crate::limits::assert_refused;
+use crate::safety::assert_pipe_is_not_opened;
 use crate::support::Scratch;
 
 const SAMPLE_BASICS: u64 = 0x107;
@@ -164,4 +166,52 @@ fn kernel_frames_are_named_from_another_boots_symbols() {
     assert_eq!(scratch.json("emberprof info --json perf.data")["lost"], 3);
     let unnamed = scratch.run("emberprof report perf.data 2>&1");
     assert!(unnamed.contains("[kernel]") && unnamed.contains("--kallsyms"), "{unnamed}");
+}
+
+#[test]
+fn the_number_of_a_deferred_chain_is_not_taken_for_a_frame() {
+    let (scratch, mut recording) = (Scratch::new(), Recording::new(CALLCHAIN));
+    let (kernel, deferred) = (-128i64 as u64, -640i64 as u64);
+    recording.sample(KERNEL, KERNEL_TEXT, &[4, kernel, KERNEL_TEXT, deferred, 0x1_0000_0001]);
+    scratch.write("perf.data", recording.file());
+    assert_eq!(stacks(&scratch, "perf.data").0[0].0, ["[kernel]"]);
+}
+
+#[test]
+fn a_pipe_may_hold_more_than_memory_does() {
+    let (scratch, hardware_trace) = (with_program(), 300 << 20);
+    scratch.write("start", [with_stack_copies().compressed_pipe(), record(71, 0, &words(&[hardware_trace]))].concat());
+    let pipe = format!("(cat start; head -c {hardware_trace} /dev/zero) |");
+    let outcome = scratch.attempt(&format!("ulimit -d 200000; {pipe} emberprof info --json -"));
+    assert!(outcome.stdout.contains(r#""samples":5"#) && !outcome.stderr.contains("cut short"), "{outcome:?}");
+    assert_refused(&scratch, "TMPDIR=nowhere emberprof info - < start", "set TMPDIR");
+}
+
+#[test]
+fn too_many_records_or_mappings_are_refused() {
+    let (scratch, mut many) = (Scratch::new(), Recording::new(0));
+    many.records.extend(record(99, 0, &[]).repeat(2 << 20));
+    scratch.write("records", many.compressed_pipe());
+    assert_refused(&scratch, "emberprof report records", "unpacks to more records than it has bytes");
+
+    let mut forking = Recording::new(0);
+    (1..2000).for_each(|number| forking.map(USER, number << 20, 0, "//anon"));
+    for child in 8..50_000 {
+        forking.records.extend(record(7, 0, &words(&[7 << 32 | child, 7 << 32 | child])));
+        forking.records.extend(record(1, USER, &words(&[child << 32 | child, 0, 1, 0, 0])));
+    }
+    scratch.write("forks", forking.file());
+    assert_refused(&scratch, "emberprof report forks", "more than 4000000 mappings");
+}
+
+#[test]
+fn a_jitdump_that_is_huge_or_a_pipe_is_not_read() {
+    let (scratch, mut recording) = (Scratch::new(), Recording::new(0));
+    recording.map(USER, 1 << 20, 0, "/on/the/board/jit-7.dump");
+    recording.sample(USER, 1 << 30, &[]);
+    scratch.write("perf.data", recording.file());
+    scratch.run("mkfifo jit-7.dump");
+    assert_pipe_is_not_opened(&scratch, "jit-7.dump", "emberprof report perf.data");
+    let report = scratch.run("rm jit-7.dump && truncate -s 1025M jit-7.dump && emberprof report perf.data 2>&1");
+    assert!(report.contains("jit-7.dump was not read"), "{report}");
 }

@@ -1,0 +1,39 @@
+//! The limits that inputs of every kind share. `docs/limits.md` lists these and those of each format.
+
+use std::io::{self, Read};
+
+/// What is compressed may unpack to this many times its size.
+pub const MOST_EXPANSION: usize = 256;
+/// What is smaller has the allowance of this size.
+const SMALLEST_SIZE: usize = 256 << 10;
+/// The most that is taken into memory from a pipe or a device, which may never end.
+const LARGEST_STREAM: usize = 256 << 20;
+
+/// How many bytes an input of `size` bytes may unpack to.
+pub fn allowance(size: usize) -> usize {
+    size.max(SMALLEST_SIZE).saturating_mul(MOST_EXPANSION)
+}
+
+/// All of `source`, unless it has more than `most` bytes.
+pub fn read_at_most(source: impl Read, most: usize) -> io::Result<Option<Vec<u8>>> {
+    let (mut source, mut bytes) = (source.take(most as u64), Vec::new());
+    source.read_to_end(&mut bytes)?;
+    let beyond = io::copy(&mut source.into_inner().take(1), &mut io::sink())?;
+    Ok((beyond == 0).then_some(bytes))
+}
+
+/// All of an input that may be a pipe or a device.
+pub fn read_stream(source: impl Read) -> io::Result<Vec<u8>> {
+    let too_long = || io::Error::other(format!("it goes on for more than {} MiB", LARGEST_STREAM >> 20));
+    read_at_most(source, LARGEST_STREAM)?.ok_or_else(too_long)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_byte_within_a_limit_is_read_and_the_next_is_refused() {
+        assert_eq!([3, 2].map(|most| read_at_most(&b"abc"[..], most).unwrap()), [Some(b"abc".to_vec()), None]);
+    }
+}

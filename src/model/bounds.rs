@@ -1,0 +1,42 @@
+//! What readers may take for granted of the numbers in a profile, wherever it came from.
+
+use super::{FlatCounts, Profile};
+
+/// The greatest time, and the greatest sum of weights or of counts. It is 146 years of nanoseconds, and leaves
+/// readers room to add two such numbers or to take their difference.
+pub const GREATEST: u64 = 1 << 62;
+
+/// A number that no recording has.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum OutOfBounds {
+    #[error("its {0} come to more than 2^62, so it is damaged; record it again")]
+    Numbers(&'static str),
+    #[error("its stacks expand to more than {0} call paths, the limit for a file of its size")]
+    Paths(usize),
+}
+
+impl Profile {
+    /// Checks that its numbers can be added, and that a call tree of it has at most `most_paths` nodes.
+    pub fn check_bounds(&self, most_paths: usize) -> Result<(), OutOfBounds> {
+        let (samples, totals) = (self.samples.iter(), self.trace.totals.iter());
+        check_sum("weights", samples.clone().map(|sample| sample.weight))?;
+        check_sum("counts", samples.clone().map(|sample| sample.count))?;
+        check_sum("calls", totals.clone().map(|total| total.calls))?;
+        check_sum("durations", totals.map(|total| total.sum))?;
+        let times = samples.map(|sample| sample.time.max(sample.freed.unwrap_or(0)));
+        check_sum("times", times.chain([self.run.duration]).max())?;
+        if let Some(graph) = &self.flat {
+            let counts = graph.names.iter().map(|name| name.counts).chain(graph.copies.iter().map(|copy| copy.counts));
+            let ticks = counts.flat_map(|FlatCounts { own, stack, gc }| [own, stack, gc]);
+            let tick = self.run.period.unwrap_or(1).max(1);
+            check_sum("ticks", ticks.chain([graph.mutator, graph.collector]).map(|ticks| ticks.saturating_mul(tick)))?;
+        }
+        // A frame is stored once, but each of its inlined calls is a node wherever the frame is on a stack.
+        let paths: usize = self.stacks.iter().map(|(.., frame)| self.frames[frame].places.len()).sum();
+        if paths > most_paths { Err(OutOfBounds::Paths(most_paths)) } else { Ok(()) }
+    }
+}
+
+fn check_sum(what: &'static str, numbers: impl IntoIterator<Item = u64>) -> Result<(), OutOfBounds> {
+    if numbers.into_iter().fold(0, u64::saturating_add) > GREATEST { Err(OutOfBounds::Numbers(what)) } else { Ok(()) }
+}
