@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{bail, ensure};
 
-use super::input::Input;
+use super::input::{Input, warn_of_losses};
 use super::output::Output;
 use super::{usage_error, values, warn};
 use crate::arch::disassemble::Syntax;
@@ -156,6 +156,7 @@ fn open(args: &Args) -> anyhow::Result<CodeReader> {
     if profile.run.mode == Mode::Trace {
         bail!("a trace times whole calls, not instructions; annotate a profile from `emberprof record`");
     }
+    warn_of_losses(&profile);
     Ok(CodeReader::new(profile, given))
 }
 

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use super::input::{Inputs, Keep};
+use super::input::{Inputs, Keep, warn_of_losses};
 use super::output::Output;
 use super::view::PageArgs;
 use super::{say, usage_error};
@@ -41,6 +41,7 @@ pub struct Args {
     keep: Keep,
 }
 
+const MEGABYTE: u64 = 1_000_000;
 const DEFAULT_MEGABYTES: u32 = 256;
 
 /// Writes a timeline within a number of bytes, and says what it dropped for that.
@@ -90,7 +91,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     args.inputs.reading.exact_times = format == Format::Firefox;
     let (inputs, output) = (&args.inputs, &args.output);
     let titled = |write: &dyn Fn(&Profile, &str, &mut dyn Write) -> io::Result<()>| {
-        let profile = inputs.load()?;
+        let profile = inputs.load().inspect(warn_of_losses)?;
         output.write(|out| write(&profile, &args.page.title(&profile, inputs), out))
     };
     match format {
@@ -130,9 +131,9 @@ impl Args {
     }
 
     fn write_timeline(&self, write: TimelineWriter) -> anyhow::Result<()> {
-        let profile = &self.inputs.load()?;
+        let profile = &self.inputs.load().inspect(warn_of_losses)?;
         let timeline = Timeline::new(profile, &Filter::of(&self.inputs.reading.selection(), profile));
-        let limit = (!self.all).then(|| u64::from(self.max_size.unwrap_or(DEFAULT_MEGABYTES)) * 1_000_000);
+        let limit = (!self.all).then(|| u64::from(self.max_size.unwrap_or(DEFAULT_MEGABYTES)) * MEGABYTE);
         if let Some(dropped) = self.output.write(|out| write(&timeline, limit, out))? {
             say(format_args!("{dropped}; for everything add --all, or choose a part with --time or --thread"));
         }

@@ -1,5 +1,6 @@
 //! The flags that choose among the calls of a trace.
 
+use super::input::warn_of_losses;
 use super::values::nanoseconds;
 use super::{usage_error, warn};
 use crate::model::Profile;
@@ -57,9 +58,10 @@ impl Filters {
     }
 }
 
-/// The calls that pass `filter`, with a warning for each pattern that matches nothing.
+/// The calls that pass `filter`, with warnings of lost events and of each pattern that matches nothing.
 pub fn select<'a>(profile: &'a Profile, filter: &Filter) -> anyhow::Result<Calls<'a>> {
     let calls = Calls::select(profile, filter)?;
+    warn_of_losses(profile);
     for pattern in calls.unmatched() {
         warn(format_args!(
             "`{pattern}` matches no traced function; a pattern without special characters is a whole name"

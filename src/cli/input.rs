@@ -15,7 +15,7 @@ use crate::query::keep::{Expression, Pattern};
 use crate::query::select::{Moment, Selection, TimeRange, Who};
 use crate::query::skip::Skipping;
 use crate::query::sum::Sum;
-use crate::render::number;
+use crate::render::{number, overview};
 
 /// Any number of profiles, which are summed.
 #[derive(clap::Args, Clone, Debug)]
@@ -208,6 +208,11 @@ impl Reading {
             String::new()
         }
     }
+}
+
+/// Tells of lost samples or events, for a command whose output has no place for notes.
+pub fn warn_of_losses(profile: &Profile) {
+    overview::lost(profile).into_iter().for_each(warn);
 }
 
 /// Percentages are of the selection, so the reader is told how much of the whole that is.

@@ -8,6 +8,9 @@ use super::values;
 use crate::record::alloc::{self, Custom};
 use crate::record::sample::{self, DEFAULT_FREQUENCY, Event};
 
+/// The highest rate of samples, in Hz.
+pub const MOST_FREQUENT: u64 = 100_000;
+
 /// Sample a program: where its CPU time, real time or allocations go
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -19,7 +22,7 @@ use crate::record::sample::{self, DEFAULT_FREQUENCY, Event};
 pub struct Args {
     /// Samples a second
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = DEFAULT_FREQUENCY)]
-    #[arg(value_parser = clap::value_parser!(u64).range(1..=100_000))]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=MOST_FREQUENT))]
     frequency: u64,
     /// Sample real time, running or blocked, instead of CPU time
     #[arg(long, group = "what")]

@@ -188,7 +188,7 @@ impl Args {
             keeps: &choice.functions(profile),
             starts: if by_function && !focus.is_empty() { Some(&focused) } else { None },
         };
-        let tree = CallTree::build(profile, &profile.samples, grain);
+        let tree = CallTree::by(profile, grain);
         let (lines, direction) = match self.tree {
             true => (outline::callees(&tree, pruning), Direction::Callees),
             false => (outline::callers(&tree, pruning), Direction::Callers),

@@ -44,7 +44,7 @@ pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> io::Result<
     document.set_os_name("Linux");
     document.set_symbolicated(true);
 
-    let tree = CallTree::build(profile, &profile.samples, Grain::Line);
+    let tree = CallTree::by(profile, Grain::Line);
     let (processes, threads, categories, stacks) = Default::default();
     let mut writer = Writer { profile, tree: &tree, document, processes, threads, categories, stacks };
     for (number, (sample, &leaf)) in profile.samples.iter().zip(&tree.leaves).enumerate() {

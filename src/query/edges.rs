@@ -19,34 +19,39 @@ pub struct Edge {
     pub weight: Option<u64>,
 }
 
+/// One level of a path through a tree.
+#[derive(Clone, Copy, Default)]
+struct Level {
+    /// The shown node of this level, or else of the nearest above it that has one.
+    nearest: Option<usize>,
+    is_shown: bool,
+    /// The position of the edge into this level's node.
+    edge: Option<usize>,
+}
+
 /// The edges that some stack holds, in order. Paths that the graph allows but no stack took make none.
 pub fn in_stacks(tree: &CallTree, node_of: impl Fn(LabelId) -> Option<usize>) -> Vec<Edge> {
-    /// One level of the path: the nearest shown node, whether it is this level's, and the edge into it.
-    type Level = (Option<usize>, bool, Option<usize>);
-    let mut path: Vec<Level> = Vec::new();
-    let mut known = FxHashMap::default();
-    let mut edges: Vec<(Edge, u32)> = Vec::new();
+    let (mut path, mut positions) = (Vec::<Level>::new(), FxHashMap::default());
+    let (mut edges, mut times_on_path) = (Vec::new(), Vec::<u32>::new());
     for (id, depth) in tree.walk() {
-        for left in path.drain(depth..).filter_map(|(_, _, edge)| edge) {
-            edges[left].1 -= 1;
+        for left in path.drain(depth..).filter_map(|level| level.edge) {
+            times_on_path[left] -= 1;
         }
-        let (caller, direct, _) = path.last().copied().unwrap_or_default();
-        let shown = node_of(tree.nodes[id].label);
-        let edge = caller.zip(shown).map(|(from, to)| {
-            let at = *known.entry((from, to, direct)).or_insert_with(|| {
-                edges.push((Edge { from, to, indirect: !direct, weight: None }, 0));
+        let (above, shown) = (path.last().copied().unwrap_or_default(), node_of(tree.nodes[id].label));
+        let edge = above.nearest.zip(shown).map(|(from, to)| {
+            let at = *positions.entry((from, to, above.is_shown)).or_insert_with(|| {
+                edges.push(Edge { from, to, indirect: !above.is_shown, weight: Some(0) });
+                times_on_path.push(0);
                 edges.len() - 1
             });
-            let (edge, times_on_path) = &mut edges[at];
-            if *times_on_path == 0 {
-                edge.weight = Some(edge.weight.unwrap_or(0).saturating_add(tree.total_of(id).weight));
+            if times_on_path[at] == 0 {
+                edges[at].weight = edges[at].weight.map(|sum| sum.saturating_add(tree.total_of(id).weight));
             }
-            *times_on_path += 1;
+            times_on_path[at] += 1;
             at
         });
-        path.push((shown.or(caller), shown.is_some(), edge));
+        path.push(Level { nearest: shown.or(above.nearest), is_shown: shown.is_some(), edge });
     }
-    let mut edges: Vec<Edge> = edges.into_iter().map(|(edge, _)| edge).collect();
     edges.sort_unstable();
     edges
 }

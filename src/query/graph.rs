@@ -141,7 +141,7 @@ impl Graph {
     }
 
     fn of_stacks(profile: &Profile) -> Self {
-        let tree = CallTree::build(profile, &profile.samples, Grain::Copy);
+        let tree = CallTree::by(profile, Grain::Copy);
         let (mut functions, mut copies): (Vec<Node>, Vec<Instance>) = (Vec::new(), Vec::new());
         let mut known = FxHashMap::default();
         let add_copy = |(id, label): (LabelId, &Label)| {

@@ -113,7 +113,7 @@ pub fn rows_by(profile: &Profile, grain: Grain, choice: &Choice) -> Vec<Row> {
             shown.into_iter().map(|node| node.row.clone()).filter(Row::is_counted).collect()
         }
         _ => {
-            let mut rows = rows(&CallTree::build(profile, &profile.samples, grain));
+            let mut rows = rows(&CallTree::by(profile, grain));
             let keeps = choice.functions(profile);
             rows.retain(|row| keeps(&row.label));
             rows
@@ -152,7 +152,7 @@ pub fn rows_of_processes<'a>(profile: &'a Profile, tree: &CallTree) -> BTreeMap<
 fn thread_rows(profile: &Profile) -> Vec<Row> {
     let stackless: Vec<Sample> =
         profile.samples.iter().map(|sample| Sample { stack: StackId::EMPTY, ..*sample }).collect();
-    let tree = CallTree::build(profile, &stackless, Grain::Thread);
+    let tree = CallTree::of_samples(profile, &stackless, Grain::Thread);
     let row = |&thread: &NodeId| {
         let total = tree.total_of(thread);
         Row { label: tree.label(thread).clone(), own: total, total, calls: None }

@@ -83,9 +83,9 @@ pub enum Error {
 
 /// Which of a selection's patterns a frame or a stack matches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Matches {
-    pub focus: bool,
-    pub hide: bool,
+struct Matches {
+    focus: bool,
+    hide: bool,
 }
 
 impl std::ops::BitOr for Matches {
@@ -110,7 +110,7 @@ impl Selection {
     }
 
     /// What each frame matches. A stack matches the union of its frames.
-    pub fn frame_matches(&self, profile: &Profile) -> IndexVec<FrameId, Matches> {
+    fn frame_matches(&self, profile: &Profile) -> IndexVec<FrameId, Matches> {
         let any = |patterns: &[Regex], name| patterns.iter().any(|pattern| pattern.is_match(name));
         let functions: Vec<Matches> = (profile.functions.iter())
             .map(|function| Matches { focus: any(&self.focus, &function.name), hide: any(&self.hide, &function.name) })
@@ -121,7 +121,7 @@ impl Selection {
     }
 
     /// Whether a stack with these matches is kept.
-    pub fn keeps_stack(&self, matches: Matches) -> bool {
+    fn keeps_stack(&self, matches: Matches) -> bool {
         (matches.focus || self.focus.is_empty()) && !matches.hide
     }
 

@@ -62,14 +62,18 @@ pub struct CallTree {
 impl CallTree {
     /// The tree of a whole profile, by function.
     pub fn of(profile: &Profile) -> Self {
-        Self::build(profile, &profile.samples, Grain::Function)
+        Self::by(profile, Grain::Function)
     }
 
-    /// The tree of some of a profile's samples.
-    pub fn build<'a>(profile: &Profile, samples: impl IntoIterator<Item = &'a Sample>, grain: Grain) -> Self {
+    /// The tree of a whole profile.
+    pub fn by(profile: &Profile, grain: Grain) -> Self {
+        Self::of_samples(profile, &profile.samples, grain)
+    }
+
+    /// The tree of some samples whose stacks are a profile's.
+    pub fn of_samples(profile: &Profile, samples: &[Sample], grain: Grain) -> Self {
         let mut labeller = Labeller::new(profile, grain);
         let mut tree = Growing::new(labeller.other("all"));
-        let samples: Vec<&Sample> = samples.into_iter().collect();
         let mut top = |sample: &Sample| {
             let mut node = NodeId::ROOT;
             if grain == Grain::Thread {
@@ -114,7 +118,7 @@ impl CallTree {
             if node == top {
                 node = tree.child(top, labeller.other(NO_STACK));
             }
-            tree.add_own(node, samples[at].into());
+            tree.add_own(node, (&samples[at]).into());
             leaves[at] = node;
         }
         drop(reached);

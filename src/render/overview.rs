@@ -10,7 +10,13 @@ use crate::query::tally::percent;
 use crate::text::printable;
 
 /// A shortfall from this percentage up is a warning, and gets its remedy.
-const WORRYING: f64 = 2.0;
+pub const WORRYING: f64 = 2.0;
+/// Some time in the kernel is usual, so unsampled time is a warning only from this percentage up.
+const MUCH_UNSAMPLED: f64 = 10.0;
+/// Less unsampled time than this many samples' worth says nothing.
+const FEW_SAMPLES: u64 = 5;
+/// A command is shortened to this many columns where there is no other limit.
+const WIDEST_COMMAND: usize = 200;
 
 /// The profiled command as a shell would take it, if it is known.
 pub fn command(profile: &Profile) -> Option<String> {
@@ -70,7 +76,7 @@ pub fn heap(profile: &Profile) -> Option<String> {
 /// The lines above a table.
 pub fn write_heading(profile: &Profile, facts: &Facts, style: &TextStyle, out: &mut dyn Write) -> io::Result<()> {
     if let Some(command) = command(profile) {
-        writeln!(out, "{}", style.paint(HEADING, fit(&command, style.width.unwrap_or(200))))?;
+        writeln!(out, "{}", style.paint(HEADING, fit(&command, style.width.unwrap_or(WIDEST_COMMAND))))?;
     }
     for line in [Some(measure(profile, facts)), heap(profile)].into_iter().flatten() {
         writeln!(out, "{line}")?;
@@ -80,7 +86,8 @@ pub fn write_heading(profile: &Profile, facts: &Facts, style: &TextStyle, out: &
 
 /// What the profile lacks, and what its recorder had to say. With `everything`, also what is in order.
 pub fn remarks(profile: &Profile, facts: &Facts, everything: bool) -> Vec<Note> {
-    let mut notes: Vec<Note> = [stacks(profile, facts), lost(profile), unsampled(profile, facts), untraced(facts)]
+    let lost = lost(profile).map(|text| (Note { warning: true, text }, true));
+    let mut notes: Vec<Note> = [stacks(profile, facts), lost, unsampled(profile, facts), untraced(facts)]
         .into_iter()
         .flatten()
         .filter(|(_, shortfall)| everything || *shortfall)
@@ -138,20 +145,19 @@ fn remedy(profile: &Profile, end: StackEnd) -> String {
     }
 }
 
-fn lost(profile: &Profile) -> Remark {
+/// What was lost before it could be recorded, if anything.
+pub fn lost(profile: &Profile) -> Option<String> {
     let (noun, remedy) = match profile.run.mode {
         Mode::Trace => ("event", "so some calls are missing"),
         Mode::Alloc => ("event", "so some allocations are missing"),
         _ => ("sample", "since the recorder fell behind; a lower rate (-F) leaves it more time"),
     };
-    let text = format!("{} lost, {remedy}", counted(profile.run.lost, noun));
-    (profile.run.lost > 0).then_some((Note { warning: true, text }, true))
+    (profile.run.lost > 0).then(|| format!("{} lost, {remedy}", counted(profile.run.lost, noun)))
 }
 
 fn unsampled(profile: &Profile, facts: &Facts) -> Remark {
     let (missed, all) = (facts.unsampled?, profile.run.cpu_time?);
-    // Less than a few samples' worth says nothing.
-    let notable = percent(missed, all) >= WORRYING && missed / 5 > profile.run.period.unwrap_or(0);
+    let notable = percent(missed, all) >= WORRYING && missed / FEW_SAMPLES > profile.run.period.unwrap_or(0);
     let (time, share) = (duration(missed), percentage(missed, all));
     let mut text = format!("{time} ({share}) of the program's {} of CPU time went unsampled", duration(all));
     match profile.run.kernel_time.filter(|&kernel| notable && kernel >= missed / 2) {
@@ -162,7 +168,7 @@ fn unsampled(profile: &Profile, facts: &Facts) -> Remark {
         None if missed == 0 => text = "all CPU time was sampled".to_owned(),
         None => {}
     }
-    Some((Note { warning: notable && percent(missed, all) >= 5.0 * WORRYING, text }, notable))
+    Some((Note { warning: notable && percent(missed, all) >= MUCH_UNSAMPLED, text }, notable))
 }
 
 fn untraced(facts: &Facts) -> Remark {

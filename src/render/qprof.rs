@@ -28,7 +28,7 @@ pub fn render(profile: &Profile, period: u64, layout: &Layout, out: &mut dyn Wri
         Some(attribute) => writeln!(out, "\x1b[{attribute}m{text}\x1b[0m"),
         None => writeln!(out, "{text}"),
     };
-    let tree = CallTree::build(profile, &profile.samples, layout.grain);
+    let tree = CallTree::by(profile, layout.grain);
     let mut processes = rows_of_processes(profile, &tree);
     if processes.is_empty() {
         processes.insert((0, profile.run.command.first().map_or("", String::as_str)), Vec::new());

@@ -53,6 +53,15 @@ fn bad_requests_get_a_message_and_the_right_status() {
 }
 
 #[test]
+fn an_empty_selection_and_a_shortened_tree_say_so() {
+    let scratch = with_stacks();
+    let said = |flags| scratch.attempt(&format!("emberprof report -i a {flags}")).stderr;
+    assert!(said("--state blocked").contains("only `record --wall`") && said("--time 1s..").contains("has no times"));
+    assert!(said("--depth 2").contains("only to --tree") && said("--tree --depth 2").is_empty());
+    assert!(scratch.run("emberprof report a --tree -n 2").contains("… and 3 more"));
+}
+
+#[test]
 fn diff_fails_a_build_only_past_its_threshold_and_past_noise() {
     let scratch = with_stacks();
     let diff = scratch.json("emberprof diff --json a b");
@@ -100,6 +109,10 @@ fn an_output_file_is_replaced_only_by_a_whole_result() {
     scratch.run("emberprof report a -o link");
     assert!(scratch.path("link").is_symlink() && scratch.run("cat real").contains("token"));
     assert_eq!(fs::metadata(scratch.path("real")).unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(
+        scratch.run("emberprof report a -o new; chmod 640 real; emberprof report a -o real; stat -c %a new real"),
+        "600\n640\n"
+    );
     assert_eq!(scratch.run("emberprof report a -o /dev/stdout"), scratch.run("cat real"));
 }
 

@@ -13,6 +13,7 @@ use clap::Parser;
 use self::settings::{Clock, Flags, Settings};
 use super::input::Reading;
 use super::output::write_file;
+use super::record::MOST_FREQUENT;
 use super::recording::conclude;
 use super::{printable_lines, say, warn};
 use crate::model::{ObjectKind, Profile};
@@ -20,6 +21,10 @@ use crate::query::facts::Facts;
 use crate::record::sample::{self, Event};
 use crate::record::{Request, Target};
 use crate::render::{overview, qprof};
+
+/// In nanoseconds.
+const MICROSECOND: u64 = 1_000;
+const SECOND: u64 = 1_000_000_000;
 
 /// Runs the front end on the arguments after its name.
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
@@ -64,17 +69,17 @@ fn refuse(message: &str) -> anyhow::Result<ExitCode> {
 }
 
 fn sampling(Settings { clock, interval, .. }: &Settings) -> anyhow::Result<sample::Options> {
-    let timer = |kernel| Event { period: Some(interval * 1000), kernel, ..Event::default() };
+    let timer = |kernel| Event { period: Some(interval * MICROSECOND), kernel, ..Event::default() };
     let event = match clock {
         Clock::Cpu => Some(timer(timer(true).probe().is_ok())),
         Clock::User => Some(timer(false)),
         Clock::Real => None,
         Clock::Event(name) => {
             let event: Event = name.parse().map_err(anyhow::Error::msg)?;
-            Some(Event { period: Some(interval * if event.is_clock() { 1000 } else { 1 }), ..event })
+            Some(Event { period: Some(interval * if event.is_clock() { MICROSECOND } else { 1 }), ..event })
         }
     };
-    let frequency = (1_000_000 / interval).clamp(1, 100_000);
+    let frequency = (SECOND / MICROSECOND / interval).clamp(1, MOST_FREQUENT);
     Ok(sample::Options { frequency, wall: event.is_none(), event, ..sample::Options::default() })
 }
 
@@ -87,7 +92,7 @@ fn report(path: &Path, settings: &Settings, options: &sample::Options) -> anyhow
     let remarks = overview::remarks(&profile, &Facts::of(&profile), false);
     charge_kernel_to_callers(&mut profile);
 
-    let period = options.event.as_ref().and_then(|event| event.period).unwrap_or(settings.interval * 1000);
+    let period = options.event.as_ref().and_then(|event| event.period).unwrap_or(settings.interval * MICROSECOND);
     let write = |out: &mut dyn Write| qprof::render(&profile, period, &settings.layout, out);
     let saved = settings.file.as_ref().map(|file| write_file(file, write));
     // A report that cannot be saved is shown, since the run may not be easy to repeat.

@@ -1,12 +1,26 @@
 //! qprof's flags, and the variables that stand behind them.
 
 use std::ffi::OsString;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use clap::Parser;
 
 use crate::query::label::Grain;
 use crate::render::qprof::Layout;
+
+/// The intervals between samples that can be asked for.
+const MICROSECONDS: RangeInclusive<u64> = 10..=60_000_000;
+const EVENTS: RangeInclusive<u64> = 1..=1 << 40;
+const USUAL_INTERVAL: u64 = 10_000;
+
+const WIDTHS: RangeInclusive<u64> = 1..=10_000;
+const USUAL_WIDTH: u64 = 73;
+
+/// ECMA-48's attributes for the colours of text.
+const RED: u8 = 31;
+const GREEN: u8 = 32;
+const BLUE: u8 = 34;
 
 /// Stands in for qprof: runs a command, then shows a flat profile of each of its processes.
 ///
@@ -104,9 +118,26 @@ impl Given {
         Error::Value { name: self.name, value: self.value.to_string_lossy().into_owned(), expected: expected.into() }
     }
 
-    fn number(&self, least: u64, most: u64) -> Result<u64, Error> {
-        let number = self.text().parse().ok().filter(|number| (least..=most).contains(number));
-        number.ok_or_else(|| self.refuse(format!("a whole number from {least} to {most}")))
+    fn number(&self, allowed: RangeInclusive<u64>) -> Result<u64, Error> {
+        let number = self.text().parse().ok().filter(|number| allowed.contains(number));
+        number.ok_or_else(|| self.refuse(format!("a whole number from {} to {}", allowed.start(), allowed.end())))
+    }
+
+    fn grain(&self) -> Result<Grain, Error> {
+        match &*self.text() {
+            "function" => Ok(Grain::Function),
+            "line" => Ok(Grain::Line),
+            "instruction" => Ok(Grain::Instruction),
+            _ => Err(self.refuse("function, line or instruction")),
+        }
+    }
+
+    fn colour(&self) -> u8 {
+        match &*self.text() {
+            "red" => RED,
+            "green" => GREEN,
+            other => other.parse().unwrap_or(BLUE),
+        }
     }
 }
 
@@ -131,23 +162,12 @@ impl Flags {
             (None, false) if self.user || is_on("QPROF_VIRTUAL") => Clock::User,
             (None, false) => Clock::Cpu,
         };
-        let (least, most) = if let Clock::Event(_) = clock { (1, 1 << 40) } else { (10, 60_000_000) };
-        let interval = given(&self.interval, "-i", "QPROF_INTERVAL").map_or(Ok(10_000), |it| it.number(least, most))?;
-
-        let grain = given(&self.granularity, "-g", "QPROF_GRANULARITY").map_or(Ok(Grain::Function), |it| match &*it
-            .text()
-        {
-            "function" => Ok(Grain::Function),
-            "line" => Ok(Grain::Line),
-            "instruction" => Ok(Grain::Instruction),
-            _ => Err(it.refuse("function, line or instruction")),
-        })?;
-        let width = given(&self.width, "-w", "QPROF_NCOLS").map_or(Ok(73), |it| it.number(1, 10_000))? as usize;
-        let colour = given(&self.color, "-c", "QPROF_COLOR").map(|it| match &*it.text() {
-            "red" => 31,
-            "green" => 32,
-            other => other.parse().unwrap_or(34),
-        });
+        let allowed = if let Clock::Event(_) = clock { EVENTS } else { MICROSECONDS };
+        let interval =
+            given(&self.interval, "-i", "QPROF_INTERVAL").map_or(Ok(USUAL_INTERVAL), |it| it.number(allowed))?;
+        let grain = given(&self.granularity, "-g", "QPROF_GRANULARITY").map_or(Ok(Grain::Function), |it| it.grain())?;
+        let width = given(&self.width, "-w", "QPROF_NCOLS").map_or(Ok(USUAL_WIDTH), |it| it.number(WIDTHS))? as usize;
+        let colour = given(&self.color, "-c", "QPROF_COLOR").map(|it| it.colour());
         let idle = [
             (given(&self.buffer, "-b", "QPROF_BUFFER_SIZE"), "no number of samples is too many"),
             (given(&self.addr2line, "-a", "QPROF_ADDR2LINE"), "emberprof reads debug information itself"),

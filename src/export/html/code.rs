@@ -94,7 +94,7 @@ pub fn sources(profile: &Profile, forest: &mut Forest) -> BTreeMap<u32, Source> 
         room = room.checked_sub(size).ok_or("is left out to keep this page small")?;
         Ok(source.lines.iter().map(|line| printable(&line.replace('\t', "    ")).into_owned()).collect())
     };
-    let files = rows(&CallTree::build(profile, &profile.samples, Grain::File));
+    let files = rows(&CallTree::by(profile, Grain::File));
     let sources = files.iter().map(|row| {
         let source =
             read(&row.label.name).map_or_else(|why| Source::Problem(format!("This file {why}.")), Source::Lines);

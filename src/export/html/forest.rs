@@ -91,7 +91,7 @@ impl Forest {
 
     /// Adds a profile's tree in about `most_nodes` at most, and gives the node of each sample.
     pub fn plant(&mut self, profile: &Profile, most_nodes: usize, summary: &mut Summary) -> Vec<u32> {
-        let tree = CallTree::build(profile, &profile.samples, Grain::Line);
+        let tree = CallTree::by(profile, Grain::Line);
         let root = tree.nodes[NodeId::ROOT].label;
         let site = |(id, label): (LabelId, &Label)| if id == root { ROOT_SITE } else { self.site(profile, label) };
         let sites: IndexVec<LabelId, u32> = tree.labels.iter_enumerated().map(site).collect();

@@ -62,7 +62,7 @@ impl Summary {
 }
 
 fn headline(profile: &Profile, facts: &Facts) -> Vec<Note> {
-    let (run, is_cut) = (&profile.run, percent(facts.complete(), facts.samples) < 98.0);
+    let (run, is_cut) = (&profile.run, percent(facts.complete(), facts.samples) < 100.0 - overview::WORRYING);
     let complete = format!("{} of stacks complete", percentage(facts.complete(), facts.samples));
     let items = [
         (true, false, overview::measure(profile, facts)),

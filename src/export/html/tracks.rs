@@ -14,6 +14,10 @@ use crate::text::printable;
 
 /// A run has at most this many distinct times, which is far more than a screen has pixels.
 const MOST_TICKS: u64 = 1 << 20;
+/// With fewer ticks than this a timeline would be of no use after one more step, so from there the page grows instead.
+const FEWEST_TICKS: u64 = 1024;
+/// How many ticks become one in each step.
+const COARSENING: u64 = 4;
 
 // The bits of a sample's state above its activity.
 const NEVER_FREED: u8 = 4;
@@ -92,10 +96,9 @@ impl Tracks {
         let finest = last.div_ceil(MOST_TICKS).max(1);
         let mut tick = finest;
         coarsen(&mut rows, tick);
-        // Below a few hundred ticks a timeline is no use, so from there the page grows instead.
-        while rows.len() > most_rows && last / tick >= 1024 {
-            coarsen(&mut rows, 4);
-            tick *= 4;
+        while rows.len() > most_rows && last / tick >= FEWEST_TICKS {
+            coarsen(&mut rows, COARSENING);
+            tick *= COARSENING;
         }
         if tick > finest {
             summary.dropped(format!("the times of samples are rounded down to steps of {}", duration(tick)));

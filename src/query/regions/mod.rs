@@ -56,35 +56,23 @@ impl Leaves {
     /// The regions, hottest first. One ends where the next sampled address is more than `margin` bytes away.
     pub fn regions(&self, profile: &Profile, margin: u64) -> Vec<Region> {
         let same = same_functions(profile);
-        // Interpreted frames have no address, so all those of one function make a region.
-        let key = |frame: &Frame| match frame.kind {
-            FrameKind::Position => (frame.object, Some(host(frame, &same)), 0),
-            _ => (frame.object, None, frame.address),
-        };
+        let function = |id: FrameId| host(&profile.frames[id], &same);
+        // Interpreted frames have no address, so all those of one function stand at one place of their own.
+        let is_interpreted = |id: FrameId| profile.frames[id].kind == FrameKind::Position;
+        let space = |id: FrameId| (profile.frames[id].object, is_interpreted(id).then(|| function(id)));
+        let address = |id: FrameId| if is_interpreted(id) { 0 } else { profile.frames[id].address };
+        let are_close = |&a: &FrameId, &b: &FrameId| function(a) == function(b) && address(b) - address(a) <= margin;
+
         let mut frames: Vec<_> = self.sampled().collect();
-        frames.sort_by_key(|&id| key(&profile.frames[id]));
-        let mut regions: Vec<Region> = Vec::new();
-        let mut previous: Option<&Frame> = None;
-        for id in frames {
-            let frame = &profile.frames[id];
-            let neighbour =
-                previous.replace(frame).filter(|before| (key(before).0, key(before).1) == (key(frame).0, key(frame).1));
-            let is_close =
-                |before: &Frame| host(before, &same) == host(frame, &same) && key(frame).2 - key(before).2 <= margin;
-            if !neighbour.is_some_and(is_close) {
-                if let (Some(last), Some(_)) = (regions.last_mut(), neighbour) {
-                    last.room.end = frame.address;
-                }
-                let room = neighbour.map_or(0, |before| before.address.saturating_add(1))..u64::MAX;
-                regions.push(Region {
-                    object: frame.object,
-                    function: host(frame, &same),
-                    weight: 0,
-                    frames: Vec::new(),
-                    room,
-                });
+        frames.sort_by_key(|&id| (space(id), address(id)));
+        let mut regions = Vec::new();
+        for frames in frames.chunk_by(|&a, &b| space(a) == space(b)) {
+            let (mut runs, mut free_from) = (frames.chunk_by(are_close).peekable(), 0);
+            while let Some(run) = runs.next() {
+                let room = free_from..runs.peek().map_or(u64::MAX, |next| address(next[0]));
+                regions.push(Region { room, ..self.region(profile.frames[run[0]].object, function(run[0]), run) });
+                free_from = address(run[run.len() - 1]).saturating_add(1);
             }
-            regions.last_mut().into_iter().for_each(|region| self.add(region, id));
         }
         regions.sort_by_key(|region| Reverse(region.weight));
         regions
@@ -113,9 +101,7 @@ impl Leaves {
         let region = |((object, function), mut frames): (_, Vec<FrameId>)| {
             frames.sort_by_key(|&id| (profile.frames[id].address, id));
             frames.dedup();
-            let mut region = Region { object, function, weight: 0, frames: Vec::new(), room: 0..u64::MAX };
-            frames.into_iter().for_each(|id| self.add(&mut region, id));
-            region
+            self.region(object, function, &frames)
         };
         let mut regions: Vec<_> = members.into_iter().map(region).collect();
         regions.sort_by_key(|region| Reverse(region.weight));
@@ -143,10 +129,11 @@ impl Leaves {
         self.0.iter_enumerated().filter(|&(_, &weight)| weight > 0).map(|(frame, _)| frame)
     }
 
-    fn add(&self, region: &mut Region, frame: FrameId) {
-        let weight = self.0.get(frame).copied().unwrap_or_default();
-        region.weight = region.weight.saturating_add(weight);
-        region.frames.push((frame, weight));
+    /// Frames that were added after these weights were summed have none.
+    fn region(&self, object: ObjectId, function: FunctionId, frames: &[FrameId]) -> Region {
+        let frames: Vec<_> = frames.iter().map(|&frame| (frame, self.0.get(frame).copied().unwrap_or(0))).collect();
+        let weight = frames.iter().fold(0, |sum: u64, &(_, weight)| sum.saturating_add(weight));
+        Region { object, function, weight, frames, room: 0..u64::MAX }
     }
 }
 
