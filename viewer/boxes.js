@@ -44,7 +44,7 @@ export class Graph {
     this.root = Object.assign(new Box(0, null, 0), { weight: weights.total[0], base: base?.total[0] ?? 0 });
     this.root.inlined = false;
     if (merged) {
-      const calls = tree.outermost((node) => tree.function[node] === merged);
+      const calls = tree.outermost(tree.nodesOf(merged));
       this.#group(this.root, (add) => calls.forEach((node) => add(node, node)));
     } else if (inverted) {
       this.#group(this.root, (add) => tree.parent.forEach((_, node) => add(node, node)));

@@ -49,7 +49,7 @@ export function chartView(model) {
       }
       return rows;
     },
-    colour: (span) => model.palette().fill(span.function, span.inlined),
+    colour: (span, palette) => palette.fill(span.function, span.inlined),
     describe({ function: func, caption, start, end }) {
       if (caption) return [el("b", {}, caption), el("p", {}, "Click for the whole run.")];
       const length = `${lanes.size > 0 ? "" : "about "}${amount(end - start, "nanoseconds")}`;

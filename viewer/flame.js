@@ -37,8 +37,8 @@ export function flameView(model) {
       const sizedBy = state.before && model.base() ? "base" : "weight";
       return flameRows(model.graph(), { path: zoomPath(), sizedBy, mayFold, width, mostRows });
     },
-    colour: ({ box }) =>
-      model.base() ? model.palette().change(box.base, box.weight) : model.palette().fill(box.function, box.inlined),
+    colour: ({ box }, palette) =>
+      model.page.base ? palette.change(box.base, box.weight) : palette.fill(box.function, box.inlined),
     describe: ({ box, folded }) => (folded ? describeRun(folded) : describeBox(box)),
     activate({ box, folded }) {
       if (!folded) return choose({ zoom: zoomOf(box), function: box.depth > 0 ? String(box.function) : "" });

@@ -47,10 +47,11 @@ function functionDetails(model, func) {
     before === undefined
       ? `${model.amount(weight)} · ${model.share(weight)}`
       : `${model.amount(before)} → ${model.amount(weight)}`;
-  /** @param {(node: number) => number} keyOf */
-  const neighbours = (keyOf) => tally(tree, model.weights(), page.functions.length, keyOf).total;
-  const callers = neighbours((node) => (tree.function[node] === func ? tree.function[tree.parent[node]] || -1 : -1));
-  const callees = neighbours((node) => (tree.function[tree.parent[node]] === func ? tree.function[node] : -1));
+  /** @param {Iterable<number>} nodes @param {(node: number) => number} keyOf */
+  const neighbours = (nodes, keyOf) => tally(tree, model.weights(), page.functions.length, keyOf, nodes).total;
+  const calls = tree.nodesOf(func);
+  const callers = neighbours(calls, (node) => tree.function[tree.parent[node]] || -1);
+  const callees = neighbours(tree.childrenOf(calls), (node) => tree.function[node]);
   /** @param {string} label @param {string} inverted */
   const merging = (label, inverted) =>
     el(

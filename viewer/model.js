@@ -5,7 +5,7 @@ import { amount, percent } from "./format.js";
 import { GROUPINGS, Palette } from "./palette.js";
 import { numbersIn, state } from "./state.js";
 import { Tree } from "./tree.js";
-import { measuresOf, tally, weigh, withTotals } from "./weights.js";
+import { blankSums, countName, measuresOf, tally, weigh, withTotals } from "./weights.js";
 
 /** @import { Page, Unit } from "./page.js" */
 /** @import { Filter, Sums } from "./weights.js" */
@@ -28,6 +28,9 @@ export function cached(inputs, compute) {
 }
 
 export class Model {
+  /** Holds the weights of each selection in turn. */
+  #room;
+
   /** @param {Page} page */
   constructor(page) {
     this.page = page;
@@ -35,7 +38,8 @@ export class Model {
     this.measures = measuresOf(page);
     /** @type {Filter} */
     this.everything = { tracks: page.tracks, range: null, slack: page.stretch, measure: this.measures[0] };
-    this.whole = weigh(this.tree, this.everything);
+    this.whole = weigh(this.tree, this.everything, blankSums(this.tree, countName(page) !== ""));
+    this.#room = blankSums(this.tree, countName(page) !== "");
     this.wholeFunctions = this.#byFunction(this.whole, page.totals[0]);
     const ends = page.calls.map(({ start, duration }) =>
       start.reduce((end, it, at) => Math.max(end, it + duration[at]), 0),
@@ -63,7 +67,7 @@ export class Model {
   /** The selected samples by node. @type {() => Sums} */
   weights = cached(
     () => [this.filter()],
-    () => (this.filter() === this.everything ? this.whole : weigh(this.tree, this.filter())),
+    () => (this.filter() === this.everything ? this.whole : weigh(this.tree, this.filter(), this.#room)),
   );
 
   /** @type {() => Sums} */
@@ -79,10 +83,8 @@ export class Model {
       const { base, totals } = this.page;
       if (!base) return null;
       const scale = state.scaled ? this.total / (base.reduce((a, b) => a + b) || 1) : 1;
-      const weights = withTotals(
-        this.tree,
-        new Float64Array(base).map((weight) => weight * scale),
-      );
+      const own = new Float64Array(base).map((weight) => weight * scale);
+      const weights = withTotals(this.tree, { ...blankSums(this.tree, false), own });
       return {
         weights,
         functions: this.#byFunction(

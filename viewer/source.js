@@ -39,8 +39,7 @@ export function sourceView(model) {
 function sourcePane(model, func) {
   const { page, tree } = model;
   const { sites } = page;
-  const keyOf = (/** @type {number} */ node) => (tree.function[node] === func ? tree.site[node] : -1);
-  const { own, total } = tally(tree, model.weights(), sites.line.length, keyOf);
+  const { own, total } = tally(tree, model.weights(), sites.line.length, (node) => tree.site[node], tree.nodesOf(func));
   const weighted = [...total.keys()].filter((site) => total[site] > 0).sort((a, b) => total[b] - total[a]);
   const pane = el("section", { className: "lines", tabIndex: 0 });
   const weightCell = weightCells(model, total[weighted[0]]);

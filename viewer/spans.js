@@ -69,28 +69,20 @@ export function sampleRows(tree, inlinedSites, { time, node, weight }, { start, 
     const left = Math.max(x, Math.floor((time[at] - 1.5 * weight[at] - start) / pixel));
     if (left >= width) break;
     x = Math.max(left + 1, Math.min(width, Math.ceil((time[at] - start) / pixel)));
+    const [frames, until] = [tree.path(node[at]), start + x * pixel];
     let isShared = true;
-    tree
-      .path(node[at])
-      .slice(-mostRows)
-      .reverse()
-      .forEach((frame, depth) => {
-        const row = (rows[depth] ??= []);
-        const [last, func] = [row.at(-1), tree.function[frame]];
-        isShared &&= last?.function === func && last.x + last.width === left;
-        if (isShared && last) Object.assign(last, { width: x - last.x, end: start + x * pixel });
-        else {
-          const inlined = inlinedSites[tree.site[frame]] === 1;
-          row.push({
-            x: left,
-            width: x - left,
-            function: func,
-            inlined,
-            start: start + left * pixel,
-            end: start + x * pixel,
-          });
-        }
-      });
+    for (let depth = 0; depth < Math.min(frames.length, mostRows); depth++) {
+      const [frame, row] = [frames[frames.length - 1 - depth], (rows[depth] ??= [])];
+      const [last, func] = [row.at(-1), tree.function[frame]];
+      isShared &&= last?.function === func && last.x + last.width === left;
+      if (isShared && last) {
+        last.width = x - last.x;
+        last.end = until;
+      } else {
+        const inlined = inlinedSites[tree.site[frame]] === 1;
+        row.push({ x: left, width: x - left, function: func, inlined, start: start + left * pixel, end: until });
+      }
+    }
   }
   return rows;
 }

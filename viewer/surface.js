@@ -8,6 +8,7 @@ import { hideTooltip, showTooltip } from "./tooltip.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Model } from "./model.js" */
+/** @import { Palette } from "./palette.js" */
 
 /**
  * @typedef {object} Cell
@@ -22,7 +23,7 @@ import { hideTooltip, showTooltip } from "./tooltip.js";
  * @template {Cell} T
  * @typedef {object} Content
  * @property {(width: number, mostRows: number) => T[][]} layOut Each row is in order of `x`.
- * @property {(cell: T) => string} colour
+ * @property {(cell: T, palette: Palette) => string} colour
  * @property {(cell: T) => Child[]} describe
  * @property {(cell: T) => void} activate
  */
@@ -103,7 +104,7 @@ export class Surface {
     const [text, faint, muted, font] = ["text", "faint", "muted", "font"].map(themed);
     const hatching = { cut: stripes(context, themed("cut")), omitted: stripes(context, themed("line")) };
     const { page, chosen } = this.model;
-    const matches = this.model.matches();
+    const [matches, palette] = [this.model.matches(), this.model.palette()];
     context.translate(0, -scrollTop);
     [context.textBaseline, context.strokeStyle] = ["middle", text];
 
@@ -118,7 +119,7 @@ export class Surface {
       for (const cell of cells) {
         const { kind } = page.functions[cell.function];
         const isFaint = kind === "root" || (matches !== null && !matches[cell.function]);
-        const fill = isFaint ? faint : kind === "code" ? this.content.colour(cell) : hatching[kind];
+        const fill = isFaint ? faint : kind === "code" ? this.content.colour(cell, palette) : hatching[kind];
         if (!fills.has(fill)) fills.set(fill, []);
         fills.get(fill)?.push(cell.x, y, cell.width > 2.5 ? cell.width - 1 : cell.width);
         if (cell.width > 4) marked.push({ cell, y, isFaint });

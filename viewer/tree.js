@@ -29,14 +29,25 @@ export class Tree {
     return path;
   }
 
-  /** The nodes that `matches`, and that have no ancestor that does. @param {(node: number) => boolean} matches */
-  outermost(matches) {
+  /** The nodes of a function, in order. @param {number} func */
+  nodesOf(func) {
     const found = [];
-    for (let node = 1; node < this.size; node++) {
-      if (!matches(node)) continue;
-      found.push(node);
-      node = this.end[node] - 1;
-    }
+    for (let node = 0; (node = this.function.indexOf(func, node + 1)) > 0;) found.push(node);
     return found;
+  }
+
+  /** The children of all these nodes, in order. @param {number[]} nodes */
+  childrenOf(nodes) {
+    const found = [];
+    for (const node of nodes) {
+      for (let child = node + 1; child < this.end[node]; child = this.end[child]) found.push(child);
+    }
+    return Int32Array.from(found).sort();
+  }
+
+  /** Those of some nodes, which are in order, that have no ancestor among them. @param {number[]} nodes */
+  outermost(nodes) {
+    let coveredUpTo = 0;
+    return nodes.filter((node) => node >= coveredUpTo && (coveredUpTo = this.end[node]));
   }
 }

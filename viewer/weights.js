@@ -5,7 +5,10 @@ import { firstWhere, STATE } from "./page.js";
 /** @import { Page, Track } from "./page.js" */
 /** @import { Tree } from "./tree.js" */
 
-/** @typedef {{own: Float64Array, total: Float64Array, count: Float64Array}} Sums Each is by node or by key. */
+/**
+ * Each is by node or by key. By node, `count` is empty where there are no calls or allocations to count.
+ * @typedef {{own: Float64Array, total: Float64Array, count: Float64Array}} Sums
+ */
 /**
  * @typedef {object} Measure
  * @property {string} key
@@ -61,26 +64,34 @@ export function forEachSample({ tracks, range, slack, measure }, visit) {
   for (const track of tracks) {
     const { time, state } = track;
     const weights = measure.counts ? track.count : track.weight;
-    for (let at = firstWhere(time.length, (at) => time[at] >= start); at < time.length && time[at] <= end; at++) {
+    const past = firstWhere(time.length, (at) => time[at] > end);
+    for (let at = firstWhere(past, (at) => time[at] >= start); at < past; at++) {
       if (measure.keeps(state.length > 0 ? state[at] : 0)) visit(track, at, weights[at]);
     }
   }
 }
 
-/** @param {Tree} tree @param {Filter} filter @returns {Sums} */
-export function weigh(tree, filter) {
-  const [own, count] = [new Float64Array(tree.size), new Float64Array(tree.size)];
-  forEachSample(filter, (track, at, weight) => {
-    own[track.node[at]] += weight;
-    if (track.count.length > 0) count[track.node[at]] += track.count[at];
-  });
-  return withTotals(tree, own, count);
+/** Room for the sums of each node. @param {Tree} tree @param {boolean} hasCounts @returns {Sums} */
+export function blankSums({ size }, hasCounts) {
+  // Filling makes the system provide the memory now, which for a million nodes takes as long as a zoom may.
+  const blank = (/** @type {number} */ length) => new Float64Array(length).fill(0);
+  return { own: blank(size), total: blank(size), count: blank(hasCounts ? size : 0) };
 }
 
-/** @param {Tree} tree @param {Float64Array} own @param {Float64Array} count @returns {Sums} */
-export function withTotals(tree, own, count = new Float64Array(tree.size)) {
-  const total = own.slice();
-  for (let node = tree.size - 1; node > 0; node--) total[tree.parent[node]] += total[node];
+/** Sums samples by node, in the arrays of `room`. @param {Tree} tree @param {Filter} filter @param {Sums} room */
+export function weigh(tree, filter, room) {
+  const [own, count] = [room.own.fill(0), room.count.fill(0)];
+  forEachSample(filter, (track, at, weight) => {
+    own[track.node[at]] += weight;
+    if (count.length > 0) count[track.node[at]] += track.count[at];
+  });
+  return withTotals(tree, room);
+}
+
+/** Works out the totals from the nodes' own weights. @param {Tree} tree @param {Sums} sums @returns {Sums} */
+export function withTotals({ parent }, { own, total, count }) {
+  total.set(own);
+  for (let node = total.length - 1; node > 0; node--) if (total[node] > 0) total[parent[node]] += total[node];
   return { own, total, count };
 }
 
@@ -90,19 +101,29 @@ export function withTotals(tree, own, count = new Float64Array(tree.size)) {
  * @param {Sums} nodes
  * @param {number} keys
  * @param {(node: number) => number} keyOf Negative for a node that does not count.
+ * @param {Iterable<number>} [among] The only nodes to look at, in order.
  * @returns {Sums}
  */
-export function tally(tree, nodes, keys, keyOf) {
+export function tally(tree, nodes, keys, keyOf, among) {
   const [own, total, count] = [new Float64Array(keys), new Float64Array(keys), new Float64Array(keys)];
-  const countedUpTo = new Int32Array(keys);
-  for (let node = 1; node < tree.size; node++) {
+  const [countedUpTo, hasCounts] = [new Int32Array(keys), nodes.count.length > 0];
+
+  /** @param {number} node */
+  function add(node) {
     const key = keyOf(node);
-    if (key < 0) continue;
+    if (key < 0) return;
     own[key] += nodes.own[node];
-    count[key] += nodes.count[node];
-    if (node < countedUpTo[key]) continue;
+    if (hasCounts) count[key] += nodes.count[node];
+    if (node < countedUpTo[key]) return;
     total[key] += nodes.total[node];
     countedUpTo[key] = tree.end[node];
+  }
+
+  for (const node of among ?? []) add(node);
+  for (let node = 1; !among && node < tree.size;) {
+    // A range of time leaves most of a large tree without weight.
+    if (nodes.total[node] > 0 || hasCounts) add(node++);
+    else node = tree.end[node];
   }
   return { own, total, count };
 }
