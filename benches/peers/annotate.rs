@@ -11,14 +11,16 @@ pub fn run(bench: &Bench) {
     let report = bench.json("emberprof report --json");
     let mut names = report["functions"].as_array().unwrap().iter().map(|row| row["name"].as_str().unwrap());
     let name = names.find(|name| name.starts_with("llvm::") && !name.split('(').next().unwrap().contains('<')).unwrap();
-    let [ours, perf, regions] = bench.fastest(
+    let [ours, whole, perf, regions] = bench.fastest(
         3,
         [
-            &format!("emberprof annotate --function '{name}' | grep -c ret"),
-            &format!("perf annotate --stdio -s '{}' | grep -c ret", name.split('(').next().unwrap()),
+            &format!("emberprof annotate --function '{name}' | grep -c mov"),
+            &format!("emberprof annotate --function '{name}' --all | grep -c mov"),
+            &format!("perf annotate --stdio -s '{}' | grep -c mov", name.split('(').next().unwrap()),
             "emberprof annotate",
         ],
     );
     beside("rustc: annotate its hottest LLVM function", Seconds(ours), "perf annotate", Seconds(perf), "1/10");
+    beside("the same with `--all`, cold parts included", Seconds(whole), "perf annotate", Seconds(perf), "");
     alone("rustc: annotate the hottest regions", Seconds(regions), "");
 }

@@ -23,9 +23,12 @@ use crate::symbols::{CodeReader, SourcePaths};
 /// FILE can also be an ELF or Mach-O binary, of which --function lists one function.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Show this function whole; qualifiers and parameters can be left out
+    /// Show this function; qualifiers and parameters can be left out
     #[arg(short, long, value_name = "NAME")]
     function: Option<String>,
+    /// Show all of a very long function, and not only what lies near its samples
+    #[arg(long, requires = "function")]
+    all: bool,
     /// Show source lines and no instructions
     #[arg(short, long, conflicts_with = "json")]
     source: bool,
@@ -83,7 +86,8 @@ fn function(args: &Args, reader: &mut CodeReader, leaves: &Leaves, name: &str) -
     let found = find_function(reader, leaves, name).inspect_err(|_| reader.lost_binaries().for_each(warn));
     let Found { versions, mut inlined } = found?;
     inlined.truncate(args.top.get());
-    let (profile, shown) = list(args, reader, &versions, Extent::Whole);
+    let extent = if args.all || args.json || args.source { Extent::Whole } else { Extent::Readable };
+    let (profile, shown) = list(args, reader, &versions, extent);
     write(args, profile, &shown, &shown, |page, out| {
         page.regions(None, &shown, out)?;
         page.inlined_copies(&inlined, out)

@@ -134,3 +134,24 @@ fn annotates_what_perf_recorded_on_aarch64() {
     let region = &regions(&scratch, "perf.data")[0];
     assert_eq!((&region["function"], &region["widths"]["vector128"]), (&"scale".into(), &5_000_000.into()), "{region}");
 }
+
+#[test]
+fn a_very_long_function_shows_what_is_near_its_samples_unless_all_is_asked_for() {
+    let scratch = Scratch::new();
+    let code = r#"
+        #include <time.h>
+        int main(int count, char **words) {
+            if (count > 1) __asm__ volatile(".rept 20000; cld; .endr");
+            while (clock() < CLOCKS_PER_SEC / 4) for (volatile int i = 0; i < 1000000; i++) {}
+        }"#;
+    scratch.write("long.c", code);
+    scratch.run("gcc -O1 -o long long.c && emberprof record -q -- ./long");
+    let [near, all, json] =
+        ["", "--all", "--json"].map(|flag| scratch.run(&format!("emberprof annotate -f main {flag}")));
+    assert_eq!((all.matches("cld").count(), json.matches("cld").count()), (20_000, 20_000));
+    assert!(near.matches("cld").count() < 100 && near.contains("--all shows") && !all.contains("--all"), "{near}");
+    let sampled = |text: &str| -> Vec<String> {
+        text.lines().filter_map(|line| Some(line.split_once("% ")?.1.split_once("0x")?.1.to_owned())).collect()
+    };
+    assert!(!sampled(&all).is_empty() && sampled(&near) == sampled(&all), "{near}");
+}

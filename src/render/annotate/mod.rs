@@ -78,6 +78,10 @@ impl Page<'_> {
         if let Some(reason) = missing.as_ref().filter(|_| !self.source_only) {
             writeln!(out, "  Instructions are missing: {}.", printable(&reason.to_string()))?;
         }
+        if listing.left_out > 0 {
+            let left_out = counted(listing.left_out as u64, "instruction");
+            writeln!(out, "  This leaves out {left_out} far from any sample; --all shows the whole function.")?;
+        }
         writeln!(out)?;
         if self.source_only || listing.lines.is_empty() {
             self.source(listing, out)?;
