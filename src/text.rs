@@ -7,6 +7,11 @@ pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     encoding_rs::UTF_8.decode(bytes).0
 }
 
+/// The lines of `text`, whichever system's line ends it has.
+pub fn lines(text: &str) -> impl Iterator<Item = &str> + Clone {
+    text.lines().flat_map(|line| line.split('\r'))
+}
+
 /// `text` with every character that could steer a terminal or break a line written as an escape.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(steers) {

@@ -75,9 +75,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile, Error> {
 fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     // `#name` is a private method in JavaScript, so a comment needs the space.
     let has_substance = |line: &str| !line.is_empty() && line != "#" && !line.starts_with("# ");
-    (1..)
-        .zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim))
-        .filter(move |(_, line)| has_substance(line))
+    (1..).zip(text::lines(text).map(str::trim)).filter(move |(_, line)| has_substance(line))
 }
 
 /// The stack and the last word of a line, if that word is some kind of number.

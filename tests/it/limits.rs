@@ -155,3 +155,14 @@ fn a_section_that_unpacks_too_far_is_left_out() {
         assert_eq!(is_found, [true, false], "{wanted}");
     }
 }
+
+#[test]
+fn a_huge_source_file_is_left_out() {
+    let scratch = Scratch::new();
+    scratch.write("emberprof.data", forge::from_text(&fixture("cpu")));
+    let is_shown = ["16M", "17M"].map(|size| {
+        scratch.run(&format!("yes 'return 42;' | head -9 > A.java && truncate -s {size} A.java"));
+        scratch.run(&format!("{CAPS} emberprof annotate --source --source-dir $PWD")).contains("return 42;")
+    });
+    assert_eq!(is_shown, [true, false]);
+}

@@ -12,13 +12,13 @@ pub enum BadLine {
 }
 
 pub struct Lines<'a> {
-    rest: std::str::Lines<'a>,
+    rest: std::vec::IntoIter<&'a str>,
     read: usize,
 }
 
 impl<'a> Lines<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { rest: text.lines(), read: 0 }
+        Self { rest: Vec::from_iter(crate::text::lines(text)).into_iter(), read: 0 }
     }
 
     /// What `parse` makes of the next line, even an empty one.
@@ -31,7 +31,7 @@ impl<'a> Lines<'a> {
 
     /// What `parse` makes of the next line that is not blank, without the spaces around it.
     pub fn next<T>(&mut self, wanted: &'static str, parse: impl FnOnce(&'a str) -> Option<T>) -> Result<T, BadLine> {
-        while self.rest.clone().next().is_some_and(|line| line.trim().is_empty()) {
+        while self.rest.as_slice().first().is_some_and(|line| line.trim().is_empty()) {
             self.any(wanted, Some)?;
         }
         self.any(wanted, |line| parse(line.trim()))

@@ -26,9 +26,14 @@ fn gives_a_graph_and_a_sample_for_each_counted_name() {
 fn a_file_as_people_save_it_reads_as_a_clean_one() {
     let graph = |mlmon: &str| read_both(SOURCES.as_bytes(), mlmon.as_bytes()).unwrap().flat;
     let windows = format!("\u{feff}{}\r\n\r\n", MLMON.replace('\n', "\r\n"));
-    for text in
-        [&windows, MLMON.trim_end(), &MLMON.replace('\n', " \n\n"), &MLMON.to_uppercase(), &format!("{MLMON}junk")]
-    {
+    for text in [
+        &windows,
+        &MLMON.replace('\n', "\r"),
+        MLMON.trim_end(),
+        &MLMON.replace('\n', " \n\n"),
+        &MLMON.to_uppercase(),
+        &format!("{MLMON}junk"),
+    ] {
         assert!(recognises(text.as_bytes()));
         assert_eq!(graph(text), graph(MLMON), "{text:?}");
     }

@@ -81,7 +81,7 @@ impl Kernel {
         let mut bytes = Vec::new();
         open_regular(path).ok()?.read_to_end(&mut bytes).ok()?;
         let text = text::decode(&bytes);
-        let symbols = text.lines().filter_map(|line| {
+        let symbols = text::lines(&text).filter_map(|line| {
             let mut words = line.split_whitespace();
             let address = u64::from_str_radix(words.next()?, 16).ok().filter(|&address| address != 0)?;
             Some((address, words.next()?, words.next()?, words.next().is_some()))

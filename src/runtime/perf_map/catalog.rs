@@ -58,7 +58,7 @@ impl Catalog {
     /// Takes lines of a perf map, which hold from the time `since` on. Gives the number that made no sense.
     pub fn add_map(&mut self, lines: &[u8], since: u64) -> usize {
         let mut skipped = 0;
-        for line in text::decode(lines).lines().filter(|line| !line.trim().is_empty()) {
+        for line in text::lines(&text::decode(lines)).filter(|line| !line.trim().is_empty()) {
             match map::parse_line(line) {
                 _ if self.is_full() => break,
                 Some((range, name)) => self.add(range, since, Arc::new(Body { name: name.into(), ..Body::default() })),
@@ -264,7 +264,7 @@ mod tests {
     #[test]
     fn a_later_line_of_a_map_wins_where_it_overlaps() {
         let mut catalog = Catalog::default();
-        assert_eq!(catalog.add_map(b"\xef\xbb\xbf1000 1000 wide\r\n\r\nnonsense\r\n17f8 10 narrow", 0), 1);
+        assert_eq!(catalog.add_map(b"\xef\xbb\xbf1000 1000 wide\r\n\r\nnonsense\r17f8 10 narrow", 0), 1);
         let found = [0x1000, 0x17f8, 0x1807, 0x1808].map(|pc| source(&mut catalog, pc, 0).unwrap());
         assert_eq!(found, ["wide:0", "narrow:0", "narrow:0", "wide:0"]);
     }

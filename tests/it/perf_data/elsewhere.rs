@@ -159,7 +159,7 @@ fn kernel_frames_are_named_from_another_boots_symbols() {
     scratch.write("perf.data", in_the_kernel().file());
     scratch.write(
         "kallsyms",
-        "ffff900000000000 T _text\r\n\r\nffff900000000100 t el0_svc\r\nffff900000000200 T vfs_read\r\n",
+        "ffff900000000000 T _text\r\n\r\nffff900000000100 t el0_svc\rffff900000000200 T vfs_read\r\n",
     );
     let named = stacks(&scratch, "--kallsyms kallsyms perf.data");
     assert_eq!(named.0[0].0, ["[cut: no unwind information]", "outer", "leaf", "el0_svc", "vfs_read"]);
@@ -214,4 +214,14 @@ fn a_jitdump_that_is_huge_or_a_pipe_is_not_read() {
     assert_pipe_is_not_opened(&scratch, "jit-7.dump", "emberprof report perf.data");
     let report = scratch.run("rm jit-7.dump && truncate -s 1025M jit-7.dump && emberprof report perf.data 2>&1");
     assert!(report.contains("jit-7.dump was not read"), "{report}");
+}
+
+#[test]
+fn warnings_stop_at_a_thousand() {
+    let (scratch, mut recording) = (Scratch::new(), Recording::new(0));
+    (0..2000).for_each(|number| recording.map(USER, 1 << 20, 0, &format!("/gone/jit-{number}.dump")));
+    recording.sample(USER, 1 << 30, &[]);
+    scratch.write("perf.data", recording.file());
+    let notes = scratch.json("emberprof info --json perf.data")["notes"].to_string();
+    assert!(notes.matches("is gone").count() == 1000 && notes.contains("only the first 1000 notes"), "{notes}");
 }
