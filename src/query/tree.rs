@@ -230,9 +230,9 @@ impl Growing {
                 (Reverse(tallies[nodes[child].total].weight), labels[nodes[child].label].order())
             });
             let parts = [nodes[id].own, nodes[id].total].into_iter().chain(group.iter().map(|&it| nodes[it].total));
-            let parts = parts.filter(|&part| part != TallyId::NOTHING);
+            let mut parts = parts.filter(|&part| part != TallyId::NOTHING);
             nodes[id].total = match parts.clone().count() {
-                0 | 1 => parts.last().unwrap_or(TallyId::NOTHING),
+                0 | 1 => parts.next().unwrap_or(TallyId::NOTHING),
                 _ => tallies.push(parts.map(|part| tallies[part]).sum()),
             };
         }
