@@ -37,11 +37,9 @@ enum Wildcard {
 }
 
 impl Pattern {
-    /// Text without special characters is a whole name, and so is the name of a C++ operator.
     pub fn new(text: &str, syntax: Syntax) -> Result<Self, Error> {
-        let plain = !text.contains(|c| ".?*+-^$|()[]{}".contains(c)) || text.starts_with("operator ");
         let wildcard = match syntax {
-            _ if plain => None,
+            _ if is_plain(text) => None,
             Syntax::Regex => match Regex::new(text) {
                 Ok(regex) => Some(Wildcard::Regex(regex)),
                 Err(_) if text.contains("operator") => None,
@@ -80,6 +78,11 @@ impl Pattern {
                 Wildcard::Glob(glob) => glob.matches(&simple),
             })
     }
+}
+
+/// Whether `text` is a whole name and no pattern: it has no special characters, or is a C++ operator's name.
+pub fn is_plain(text: &str) -> bool {
+    !text.contains(|c| ".?*+-^$|()[]{}".contains(c)) || text.starts_with("operator ")
 }
 
 /// A demangled name without its result, template arguments and parameters: `ns::A::get` for `int ns::A<int>::get(int)`.

@@ -150,13 +150,6 @@ fn haskell() {
     );
 }
 
-#[test]
-fn javascript() {
-    survives(
-        "node -e 'const fs = require(\"fs\"), f = n => n ? f(n - 1) + 1 : fs.writeSync(1, \"\\n\") + fs.readSync(0, Buffer.alloc(1)); f(30)'",
-    );
-}
-
 /// For a program that has to be a file. `command` runs in the folder that `source` is in.
 fn survives_from(name: &str, source: &str, command: &str) {
     let folder = tempfile::tempdir().unwrap();
@@ -165,9 +158,21 @@ fn survives_from(name: &str, source: &str, command: &str) {
 }
 
 #[test]
+fn javascript() {
+    let source = r#"const fs = require("fs");
+        const f = n => n ? f(n - 1) + 1 : fs.writeSync(1, "\n") + fs.readSync(0, Buffer.alloc(1));
+        f(30)"#;
+    survives_from("deep.cjs", source, "exec node deep.cjs");
+}
+
+#[test]
 fn java() {
     let source = "class Deep {
-        static int f(int n) throws Exception { if (n > 0) return f(n - 1) + 1; System.out.println(); return System.in.read(); }
+        static int f(int n) throws Exception {
+            if (n > 0) return f(n - 1) + 1;
+            System.out.println();
+            return System.in.read();
+        }
         public static void main(String[] arguments) throws Exception { f(30); }
     }";
     survives_from("Deep.java", source, "exec java -XX:-UsePerfData Deep.java");

@@ -14,8 +14,9 @@ use crate::text::decode;
 const LARGEST_SOURCE: u64 = 16 << 20;
 
 /// The extensions by which a file is taken for source although it is private.
-const EXTENSIONS: &str = "c h cc hh cpp hpp cxx hxx tcc inc inl ipp m mm s asm rs go zig swift d f f90 hs lhs hsc cmm erl hrl ex \
-    exs java kt scala clj groovy js mjs cjs jsx ts mts tsx py pyx ml mli sml sig fun lua rb php jl cs y l";
+const EXTENSIONS: &str = "c h cc hh cpp hpp cxx hxx tcc inc inl ipp m mm s asm y l rs go zig swift d f f90 cs \
+    hs lhs hsc cmm ml mli sml sig fun erl hrl ex exs java kt scala clj groovy \
+    js mjs cjs jsx ts mts tsx py pyx lua rb php jl";
 
 /// Why a source file is not shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -117,9 +117,10 @@ fn pprof_of_too_many_entries() {
 }
 
 #[test]
-fn a_uftrace_folder_whose_forks_inherit_too_much() {
+fn a_uftrace_folder_of_too_many_inherited_calls_or_patterns() {
     let scratch = Scratch::new();
-    scratch.write("info", [&b"Ftrace!\0\x04\0\0\0\x28\0\x01\x02"[..], &[0; 24]].concat());
+    let header = [&b"Ftrace!\0\x04\0\0\0\x28\0\x01\x02"[..], &[0; 24]].concat();
+    scratch.write("info", &header);
     scratch.write("task.txt", "SESS timestamp=0 pid=1 sid=a exename=\"/p\"\nTASK timestamp=0 tid=1 pid=1\n");
     scratch.write("sid-a.map", "1000-2000 r-xp 0 0 0 /p\n");
     scratch.write("p.sym", "0 T fork\n");
@@ -127,6 +128,9 @@ fn a_uftrace_folder_whose_forks_inherit_too_much() {
     let entry = |depth: u64| [depth, 0x1000 << 16 | (depth % 1024) << 6 | 5 << 3].map(u64::to_le_bytes).concat();
     scratch.write("1.dat", (0..100_000).flat_map(entry).collect::<Vec<_>>());
     assert_refused(&scratch, "emberprof report .", "calls are open at its forks");
+
+    scratch.write("info", [header, format!("argspec:{}", r"\w{100}@arg1;".repeat(10_000)).into()].concat());
+    assert_refused(&scratch, "emberprof report .", "more than 100 patterns");
 }
 
 #[test]

@@ -3,10 +3,13 @@
 use rustc_hash::FxHashMap;
 
 use super::modules::Found;
-use super::{Info, file_name};
+use super::{Error, Info, file_name};
 use crate::model::Value;
-use crate::pattern::{Pattern, Syntax, simple_name};
+use crate::pattern::{Pattern, Syntax, is_plain, simple_name};
 use crate::symbols::demangle;
+
+/// A short regular expression can compile to megabytes.
+pub const MOST_WILDCARDS: usize = 100;
 
 /// How one value was recorded.
 #[derive(Clone, Debug, PartialEq)]
@@ -58,12 +61,16 @@ pub struct Specs {
 }
 
 impl Specs {
-    pub fn new(info: &Info) -> Self {
+    pub fn new(info: &Info) -> Result<Self, Error> {
         let syntax = if info.get("pattern_type:") == Some("glob") { Syntax::Glob } else { Syntax::Regex };
         let entries = |key| {
             let entries = info.get(key).unwrap_or_default().split(';').filter(|entry| !entry.is_empty());
             entries.map(|entry| entry.split_once('@').unwrap_or((entry, "")))
         };
+        let asked = entries("argspec:").chain(entries("retspec:"));
+        if asked.filter(|(text, _)| !is_plain(text)).count() > MOST_WILDCARDS {
+            return Err(Error::TooManyWildcards);
+        }
         let pattern = |text: &str| {
             Pattern::new(&if text.starts_with("_Z") { plain_name(text) } else { text.to_owned() }, syntax).ok()
         };
@@ -71,12 +78,12 @@ impl Specs {
             explicit: entries(explicit).filter_map(|(text, list)| Some((pattern(text)?, list.to_owned()))).collect(),
             well_known: entries(well_known).map(|(name, list)| (plain_name(name), list.to_owned())).collect(),
         };
-        Self {
+        Ok(Self {
             arguments: requests("argspec:", "argauto:"),
             results: requests("retspec:", "retauto:"),
             automatic: info.get("auto-args:") == Some("1"),
             enums: entries("enumauto:").map(|(definition, _)| definition.to_owned()).collect(),
-        }
+        })
     }
 
     /// The signature of a function's exits, or else of its entries.

@@ -21,7 +21,7 @@ use rustc_hash::FxHashMap;
 
 pub use info::Info;
 
-use self::arguments::{Signature, Specs};
+use self::arguments::{MOST_WILDCARDS, Signature, Specs};
 use self::forks::{Forks, MOST_INHERITED};
 use self::modules::{Image, Modules};
 use self::records::{Nesting, Open, Site};
@@ -44,6 +44,8 @@ pub enum Error {
     Machine,
     #[error("more than {MOST_INHERITED} calls are open at its forks, taken together, which is the limit")]
     TooManyInherited,
+    #[error("its -A and -R have more than {MOST_WILDCARDS} patterns with wildcards; record it with fewer")]
+    TooManyWildcards,
 }
 
 /// Whether uftrace wrote this folder, whole or not.
@@ -65,7 +67,7 @@ pub fn read(folder: &Path) -> Result<Profile, Error> {
     let origin = streams.iter().filter_map(|stream| records::first_time(&stream.bytes)).min().unwrap_or(0);
     builder.profile.run.clock_origin = origin;
 
-    let (modules, specs) = (Modules::new(files, tasks), Specs::new(&info));
+    let (modules, specs) = (Modules::new(files, tasks), Specs::new(&info)?);
     let mut folder = Folder { modules, specs, origin, streams: IndexVec::new(), sites: FxHashMap::default() };
     let mut forks = Forks::default();
     for stream in streams {

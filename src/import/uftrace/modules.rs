@@ -1,6 +1,6 @@
 //! What lay at each address: the folder's `.map` files, and each binary's `.sym` and `.dbg` files.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 
@@ -23,7 +23,8 @@ pub struct Module {
     build_id: Option<String>,
     /// The name of its files in the folder, without `.sym` or `.dbg`.
     stem: String,
-    tables: OnceLock<Tables>,
+    /// Shared by all binaries of that stem, of which a map can name any number.
+    tables: Arc<OnceLock<Tables>>,
 }
 
 #[derive(Default)]
@@ -90,13 +91,14 @@ pub struct Modules {
 impl Modules {
     pub fn new(files: Files, tasks: Tasks) -> Self {
         let (mut modules, mut known) = (Vec::new(), FxHashMap::default());
+        let mut by_stem = FxHashMap::<String, Arc<OnceLock<Tables>>>::default();
         let mut module = |path: &str, build_id: Option<&str>| {
             *known.entry(path.to_owned()).or_insert_with(|| {
                 // Binaries of one name are told apart by the start of their build id.
                 let second = build_id.map(|id| format!("{}-{id:.4}", file_name(path)));
                 let stem = second.filter(|stem| files.has(&format!("{stem}.sym"))).unwrap_or(file_name(path).into());
-                let build_id = build_id.map(String::from);
-                modules.push(Module { path: path.to_owned(), build_id, stem, tables: OnceLock::new() });
+                let (build_id, tables) = (build_id.map(String::from), by_stem.entry(stem.clone()).or_default().clone());
+                modules.push(Module { path: path.to_owned(), build_id, stem, tables });
                 modules.len() - 1
             })
         };
