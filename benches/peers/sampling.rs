@@ -6,10 +6,23 @@ use crate::harness::{Bench, PERF, alone, beside};
 const RECORD: &str = "emberprof record -q --";
 
 pub fn run(bench: &Bench) {
+    interruptions(bench);
     overhead(bench);
     compiler(bench);
     let [ours, perf] = bench.fastest(9, [&format!("{RECORD} true"), &format!("{PERF} true")]);
     beside("`record -- true`", Seconds(ours), "perf", Seconds(perf), "at most 1×");
+}
+
+/// What a thread loses to samples and holds themselves, which can be measured far more finely than a whole run.
+fn interruptions(bench: &Bench) {
+    bench.workload("gaps.c");
+    let second = |script: String| move || bench.run(&script).trim().parse::<f64>().unwrap();
+    let scripts = [("", 0), (PERF, 0), (RECORD, 0), (RECORD, 100_000)];
+    let measures = scripts.map(|(recorder, depth)| second(format!("{recorder} ./gaps {depth}")));
+    let [nothing, perf, shallow, held] = bench.least(9, measures.each_ref().map(|measure| measure as _)).map(Seconds);
+    beside("a second of spinning, at 1 kHz", shallow, "perf without stacks", perf, "goal 1.005×");
+    beside("a second of spinning, at 1 kHz", shallow, "alone", nothing, "");
+    beside("a second of spinning, with holds", held, "alone", nothing, "goal 1.03×");
 }
 
 fn overhead(bench: &Bench) {
