@@ -5,8 +5,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::deep::DeepThread;
 use super::drain::{Record, Sampled};
-use super::ledger::Ledger;
 use super::pace::Pace;
 use super::rings::Events;
 use super::{Recorder, Sampler};
@@ -17,12 +17,11 @@ use crate::process::procfs::{self, State};
 use crate::record::Snapshot;
 use crate::unwind::StackCopy;
 
-/// Holds go on for at least this long after a thread's last cut sample, and its weight moves no further in time.
-const LEAST_REACH: u64 = 250_000_000;
-const GREATEST_REACH: u64 = 2_000_000_000;
 /// A recording's first holds come several times as often as the budget allows, so that a short run has some.
 const EARLY_HOLDS: u64 = 32;
 const EARLY_HASTE: u64 = 4;
+/// Records are taken to have been handled once they are this old.
+const LONGEST_LAG: u64 = 2_000_000_000;
 /// A function may keep this much below its stack pointer.
 const RED_ZONE: u64 = 128;
 
@@ -43,26 +42,6 @@ pub struct ByEvents {
     /// How many holds have been made, and how many of those found a deep stack.
     made: u64,
     holds: u64,
-}
-
-/// A thread that has had a stack which the copy could not hold.
-struct DeepThread {
-    pid: u32,
-    ledger: Ledger,
-    pace: Pace,
-    /// When its last cut sample was unwound, which is well after it was taken if we are behind.
-    last_cut: u64,
-    next_hold: u64,
-}
-
-impl DeepThread {
-    fn reach(&self) -> u64 {
-        (self.pace.interval() * 16).clamp(LEAST_REACH, GREATEST_REACH)
-    }
-
-    fn wants_holds(&self, clock: u64) -> bool {
-        clock < self.last_cut + self.reach()
-    }
 }
 
 impl ByEvents {
@@ -132,10 +111,10 @@ impl ByEvents {
         if *in_kernel {
             enter_kernel(&mut recorder.session.builder, &mut sample);
         }
+        self.deep.entry(at.tid).and_modify(|thread| thread.sampled(at.time));
         match self.first_pace {
             Some(pace) if sample.end == StackEnd::CopyExhausted => {
-                let fresh = || DeepThread { pid: at.pid, ledger: Ledger::default(), pace, last_cut: 0, next_hold: 0 };
-                let thread = self.deep.entry(at.tid).or_insert_with(fresh);
+                let thread = self.deep.entry(at.tid).or_insert_with(|| DeepThread::new(at.pid, pace, at.time));
                 thread.ledger.add_cut(sample);
                 thread.last_cut = now();
             }
@@ -192,7 +171,7 @@ impl ByEvents {
 
     fn settle(&mut self, recorder: &mut Recorder) {
         // A quiet ring sends no round, so time passes without one too.
-        let known = recorder.session.time(self.known.max(now().saturating_sub(GREATEST_REACH)));
+        let known = recorder.session.time(self.known.max(now().saturating_sub(LONGEST_LAG)));
         for thread in self.deep.values_mut().filter(|thread| !thread.ledger.is_empty()) {
             let reach = thread.reach();
             self.replaced += thread.ledger.settle(known, reach, |sample| _ = recorder.session.builder.sample(sample));

@@ -4,6 +4,7 @@ mod by_events;
 mod by_polling;
 mod choice;
 mod cpu_clock;
+mod deep;
 mod drain;
 mod event;
 mod ledger;
