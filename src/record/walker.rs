@@ -130,6 +130,17 @@ impl Walker {
         self.walk(builder, at, None, observe)
     }
 
+    /// A number that is the same wherever in one function a thread is. Code without symbols goes by small blocks.
+    pub fn function_at(&self, at: &Snapshot) -> u64 {
+        const BLOCK: u64 = 256;
+        let start = || {
+            let region = self.processes.get(&at.pid)?.space.find(at.regs.pc)?;
+            let symbol = self.modules[region.module?].binary.symbol_at(at.regs.pc.wrapping_sub(region.bias))?;
+            Some(symbol.address.wrapping_add(region.bias))
+        };
+        start().unwrap_or(at.regs.pc / BLOCK * BLOCK)
+    }
+
     /// Whether the code that the last walk went through is still what we take it for.
     ///
     /// Where nothing reports new mappings, a library can have been replaced by another at the same address.

@@ -115,7 +115,7 @@ impl ByEvents {
         match self.first_pace {
             Some(pace) if sample.end == StackEnd::CopyExhausted => {
                 let thread = self.deep.entry(at.tid).or_insert_with(|| DeepThread::new(at.pid, pace, at.time));
-                thread.ledger.add_cut(sample);
+                thread.ledger.add_cut(sample, recorder.walker.function_at(at));
                 thread.last_cut = now();
             }
             _ => _ = recorder.session.builder.sample(sample),
@@ -142,7 +142,7 @@ impl ByEvents {
             if held.caught == Caught::InKernel {
                 enter_kernel(&mut recorder.session.builder, &mut sample);
             }
-            thread.ledger.add_hold(sample);
+            thread.ledger.add_hold(sample, recorder.walker.function_at(&at));
             self.holds += 1;
         }
     }
