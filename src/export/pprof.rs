@@ -9,9 +9,8 @@ use flate2::write::GzEncoder;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use crate::import::folded::{NO_STACK, cut_mark};
 use crate::import::pprof::schema::{self, Label, ValueType};
-use crate::model::{Activity, FrameId, FrameKind, Mode, ObjectId, Profile, Run, StackEnd, StackId, ThreadId};
+use crate::model::{Activity, FrameId, FrameKind, Mode, NO_STACK, ObjectId, Profile, Run, StackEnd, StackId, ThreadId};
 use crate::text::printable;
 
 /// Samples that agree in all of this become one, since the format has no times.
@@ -104,7 +103,7 @@ impl<'a> Tables<'a> {
     fn sample(&mut self, (thread, activity, end, stack): SampleKey, values: [i64; 4]) -> schema::Sample {
         let profile = self.profile;
         let mut locations: Vec<u64> = profile.stacks.frames(stack).map(|frame| self.location(frame)).collect();
-        let marks = locations.is_empty().then(|| NO_STACK.to_owned()).into_iter().chain(cut_mark(end));
+        let marks = locations.is_empty().then(|| NO_STACK.to_owned()).into_iter().chain(end.mark());
         locations.extend(marks.map(|mark| self.mark(mark)));
 
         let thread = &profile.threads[thread];

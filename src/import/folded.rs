@@ -3,24 +3,10 @@
 use rustc_hash::FxHashMap;
 
 use crate::model::{
-    Builder, CodeObject, Frame, FrameId, FrameKind, Function, GREATEST, Mode, Place, Profile, Run, Sample, StackEnd,
-    StackId, Thread, Unit,
+    Builder, CodeObject, Frame, FrameId, FrameKind, Function, GREATEST, Mode, NO_STACK, Place, Profile, Run, Sample,
+    StackEnd, StackId, Thread, Unit,
 };
 use crate::text;
-
-/// Stands for a complete stack of no frames, in formats that need at least one.
-pub const NO_STACK: &str = "[no stack]";
-
-/// The outermost frame that marks a cut stack, in formats that have no other way to say so.
-pub fn cut_mark(end: StackEnd) -> Option<String> {
-    end.is_cut().then(|| format!("[cut: {}]", end.describe()))
-}
-
-/// The reverse of [`cut_mark`].
-pub fn marked_end(name: &str) -> Option<StackEnd> {
-    let reason = name.strip_prefix("[cut: ")?.strip_suffix(']')?;
-    StackEnd::ALL.into_iter().find(|end| end.is_cut() && end.describe() == reason)
-}
 
 /// Why some text is not folded stacks.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -55,7 +41,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile, Error> {
         total = total.checked_add(weight).filter(|&total| total <= GREATEST).ok_or(Error::Overflow(number))?;
 
         let mut names = path.split(';').map(str::trim).filter(|name| !name.is_empty() && *name != NO_STACK).peekable();
-        let end = names.next_if(|name| marked_end(name).is_some()).and_then(marked_end);
+        let end = names.next_if(|name| StackEnd::from_mark(name).is_some()).and_then(StackEnd::from_mark);
         let mut stack = StackId::EMPTY;
         for name in names {
             let frame = *frames.entry(name).or_insert_with(|| {

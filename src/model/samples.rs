@@ -42,6 +42,9 @@ pub enum StackEnd {
     NotRecorded,
 }
 
+/// Stands for a complete stack of no frames, where at least one is needed.
+pub const NO_STACK: &str = "[no stack]";
+
 impl StackEnd {
     /// Every reason. A reason's position here is its number in the file format.
     pub const ALL: [Self; 7] = [
@@ -70,6 +73,17 @@ impl StackEnd {
             Self::Elsewhere => "continues off the stack",
             Self::NotRecorded => "callers not recorded",
         }
+    }
+
+    /// The outermost frame that marks a cut stack, where there is no other way to say so.
+    pub fn mark(self) -> Option<String> {
+        self.is_cut().then(|| format!("[cut: {}]", self.describe()))
+    }
+
+    /// The reverse of [`StackEnd::mark`].
+    pub fn from_mark(name: &str) -> Option<Self> {
+        let reason = name.strip_prefix("[cut: ")?.strip_suffix(']')?;
+        Self::ALL.into_iter().find(|end| end.is_cut() && end.describe() == reason)
     }
 }
 

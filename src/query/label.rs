@@ -3,7 +3,6 @@
 use index_vec::IndexVec;
 use rustc_hash::FxHashMap;
 
-use crate::import::folded::cut_mark;
 use crate::model::{FileId, Frame, FrameId, FrameKind, FunctionId, Place, Profile, StackEnd, ThreadId};
 
 index_vec::define_index_type! {
@@ -178,7 +177,7 @@ fn describe(profile: &Profile, key: Key<'_>) -> Label {
         Key::Library("") => named(Kind::Code, "[unknown library]"),
         Key::Library(library) => named(Kind::Code, library),
         Key::Thread(thread) => named(Kind::Thread, &thread_name(profile, thread)),
-        Key::Cut(end) => named(Kind::Cut(end), &cut_mark(end).unwrap_or_default()),
+        Key::Cut(end) => named(Kind::Cut(end), &end.mark().unwrap_or_default()),
         Key::Other(name) => named(Kind::Other, name),
     }
 }

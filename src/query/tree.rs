@@ -9,8 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::label::{Grain, Label, LabelId, Labeller, Labels};
 use super::tally::Tally;
-use crate::import::folded::NO_STACK;
-use crate::model::{Profile, Sample, StackId};
+use crate::model::{NO_STACK, Profile, Sample, StackId};
 
 index_vec::define_index_type! {
     /// An index into [`CallTree::nodes`]. A parent's id is always lower than its children's.

@@ -4,12 +4,6 @@ use crate::support::{Folded, Scratch};
 
 const MODES: [&str; 4] = ["record", "record --wall", "record --alloc", "trace"];
 
-fn calls(scratch: &Scratch, function: &str) -> u64 {
-    let report = scratch.json("emberprof report --json");
-    let row = report["functions"].as_array().unwrap().iter().find(|row| row["name"] == function);
-    row.unwrap()["calls"].as_u64().unwrap()
-}
-
 #[test]
 fn two_thousand_threads_do_not_starve_the_recorder() {
     let scratch = Scratch::new();
@@ -18,7 +12,7 @@ fn two_thousand_threads_do_not_starve_the_recorder() {
     scratch.unchanged("emberprof record --alloc --alloc-interval 512", "./crowd 2000 1");
     scratch.stacks().assert_chain(&["work", "step"], 0.5);
     scratch.unchanged("emberprof trace", "./crowd 2000 1");
-    assert_eq!(calls(&scratch, "step"), 20_000);
+    assert_eq!(scratch.calls("step"), 20_000);
 }
 
 #[test]

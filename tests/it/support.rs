@@ -105,6 +105,15 @@ impl Scratch {
         assert_eq!((recorded.status, &recorded.stdout), (alone.status, &alone.stdout), "{}", recorded.stderr);
     }
 
+    /// How often the trace in `emberprof.data` has this function called.
+    pub fn calls(&self, function: &str) -> u64 {
+        let report = self.json("emberprof report --json");
+        let rows = report["functions"].as_array().unwrap().iter();
+        rows.filter(|row| is_called(row["name"].as_str().unwrap(), function))
+            .map(|row| row["calls"].as_u64().unwrap())
+            .sum()
+    }
+
     /// The stacks of `emberprof.data`.
     pub fn stacks(&self) -> Folded {
         Folded::parse(&self.run("emberprof export --format folded"))

@@ -4,7 +4,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::support::{Outcome, Scratch, header, is_called, repository};
+use crate::support::{Outcome, Scratch, header, repository};
 
 const TRACE: &str = "emberprof trace";
 
@@ -12,14 +12,6 @@ fn with(workload: &str) -> Scratch {
     let scratch = Scratch::new();
     scratch.workload(workload);
     scratch
-}
-
-fn calls(scratch: &Scratch, function: &str) -> u64 {
-    let report = scratch.json("emberprof report --json");
-    let rows = report["functions"].as_array().unwrap().iter();
-    rows.filter(|row| is_called(row["name"].as_str().unwrap(), function))
-        .map(|row| row["calls"].as_u64().unwrap())
-        .sum()
 }
 
 /// The calls of a trace on one line, as `a(b c(d))`. `~` marks a call that was unwound, `<` one that was suspended
@@ -78,7 +70,7 @@ fn programs_that_break_tracers_have_exact_counts_and_true_chains() {
         let Some((chain, count)) = header(&source, "chain").zip(header(&source, "calls")) else { continue };
         scratch.unchanged(TRACE, &scratch.program(source.file_name().unwrap().to_str().unwrap()));
         let (function, count) = count.split_once(' ').unwrap();
-        assert_eq!(calls(&scratch, function).to_string(), count, "{}", source.display());
+        assert_eq!(scratch.calls(function).to_string(), count, "{}", source.display());
         scratch.stacks().assert_chain(&chain.split(" > ").collect::<Vec<_>>(), 0.001);
         checked += 1;
     }
@@ -146,7 +138,7 @@ fn threads_and_processes_begin_and_end_as_they_do_alone() {
         "crowd",
     ] {
         scratch.unchanged(&format!("timeout -s KILL 100 {TRACE}"), &format!("./lives {way}"));
-        assert_eq!(calls(&scratch, "mark"), if way == "crowd" { 300 } else { 1 }, "{way}");
+        assert_eq!(scratch.calls("mark"), if way == "crowd" { 300 } else { 1 }, "{way}");
     }
 }
 
@@ -175,9 +167,9 @@ fn filters_keep_what_uftrace_keeps() {
     scratch.run(&format!("{TRACE} -q -D 1 -- ./calls 3"));
     assert_eq!(scratch.json("emberprof info --json")["traced"], 1, "a function that cannot appear was patched");
     scratch.unchanged(&format!("{TRACE} -L libc"), "./calls 3");
-    assert!(calls(&scratch, "printf") == 1 && calls(&scratch, "malloc") > 0);
+    assert!(scratch.calls("printf") == 1 && scratch.calls("malloc") > 0);
     scratch.unchanged(&format!("{TRACE} -P .@libc"), "./calls 3");
-    assert!(calls(&scratch, "fib") == 0 && calls(&scratch, "malloc") > 0);
+    assert!(scratch.calls("fib") == 0 && scratch.calls("malloc") > 0);
 }
 
 #[test]
@@ -265,8 +257,8 @@ fn counts_are_exact_under_a_stream_of_signals() {
     let scratch = with("storm.c");
     let outcome = scratch.attempt(&format!("{TRACE} -q -- ./storm 10000"));
     assert_eq!(outcome.stdout, "0 wrong\n", "{}", outcome.stderr);
-    assert_eq!(calls(&scratch, "step"), 3 * 10_000);
-    assert_eq!(calls(&scratch, "count").to_string(), outcome.stderr.trim());
+    assert_eq!(scratch.calls("step"), 3 * 10_000);
+    assert_eq!(scratch.calls("count").to_string(), outcome.stderr.trim());
     assert_eq!(scratch.json("emberprof info --json")["lost"], 0);
 }
 
@@ -321,7 +313,7 @@ fn a_program_that_asks_for_a_shadow_stack_runs_untraced() {
     for (feature, is_traced) in [("SHSTK", false), ("-SHSTK", true)] {
         scratch.unchanged(&format!("GLIBC_TUNABLES=glibc.cpu.hwcaps={feature} {TRACE}"), "./calls 10");
         assert_eq!(scratch.run("emberprof info").contains("shadow stack"), !is_traced);
-        assert_eq!(calls(&scratch, "fib") > 0, is_traced);
+        assert_eq!(scratch.calls("fib") > 0, is_traced);
     }
 }
 
@@ -365,7 +357,7 @@ fn detaching_restores_the_code() {
     let traced = (0..8).filter(|attempt| {
         scratch.run(&format!("{TRACE} -q --duration {}ms -p {pid}", 100 << attempt));
         assert!(code() == original);
-        calls(&scratch, "step") > 0
+        scratch.calls("step") > 0
     });
     let traced = traced.take(2).count();
     stop(&scratch, program);
@@ -382,8 +374,8 @@ fn goroutines_survive_attaching_and_keep_their_stacks() {
     stop(&scratch, program);
     scratch.write("stop", "");
     scratch.unchanged(TRACE, "./busy");
-    assert_eq!((calls(&scratch, "main.add") % 10945, calls(&scratch, "main.guarded") >= 8), (0, true));
-    assert_eq!(calls(&scratch, "main.field"), calls(&scratch, "main.guarded"));
+    assert_eq!((scratch.calls("main.add") % 10945, scratch.calls("main.guarded") >= 8), (0, true));
+    assert_eq!(scratch.calls("main.field"), scratch.calls("main.guarded"));
     let untraced = scratch.json("emberprof info --json")["untraced"].to_string();
     assert!(!untraced.contains(".func"), "a closure had no room for its hooks: {untraced}");
     let stacks = scratch.stacks();

@@ -11,7 +11,6 @@ use std::cell::Cell;
 use rustc_hash::FxHashMap;
 
 use self::values::Columns;
-use super::folded::marked_end;
 use crate::model::{
     Activity, Builder, CodeObject, Frame, FrameId, FrameKind, Function, Language, Mode, ObjectId, ObjectKind, Place,
     Profile, Run, Sample, StackEnd, StackId, Thread, ThreadId, library_name,
@@ -150,7 +149,8 @@ fn read_locations(
             known_places.insert((object, function.id), place);
             places.extend(place.map(|place| Place { line: u32::try_from(line.line).ok().filter(|&n| n > 0), ..place }));
         }
-        let mark = places.first().and_then(|place| marked_end(&builder.profile.functions[place.function].name));
+        let mark =
+            places.first().and_then(|place| StackEnd::from_mark(&builder.profile.functions[place.function].name));
         let kind = if location.address == 0 { FrameKind::Position } else { FrameKind::Exact };
         let frame = Frame { object, address: location.address.wrapping_sub(bias), kind, places };
         locations.insert(location.id, mark.map_or_else(|| Located::Frame(builder.named_frame(frame)), Located::Mark));

@@ -6,7 +6,6 @@ use index_vec::IndexVec;
 use rustc_hash::FxHashSet;
 
 use super::{Calls, Filter, entry_place};
-use crate::import::folded::{NO_STACK, cut_mark};
 use crate::model::*;
 
 /// The beginning or the end of a slice.
@@ -67,7 +66,7 @@ impl<'a> Timeline<'a> {
     pub fn new(profile: &'a Profile, filter: &Filter) -> Self {
         let mut names: Vec<String> = profile.functions.iter().map(|function| function.name.clone()).collect();
         names.extend([NO_STACK, "[blocked]"].map(String::from));
-        names.extend(StackEnd::ALL.map(|end| cut_mark(end).unwrap_or_default()));
+        names.extend(StackEnd::ALL.map(|end| end.mark().unwrap_or_default()));
         if let Ok(calls) = Calls::select(profile, filter) {
             return Self { profile, names, tracks: tracks(profile, &calls.threads), source: Source::Calls(calls) };
         }
