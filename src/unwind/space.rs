@@ -1,5 +1,6 @@
 //! The code that one process has mapped.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::ModuleId;
@@ -26,8 +27,8 @@ pub fn names_file(name: &str) -> bool {
 /// Executable mappings that do not overlap.
 #[derive(Clone, Debug, Default)]
 pub struct Space {
-    /// By rising address.
-    regions: Vec<Region>,
+    /// By rising address. Linux hands out falling addresses, so a new one is most often put near the front.
+    regions: VecDeque<Region>,
 }
 
 impl Space {
@@ -38,12 +39,14 @@ impl Space {
         }
         let first = self.regions.partition_point(|old| old.end <= region.start);
         let after = self.regions.partition_point(|old| old.start < region.end);
-        let covered = &self.regions[first..after];
-        let below = covered.first().filter(|old| old.start < region.start);
-        let above = covered.last().filter(|old| old.end > region.end);
+        let below = self.regions.range(first..after).next().filter(|old| old.start < region.start);
+        let above = self.regions.range(first..after).next_back().filter(|old| old.end > region.end);
         let below = below.map(|old| Region { end: region.start, ..old.clone() });
         let above = above.map(|old| Region { start: region.end, ..old.clone() });
-        self.regions.splice(first..after, [below, Some(region), above].into_iter().flatten());
+        self.regions.drain(first..after);
+        for part in [above, Some(region), below].into_iter().flatten() {
+            self.regions.insert(first, part);
+        }
     }
 
     pub fn find(&self, address: u64) -> Option<&Region> {
@@ -51,7 +54,7 @@ impl Space {
         self.regions.get(index).filter(|region| region.start <= address)
     }
 
-    pub fn regions(&self) -> &[Region] {
+    pub fn regions(&self) -> &VecDeque<Region> {
         &self.regions
     }
 }
