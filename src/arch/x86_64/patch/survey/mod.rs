@@ -4,14 +4,18 @@
 //! Whatever might be a way into the middle of a function *pins* that address. A needless pin costs
 //! at most a window; a missing one would crash the program, so every doubt ends in a pin.
 
+mod scan;
+
 use std::ops::Range;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind};
+use rustc_hash::FxHashMap;
 
+use self::scan::Findings;
 use super::{Callee, Image, Refusal};
 
 /// What the survey learned of one function.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Facts {
     /// Its own index, or for a fragment that of the function that jumps to it.
     pub whole: usize,
@@ -38,23 +42,12 @@ pub struct Survey<'a> {
     pub image: Image<'a>,
     /// One entry for each function of the image.
     pub facts: Vec<Facts>,
+    /// Each function's index, by its first address.
+    starts: FxHashMap<u64, usize>,
     /// Addresses in code that data holds or an instruction takes. Sorted.
     labels: Vec<u64>,
     /// Those, and the targets of jump tables, calls, exceptions and other functions' branches. Sorted.
     pins: Vec<u64>,
-}
-
-/// What the pass over the code collects.
-#[derive(Default)]
-struct Findings {
-    labels: Vec<u64>,
-    pins: Vec<u64>,
-    /// Every address outside of code that an instruction takes.
-    data: Vec<u64>,
-    /// For each function with an indirect jump: its index, and the labels and data whose address it takes.
-    dispatchers: Vec<(usize, Vec<u64>, Vec<u64>)>,
-    /// Jumps between functions: the source's index, the target, and whether the jump is conditional.
-    crossings: Vec<(usize, u64, bool)>,
 }
 
 pub(super) fn decoder<'a>(image: &Image<'a>, range: Range<u64>) -> Decoder<'a> {
@@ -85,16 +78,19 @@ pub(super) fn within(addresses: &[u64], range: Range<u64>) -> &[u64] {
 }
 
 fn sort(addresses: &mut Vec<u64>) {
-    addresses.sort_unstable();
+    // The stable sort merges the runs that are sorted already.
+    addresses.sort();
     addresses.dedup();
 }
 
 impl<'a> Survey<'a> {
     pub fn new(mut image: Image<'a>) -> Self {
         sort(&mut image.landing_pads);
-        let mut found = Findings::default();
-        let mut survey = Self { image, facts: Vec::new(), labels: Vec::new(), pins: Vec::new() };
-        survey.facts = (0..survey.image.functions.len()).map(|function| survey.read(function, &mut found)).collect();
+        let starts = image.functions.iter().map(|function| function.range.start).zip(0..).collect();
+        let mut survey = Self { image, starts, facts: Vec::new(), labels: Vec::new(), pins: Vec::new() };
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let mut found = survey.read_all(0..survey.image.functions.len(), cores);
+        survey.facts = std::mem::take(&mut found.facts);
         survey.find_pointers(&mut found.labels);
         sort(&mut found.labels);
         sort(&mut found.data);
@@ -132,7 +128,7 @@ impl<'a> Survey<'a> {
         let Some(target) = direct_target(instruction) else {
             return slot(instruction).map_or(Callee::Unknown, Callee::Slot);
         };
-        if let Some(function) = self.image.function_starting(target) {
+        if let Some(&function) = self.starts.get(&target) {
             return Callee::Function(function);
         }
         let mut stub = decoder(&self.image, target..target.saturating_add(16)).into_iter();
@@ -144,78 +140,6 @@ impl<'a> Survey<'a> {
     fn span(&self) -> Range<u64> {
         let functions = &self.image.functions;
         functions.first().zip(functions.last()).map_or(0..0, |(first, last)| first.range.start..last.range.end)
-    }
-
-    fn read(&self, function: usize, found: &mut Findings) -> Facts {
-        let (range, span) = (self.image.functions[function].range.clone(), self.span());
-        let mut facts = Facts { whole: function, padded_end: range.end, ..Facts::default() };
-        let (first_label, first_datum) = (found.labels.len(), found.data.len());
-        let (mut decoder, mut step) = (decoder(&self.image, range.clone()), Instruction::default());
-        let (mut has_frame_pointer, mut ended) = (false, false);
-        while decoder.can_decode() {
-            decoder.decode_out(&mut step);
-            if step.is_invalid() {
-                facts.flaw = Some(Refusal::NotCode);
-            }
-            ended = ends_flow(&step) || ended && is_filler(&step);
-            match (step.flow_control(), direct_target(&step)) {
-                (FlowControl::Next, _) => {
-                    has_frame_pointer |= step.op0_register() == Register::RBP && step.op1_register() == Register::RSP;
-                    note_writes(&step, &mut facts);
-                    match taken_address(&step) {
-                        Some(address) if !span.contains(&address) => found.data.push(address),
-                        Some(address) => found.labels.push(address),
-                        None => {}
-                    }
-                    if step.is_ip_rel_memory_operand() && step.mnemonic() != Mnemonic::Lea {
-                        facts.flaw =
-                            facts.flaw.or(range.contains(&step.memory_displacement64()).then_some(Refusal::NotCode));
-                    }
-                }
-                (FlowControl::Call, Some(target)) if target != range.start && range.contains(&target) => {
-                    facts.flaw = Some(Refusal::ComputedJump);
-                }
-                (FlowControl::Call | FlowControl::IndirectCall, target) if step.op_count() > 0 => {
-                    let callee = self.callee(&step);
-                    found.pins.extend(target.filter(|_| callee == Callee::Unknown));
-                    facts.calls.push(callee);
-                }
-                (FlowControl::IndirectBranch, _) => match self.callee(&step) {
-                    Callee::Unknown => facts.jumps_indirectly = true,
-                    callee => facts.tail_calls.push(callee),
-                },
-                (flow, Some(target)) if !range.contains(&target) => {
-                    found.pins.push(target);
-                    found.crossings.push((function, target, flow != FlowControl::UnconditionalBranch));
-                    facts.tail_calls.extend(Some(self.callee(&step)).filter(|&callee| callee != Callee::Unknown));
-                }
-                _ => {}
-            }
-        }
-        // With a frame pointer, a load of the stack pointer only gives back what `alloca` took.
-        facts.switches_stacks &= !has_frame_pointer;
-        for callees in [&mut facts.calls, &mut facts.tail_calls] {
-            callees.sort_unstable();
-            callees.dedup();
-        }
-        if facts.jumps_indirectly {
-            let own =
-                found.labels[first_label..].iter().filter(|&&label| label != range.start && range.contains(&label));
-            found.dispatchers.push((function, own.copied().collect(), found.data[first_datum..].to_vec()));
-        }
-        if ended && facts.flaw.is_none() {
-            facts.padded_end = self.padded_end(function);
-        }
-        facts
-    }
-
-    /// Padding ends at the next function or at an aligned address; other fillers may begin code that has no symbol.
-    fn padded_end(&self, function: usize) -> u64 {
-        let end = self.image.functions[function].range.end;
-        let next = self.image.functions.get(function + 1).map_or(u64::MAX, |next| next.range.start);
-        let fillers = decoder(&self.image, end..next.min(end.saturating_add(64))).into_iter().take_while(is_filler);
-        let ends = fillers.map(|filler| filler.next_ip());
-        ends.filter(|&at| at == next || at % 16 == 0).last().unwrap_or(end)
     }
 
     /// Finds the aligned words outside of code that point into it. Relocations hold their addends so, too.
@@ -316,26 +240,3 @@ impl<'a> Survey<'a> {
 
 /// A table of differences between labels has one base, and code that has many labels keeps them whole.
 const MOST_BASES: usize = 8;
-
-/// The address that an instruction puts into a register or memory, if its operand can be one.
-fn taken_address(step: &Instruction) -> Option<u64> {
-    match (step.mnemonic(), step.op1_kind()) {
-        (Mnemonic::Lea, _) if step.is_ip_rel_memory_operand() => Some(step.ip_rel_memory_address()),
-        (Mnemonic::Mov, OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64) => Some(step.immediate(1)),
-        // Code at a fixed address indexes its tables without taking their address first.
-        (Mnemonic::Movsxd, OpKind::Memory) if step.memory_base() == Register::None => {
-            Some(step.memory_displacement64())
-        }
-        _ => None,
-    }
-}
-
-fn note_writes(step: &Instruction, facts: &mut Facts) {
-    match (step.op0_register(), step.mnemonic()) {
-        (_, Mnemonic::Cmp | Mnemonic::Test | Mnemonic::Push) => {}
-        (Register::RSP, Mnemonic::Mov | Mnemonic::Xchg | Mnemonic::Pop) => facts.switches_stacks = true,
-        // Go's own wrappers load the goroutine from thread-local storage, which keeps it.
-        (Register::R14 | Register::R14D, _) => facts.clobbers_goroutine |= step.segment_prefix() != Register::FS,
-        _ => {}
-    }
-}
