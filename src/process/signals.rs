@@ -38,6 +38,40 @@ fn survive_file_size_limit() -> io::Result<()> {
     signal_hook::flag::register(SIGXFSZ, Arc::default()).map(drop)
 }
 
+/// Blocks or admits `SIGCHLD` in this thread and in those that it starts, until it is dropped.
+///
+/// Each hold sends one. Handling it at once would double the time for which the held thread stands still.
+pub struct ChildSignal {
+    before: libc::sigset_t,
+}
+
+impl ChildSignal {
+    pub fn block() -> Self {
+        Self::change(libc::SIG_BLOCK)
+    }
+
+    pub fn admit() -> Self {
+        Self::change(libc::SIG_UNBLOCK)
+    }
+
+    fn change(how: i32) -> Self {
+        // SAFETY: the calls touch only the two sets that we own, and zeros are an empty set.
+        unsafe {
+            let (mut set, mut before) = std::mem::zeroed();
+            libc::sigaddset(&mut set, libc::SIGCHLD);
+            libc::pthread_sigmask(how, &set, &mut before);
+            Self { before }
+        }
+    }
+}
+
+impl Drop for ChildSignal {
+    fn drop(&mut self) {
+        // SAFETY: the call only reads our set.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.before, std::ptr::null_mut()) };
+    }
+}
+
 /// Puts off Ctrl-Z, which must not stop us while a thread of the program waits for us.
 pub struct Suspension {
     wanted: Arc<AtomicBool>,
@@ -94,6 +128,7 @@ impl Relay {
         let (mut signals, ended) = (Signals::new(PASSED_ON)?, Arc::new(AtomicBool::new(false)));
         let relay = Self { witness, line: Arc::clone(&line), ended: Arc::clone(&ended) };
         std::thread::Builder::new().name("signals".into()).spawn(move || {
+            let _blocked = ChildSignal::block();
             for signal in &mut signals {
                 let mut seen = [0];
                 let asked = (&*line).write_all(&[signal as u8]).and_then(|()| (&*line).read_exact(&mut seen));

@@ -15,7 +15,7 @@ use crate::process::hold::{Caught, Held, Holder};
 use crate::process::now;
 use crate::process::procfs::{self, State};
 use crate::record::Snapshot;
-use crate::unwind::StackCopy;
+use crate::unwind::{StackCopy, Unwound};
 
 /// A recording's first holds come several times as often as the budget allows, so that a short run has some.
 const EARLY_HOLDS: u64 = 32;
@@ -34,6 +34,8 @@ pub struct ByEvents {
     first_pace: Option<Pace>,
     /// By thread id.
     deep: FxHashMap<u32, DeepThread>,
+    /// The deep stacks that holds have found, which go to their ledgers once the threads run again.
+    found: Vec<(Snapshot, Unwound, Caught)>,
     /// Processes whose mappings may have been among lost records.
     stale: FxHashSet<u32>,
     /// All records up to this reading of the clock have been handled.
@@ -46,8 +48,8 @@ pub struct ByEvents {
 
 impl ByEvents {
     pub fn new(events: Events, period: u64, kernel: bool, first_pace: Option<Pace>) -> Self {
-        let (deep, stale) = Default::default();
-        Self { events, period, kernel, first_pace, deep, stale, known: 0, replaced: 0, made: 0, holds: 0 }
+        let (deep, found, stale) = Default::default();
+        Self { events, period, kernel, first_pace, deep, found, stale, known: 0, replaced: 0, made: 0, holds: 0 }
     }
 
     fn read_rounds(&mut self, recorder: &mut Recorder, until: u64) {
@@ -138,8 +140,15 @@ impl ByEvents {
         });
         // The record of a new mapping or an exec may still be on its way.
         if current && (left_copy.get() || unwound.needed_hold) {
+            self.found.push((at, unwound, held.caught));
+        }
+    }
+
+    fn enter_found(&mut self, recorder: &mut Recorder) {
+        for (at, unwound, caught) in self.found.drain(..) {
+            let Some(thread) = self.deep.get_mut(&at.tid) else { continue };
             let mut sample = recorder.sample(&at, &unwound, 0);
-            if held.caught == Caught::InKernel {
+            if caught == Caught::InKernel {
                 enter_kernel(&mut recorder.session.builder, &mut sample);
             }
             thread.ledger.add_hold(sample, recorder.walker.function_at(&at));
@@ -166,6 +175,7 @@ impl ByEvents {
             if let Err(error) = attempt {
                 recorder.hold_failed(tid, &error, "deep stacks are cut");
             }
+            self.enter_found(recorder);
         }
     }
 
@@ -204,6 +214,7 @@ impl Sampler for ByEvents {
 
     fn work(&mut self, recorder: &mut Recorder, holder: &mut Holder) -> u64 {
         holder.serve(|held| self.held(recorder, held));
+        self.enter_found(recorder);
         // Under a flood of samples, holds and the file must still get their turn.
         self.read_rounds(recorder, now() + 2_000_000);
         self.hold_due(recorder, holder);

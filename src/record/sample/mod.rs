@@ -29,6 +29,7 @@ use threads::Threads;
 use super::{Error, Outcome, Program, Request, Session, Snapshot, Walker};
 use crate::model::{Mode, Run, Sample, Unit};
 use crate::process::hold::Holder;
+use crate::process::signals::ChildSignal;
 use crate::process::{now, procfs};
 use crate::unwind::Unwound;
 
@@ -108,6 +109,7 @@ impl Recorder {
 /// Samples a program until it ends or the request says to stop.
 pub fn record(request: &Request, options: &Options) -> Result<Outcome, Error> {
     let mut program = Program::get(&request.target)?;
+    let _blocked = ChildSignal::block();
     let event = options.event.clone().unwrap_or_default();
     let (mode, unit) = match (options.wall, event.is_clock()) {
         (true, _) => (Mode::Wall, Unit::Nanoseconds),
@@ -190,6 +192,7 @@ fn run(
         let descriptors = [program.as_fd(), holder.as_fd()].into_iter().chain(sampler.bell());
         let mut watched: Vec<_> = descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         let sleep = Duration::from_nanos(due.saturating_sub(now()).min(LONGEST_SLEEP));
+        let _admitted = ChildSignal::admit();
         let _ = poll(&mut watched, Timespec::try_from(sleep).ok().as_ref());
         if !watched[0].revents().is_empty() {
             break;
