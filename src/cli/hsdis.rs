@@ -67,6 +67,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn install(place: &Place, force: bool) -> anyhow::Result<()> {
+    ensure!(
+        cfg!(target_arch = "x86_64"),
+        "the plug-in is for x86-64 only; here, record with perf and give perf.data to `emberprof annotate`"
+    );
     ensure!(!PLUG_IN.is_empty(), "this emberprof was built without the plug-in; the build's warning says why");
     let paths = place.search_order()?;
     // The JVM loads the first that it finds, so that is the one to replace.
