@@ -73,3 +73,12 @@ fn a_gap_ends_a_region_and_its_neighbour_is_no_context() {
     let lines: Vec<_> = listing.lines.iter().map(|line| (line.instruction.address, line.weight)).collect();
     assert_eq!(lines, [(0x1000, 280), (0x1004, 0)]);
 }
+
+#[test]
+fn data_among_instructions_is_no_gap() {
+    let mut profile = profile();
+    let hottest = |profile: &Profile, margin| Leaves::of(profile).regions(profile, margin)[0].weight;
+    assert_eq!(hottest(&profile, 4), 280);
+    profile.code[0].data.push((0x1004, 0x1006));
+    assert_eq!((hottest(&profile, 4), hottest(&profile, 3)), (350, 280));
+}
