@@ -141,8 +141,9 @@ fn node_has_lines_inlined_functions_workers_and_gc() {
         assert!(stacks.share(chain) > 0.002, "no {chain:?} in {stacks:?}");
     }
     let listing = scratch.json("emberprof annotate --json --focus compute");
-    assert!(share_of_line(&listing, "mix", "/a b.mjs", 8) > 0.1);
-    assert!(share_of_line(&listing, "sum", "/a b.mjs", 13) > 0.9);
+    let (inlined, whole) =
+        (share_of_line(&listing, "mix", "/a b.mjs", 8), share_of_line(&listing, "sum", "/a b.mjs", 13));
+    assert!(inlined > 0.3 && whole > 0.9, "mix has {inlined} and its call {whole}");
     let collecting = Folded::parse(&scratch.run("emberprof export --format folded --state gc"));
     assert!(collecting.share(&["allocate"]) > 0.05 && collecting.share(&["mix"]) < 0.05);
 }

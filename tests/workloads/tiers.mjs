@@ -1,11 +1,11 @@
-// Each part of V8 that runs JavaScript, under a function of its own.
-// Run: node tiers.mjs
-// mix, on line 8, is inlined into sum, whose loop is on line 13. The last part runs on a worker's thread.
+// Each part of V8 that runs JavaScript, under a function of its own; the last is a worker. Run: node tiers.mjs
+// mix, on line 8, is inlined into sum, whose loop is on line 13. It divides so that samples land in it: in a loop of
+// a few cycles, some processors take nearly every interrupt at the loop's own branch.
 import { Worker, isMainThread } from 'node:worker_threads';
 
 class Mixer {
   mix(acc, i) {
-    return (Math.imul(acc ^ (acc >>> 7), 31) + Math.imul(i, acc | 1)) | 0;
+    return Math.imul(((acc ^ (acc >>> 7)) % (i + 3)) ^ acc, 31) ^ Math.imul(i, acc | 1);
   }
 
   sum(count) {
@@ -17,7 +17,7 @@ class Mixer {
 
 function compute() {
   const mixer = new Mixer();
-  for (let round = 0; round < 3000; round++) globalThis.sink = mixer.sum(30000);
+  for (let round = 0; round < 1000; round++) globalThis.sink = mixer.sum(30000);
 }
 
 function allocate() {
