@@ -95,7 +95,7 @@ fn function(args: &Args, reader: &mut CodeReader, leaves: &Leaves, name: &str) -
 }
 
 fn hottest(args: &Args, reader: &mut CodeReader, leaves: &Leaves) -> anyhow::Result<()> {
-    let (mut regions, top) = (leaves.regions(reader.profile(), args.merge_margin), args.top.get());
+    let (mut regions, top) = (leaves.regions(reader, args.merge_margin), args.top.get());
     ensure!(args.json || !regions.is_empty(), "{} has no samples to annotate", args.input.file.display());
     let least = reader.profile().total() as f64 * args.threshold / 100.0;
     let detailed = regions.partition_point(|region| region.weight as f64 >= least).max(1);

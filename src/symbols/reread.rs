@@ -1,6 +1,7 @@
 //! Reads code that a profile did not keep from its binaries, where they are still the same.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -68,6 +69,16 @@ impl CodeReader {
         let code = symbolizer.excerpt(range, frame.object, builder).ok_or(NoCode::NoBounds)?;
         builder.profile.code.push(code);
         Ok(())
+    }
+
+    /// The stretches of data among the instructions in `range` of one function, if its binary can still be read.
+    pub fn data_within(&mut self, object: ObjectId, range: Range<u64>) -> Vec<(u64, u64)> {
+        match self.open(object) {
+            Ok((symbolizer, _)) if range.end.saturating_sub(range.start) <= LARGEST_FUNCTION => {
+                symbolizer.data_within(range)
+            }
+            _ => Vec::new(),
+        }
     }
 
     /// The name and address of every function in the binaries that can still be read.

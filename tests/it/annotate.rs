@@ -105,8 +105,8 @@ fn shows_a_function_with_its_cold_part_and_bytes_that_do_not_decode() {
     );
 }
 
-/// What `perf record -o -` writes for a process that has `path` mapped whole at `base` and is sampled at `address`.
-fn piped_perf_data(path: &str, base: u64, address: u64) -> Vec<u8> {
+/// What `perf record -o -` writes for a process that has `path` mapped whole at `base` and is sampled at `addresses`.
+fn piped_perf_data(path: &str, base: u64, addresses: &[u64]) -> Vec<u8> {
     const PROCESS: u64 = 7 << 32 | 7;
     const USER: u64 = 2;
     let record = |kind: u64, words: &[u64], text: &str| {
@@ -116,8 +116,33 @@ fn piped_perf_data(path: &str, base: u64, address: u64) -> Vec<u8> {
     };
     // The CPU clock, once a millisecond; a sample holds an address and a thread.
     let event = record(64, &[64 << 32 | 1, 0, 1_000_000, 3, 0, 0, 0, 0, 1], "");
-    let (mapping, sample) = (record(1, &[PROCESS, base, 1 << 20, 0], path), record(9, &[address, PROCESS], ""));
-    [b"PERFILE2", &16_u64.to_le_bytes()[..], &event, &mapping, &sample.repeat(5)].concat()
+    let mapping = record(1, &[PROCESS, base, 1 << 20, 0], path);
+    let samples: Vec<_> = addresses.iter().flat_map(|&address| record(9, &[address, PROCESS], "")).collect();
+    [b"PERFILE2", &16_u64.to_le_bytes()[..], &event, &mapping, &samples].concat()
+}
+
+fn address(instruction: &Value) -> u64 {
+    u64::from_str_radix(&instruction["address"].as_str().unwrap()[2..], 16).unwrap()
+}
+
+#[test]
+fn haskells_info_tables_are_no_gap_in_code_that_the_profile_lacks() {
+    let scratch = Scratch::new();
+    scratch.copy("tests/workloads/Chain.hs");
+    scratch.run("ghc -O -g -o chain Chain.hs");
+    let listed = &regions(&scratch, "chain -f descend")[0]["instructions"];
+    let is_data = |one: &Value| one["text"].as_str().unwrap().starts_with(".byte");
+    let around = listed.as_array().unwrap().windows(4).find(|four| is_data(&four[1]) && is_data(&four[2])).unwrap();
+    let (before, after) = (address(&around[0]), address(&around[3]));
+    // So much weight lies elsewhere that the profile does not keep this function's code.
+    let samples = [&[before, after][..], &[0x1000; 50_000]].concat();
+    scratch.write("perf.data", piped_perf_data(scratch.path("chain").to_str().unwrap(), 0x40_0000, &samples));
+    let code = after - before - 16;
+    let count = |margin| {
+        let regions = regions(&scratch, &format!("perf.data --merge-margin {margin}"));
+        regions.iter().filter(|region| region["function"] == "Main.descend").count()
+    };
+    assert_eq!([code, code - 1].map(count), [1, 2]);
 }
 
 #[test]
@@ -128,9 +153,9 @@ fn annotates_what_perf_recorded_on_aarch64() {
     let listed = &regions(&scratch, "scale.so -f scale")[0]["instructions"];
     let multiply =
         listed.as_array().unwrap().iter().find(|one| one["text"].as_str().unwrap().starts_with("fmul")).unwrap();
-    let offset = u64::from_str_radix(&multiply["address"].as_str().unwrap()[2..], 16).unwrap();
     let base = 0xffff_8000_0000;
-    scratch.write("perf.data", piped_perf_data(scratch.path("scale.so").to_str().unwrap(), base, base + offset));
+    let samples = [base + address(multiply); 5];
+    scratch.write("perf.data", piped_perf_data(scratch.path("scale.so").to_str().unwrap(), base, &samples));
     let region = &regions(&scratch, "perf.data")[0];
     assert_eq!((&region["function"], &region["widths"]["vector128"]), (&"scale".into(), &5_000_000.into()), "{region}");
 }

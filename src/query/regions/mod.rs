@@ -1,5 +1,6 @@
 //! Where in the machine code a profile's weight lies.
 
+mod data;
 mod find;
 mod listing;
 mod names;
@@ -11,11 +12,13 @@ use std::ops::Range;
 
 use index_vec::IndexVec;
 
+use self::data::DataInCode;
 pub use self::find::{Found, find_function};
 pub use self::listing::{Extent, Line, Listing, Widths};
 pub use self::source_lines::{FileLines, source_lines};
 use super::label::same_functions;
 use crate::model::{CodeObject, Frame, FrameId, FrameKind, FunctionId, ObjectId, ObjectKind, Profile};
+use crate::symbols::CodeReader;
 
 /// Sampled addresses of one function that lie close together. Each compiled version of a function is apart.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,14 +57,16 @@ impl Leaves {
     }
 
     /// The regions, hottest first. One ends where the next sampled address is more than `margin` bytes of code away.
-    pub fn regions(&self, profile: &Profile, margin: u64) -> Vec<Region> {
+    pub fn regions(&self, reader: &mut CodeReader, margin: u64) -> Vec<Region> {
+        let mut data = DataInCode::of(reader.profile());
+        self.functions(reader.profile()).iter().for_each(|function| data.read_gaps(reader, function, margin));
+        let profile = reader.profile();
         let same = same_functions(profile);
         let function = |id: FrameId| host(&profile.frames[id], &same);
         // Interpreted frames have no address, so all those of one function stand at one place of their own.
         let is_interpreted = |id: FrameId| profile.frames[id].kind == FrameKind::Position;
         let space = |id: FrameId| (profile.frames[id].object, is_interpreted(id).then(|| function(id)));
         let address = |id: FrameId| if is_interpreted(id) { 0 } else { profile.frames[id].address };
-        let data = DataInCode::of(profile);
         let gap = |a: FrameId, b: FrameId| data.code_within(profile.frames[a].object, address(a)..address(b));
         let are_close = |&a: &FrameId, &b: &FrameId| function(a) == function(b) && gap(a, b) <= margin;
 
@@ -136,23 +141,6 @@ impl Leaves {
         let frames: Vec<_> = frames.iter().map(|&frame| (frame, self.0.get(frame).copied().unwrap_or(0))).collect();
         let weight = frames.iter().fold(0, |sum: u64, &(_, weight)| sum.saturating_add(weight));
         Region { object, function, weight, frames, room: 0..u64::MAX }
-    }
-}
-
-/// The data that lies among instructions, such as GHC's info tables: the end of each stretch, by its object and start.
-struct DataInCode(BTreeMap<(ObjectId, u64), u64>);
-
-impl DataInCode {
-    fn of(profile: &Profile) -> Self {
-        let stretches =
-            profile.code.iter().flat_map(|code| code.data.iter().map(|&(start, end)| ((code.object, start), end)));
-        Self(stretches.collect())
-    }
-
-    /// How many bytes between two instructions are not data.
-    fn code_within(&self, object: ObjectId, Range { start, end }: Range<u64>) -> u64 {
-        let stretches = self.0.range((object, start)..(object, end));
-        stretches.map(|(&(_, from), &to)| to.min(end).saturating_sub(from)).fold(end - start, u64::saturating_sub)
     }
 }
 

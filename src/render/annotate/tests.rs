@@ -2,6 +2,7 @@ use super::*;
 use crate::arch::disassemble::Syntax;
 use crate::model::*;
 use crate::query::regions::{Extent, Leaves};
+use crate::symbols::CodeReader;
 
 /// A loop of `vmulps ymm0, ymm0, ymm1; dec ecx; jne`, a call, a return, and four bytes of data.
 const LOOP: [u8; 18] = [0xc5, 0xfc, 0x59, 0xc1, 0xff, 0xc9, 0x75, 0xf8, 0xe8, 0xf3, 0, 0, 0, 0xc3, 1, 2, 3, 4];
@@ -48,11 +49,15 @@ fn profile() -> Profile {
     builder.finish()
 }
 
+fn regions_of(profile: &Profile, margin: u64) -> Vec<Region> {
+    Leaves::of(profile).regions(&mut CodeReader::new(profile.clone(), Vec::new()), margin)
+}
+
 #[test]
 fn shows_each_version_of_generated_code_apart() {
     let (profile, mut out) = (profile(), Vec::new());
     let leaves = Leaves::of(&profile);
-    let regions = leaves.regions(&profile, 32);
+    let regions = regions_of(&profile, 32);
     let list =
         |region| Shown { listing: Listing::new(&profile, region, Syntax::Intel, Extent::Around(10)), missing: None };
     let shown: Vec<_> = regions.iter().map(list).collect();
@@ -68,7 +73,7 @@ fn shows_each_version_of_generated_code_apart() {
 #[test]
 fn a_gap_ends_a_region_and_its_neighbour_is_no_context() {
     let profile = profile();
-    let regions = Leaves::of(&profile).regions(&profile, 5);
+    let regions = regions_of(&profile, 5);
     let listing = Listing::new(&profile, &regions[0], Syntax::Intel, Extent::Around(10));
     let lines: Vec<_> = listing.lines.iter().map(|line| (line.instruction.address, line.weight)).collect();
     assert_eq!(lines, [(0x1000, 280), (0x1004, 0)]);
@@ -77,7 +82,7 @@ fn a_gap_ends_a_region_and_its_neighbour_is_no_context() {
 #[test]
 fn data_among_instructions_is_no_gap() {
     let mut profile = profile();
-    let hottest = |profile: &Profile, margin| Leaves::of(profile).regions(profile, margin)[0].weight;
+    let hottest = |profile: &Profile, margin| regions_of(profile, margin)[0].weight;
     assert_eq!(hottest(&profile, 4), 280);
     profile.code[0].data.push((0x1004, 0x1006));
     assert_eq!((hottest(&profile, 4), hottest(&profile, 3)), (350, 280));
