@@ -102,10 +102,12 @@ fn real_time_shows_where_threads_wait_and_wakes_none() {
             assert!((stacks.share(&["main", name]) - share).abs() < 0.12, "{flags} {name}: {stacks:?}");
         }
     }
-    scratch.run("emberprof record -q --wall -- ./sleepers 200 500");
-    assert!(scratch.stacks().share(&["doze"]) > 0.95);
-    let running = Folded::parse(&scratch.run("emberprof export --format folded --state running"));
-    running.assert_chain(&["main", "busy"], 0.2);
+    // A thread that waits for a processor counts as running, and how long the 200 do depends on the machine's load.
+    let pid = scratch.run("emberprof record -q --wall -- sh -c 'echo $$; exec ./sleepers 200 500 >/dev/null'");
+    let only = |filter: &str| Folded::parse(&scratch.run(&format!("emberprof export --format folded {filter}")));
+    let blocked = only("--state blocked");
+    assert!(blocked.share(&["doze"]) > 0.95 && blocked.total() > scratch.stacks().total() / 2, "{blocked:?}");
+    only(&format!("--state running --thread {pid}")).assert_chain(&["main", "busy"], 0.5);
 }
 
 #[test]

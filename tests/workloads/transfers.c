@@ -34,7 +34,7 @@ int main(void) {
         faults += write(ends[0], sent, SIZE) != SIZE;
         faults += writev(ends[0], pieces, 3) != SIZE;
         faults += sendmsg(ends[0], &(struct msghdr){.msg_iov = pieces, .msg_iovlen = 3}, 0) != SIZE;
-        faults += read(zero, scratch, sizeof scratch) != sizeof scratch;
+        for (int j = 0; j < 10; j++) faults += read(zero, scratch, sizeof scratch) != sizeof scratch;
         faults += getrandom(scratch, SIZE / 4, 0) != SIZE / 4;
     }
     close(ends[0]);
