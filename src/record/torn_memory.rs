@@ -1,6 +1,6 @@
 //! Walks the stacks of real runtimes through memory that fails or lies, as it may when it changes under us.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
@@ -33,6 +33,15 @@ impl Memory for Torn<'_> {
             0 => self.memory.read(address, into).and_then(|()| random.choice(into).map(|byte| *byte = random.u8(..))),
             _ => self.memory.read(address, into),
         }
+    }
+}
+
+/// Fails one read, after this many have succeeded.
+struct FailsOnce<'a>(&'a Cached, Cell<usize>);
+
+impl Memory for FailsOnce<'_> {
+    fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        self.1.replace(self.1.get().wrapping_sub(1)).checked_sub(1).and_then(|_| self.0.read(address, into))
     }
 }
 
@@ -105,13 +114,24 @@ impl Drop for Subject {
     }
 }
 
+/// Stops the program in its deep stack, and gives that stack and its thread.
+fn caught(command: &str) -> (Subject, usize, Unwound) {
+    let attempt = |_| {
+        let mut subject = Subject::stop(command);
+        let (memory, mut runtimes) = (Cached::new(Remote(subject.child.id())), subject.runtimes());
+        let stacks = (0..subject.threads.len()).map(|thread| (thread, subject.walk(thread, &memory, &mut runtimes)));
+        let whole = stacks.filter(|(_, stack)| stack.end == StackEnd::Root && stack.frames.len() >= 20);
+        let (thread, truth) = whole.max_by_key(|(_, stack)| stack.frames.len())?;
+        Some((subject, thread, truth))
+    };
+    // A runtime with a scheduler of its own may be stopped between two turns.
+    (0..4).find_map(attempt).expect("a whole, deep stack")
+}
+
 fn survives(command: &str) {
-    let mut subject = Subject::stop(command);
+    let (mut subject, thread, truth) = caught(command);
     let (memory, mut runtimes) = (Cached::new(Remote(subject.child.id())), subject.runtimes());
-    let true_stacks = (0..subject.threads.len()).map(|thread| (thread, subject.walk(thread, &memory, &mut runtimes)));
-    let (thread, truth) =
-        true_stacks.max_by_key(|(_, stack)| (stack.end == StackEnd::Root, stack.frames.len())).unwrap();
-    assert!(truth.end == StackEnd::Root && truth.frames.len() >= 20, "{truth:?}");
+    subject.walk(thread, &memory, &mut runtimes);
 
     let mut cut = 0;
     for (seed, lies) in (0..2 * ROUNDS).map(|seed| (seed, seed >= ROUNDS)) {
@@ -163,6 +183,27 @@ fn javascript() {
         const f = n => n ? f(n - 1) + 1 : fs.writeSync(1, "\n") + fs.readSync(0, Buffer.alloc(1));
         f(30)"#;
     survives_from("deep.cjs", source, "exec node deep.cjs");
+}
+
+#[test]
+fn a_javascript_function_gets_its_line_after_a_read_has_failed() {
+    let command = r#"node -e '[1].map(() => fs.writeSync(1, "\n") + fs.readSync(0, Buffer.alloc(1)))'"#;
+    let (mut subject, thread, _) = caught(command);
+    let memory = Cached::new(Remote(subject.child.id()));
+    let lineless = |subject: &Subject, stack: &Unwound| {
+        let profile = &subject.builder.profile;
+        let places = stack.frames.iter().flat_map(|walked| &profile.frames[walked.frame].places);
+        places.filter(|place| profile.functions[place.function].name == "<anonymous [eval]>").count()
+    };
+    let spoils = |&reads: &usize| {
+        let mut runtimes = subject.runtimes();
+        let first = subject.walk(thread, &FailsOnce(&memory, Cell::new(reads)), &mut runtimes);
+        let second = subject.walk(thread, &memory, &mut runtimes);
+        assert_eq!(lineless(&subject, &second), 0, "read {reads}");
+        lineless(&subject, &first) > 0
+    };
+    // Finding the runtime anew is slow, so this ends once enough failures have cost a line.
+    assert_eq!((0..1000).filter(spoils).take(15).count(), 15);
 }
 
 #[test]

@@ -20,6 +20,8 @@ const SCRIPT_LINE_OFFSET: u64 = 24;
 const SCRIPT_ID: u64 = 64;
 /// A longer script has no lines beyond this many characters.
 const LONGEST_SCRIPT: u64 = 256 << 20;
+/// A script's text cannot be read while the collector moves it, and never in some of its forms.
+const MOST_SCRIPT_READS: u8 = 3;
 /// A scope with this many variables keeps their names in a table of its own.
 const MOST_INLINE_NAMES: u64 = 75;
 /// Constructors of classes and of built-in types have numbers of their own, which follow the plain function's.
@@ -30,6 +32,8 @@ struct Script {
     /// The offset at which each line starts. Empty if the source cannot be read.
     line_starts: Vec<u32>,
     line_offset: i32,
+    /// How many attempts at reading the source there have been.
+    reads: u8,
 }
 
 /// What all closures of one function in the source share.
@@ -37,6 +41,8 @@ struct Script {
 pub struct Source {
     function: FunctionId,
     script: Arc<Script>,
+    /// Lines are missing that a later look may find, since V8 runs on while it is read.
+    is_partial: bool,
 }
 
 pub struct Bytecode {
@@ -67,24 +73,31 @@ impl Functions {
             self.owners.add_script(script);
             let path = path_of(heap.text(heap.field(script, SCRIPT_NAME)?).unwrap_or_default());
             let length = heap.string_length(heap.field(script, SCRIPT_SOURCE)?).unwrap_or(0);
-            let known = self.scripts.entry((heap.field(script, SCRIPT_ID)?, path.clone(), length));
-            let script = known.or_insert_with(|| Arc::new(Script::read(script, &path, heap, builder))).clone();
+            let key = (heap.field(script, SCRIPT_ID)?, path.clone(), length);
+            let script = match self.scripts.get(&key) {
+                Some(known) if !known.is_partial() => known.clone(),
+                known => {
+                    let reads = known.map_or(0, |known| known.reads) + 1;
+                    let script = Arc::new(Script::read(script, &path, reads, heap, builder));
+                    self.scripts.insert(key, script.clone());
+                    script
+                }
+            };
+            let mut is_partial = script.is_partial();
             // Reports add up functions by name, so each one without a name is called after its place.
             let name = name_of(shared, heap).unwrap_or_else(|| {
                 let start =
                     bytecode_of(shared, heap).and_then(|bytecode| Some(rows_of(bytecode, heap).first()?.position));
                 let line =
                     start.and_then(|start| script.line(start)).map(|line| format!(":{line}")).unwrap_or_default();
+                is_partial |= line.is_empty() && !script.line_starts.is_empty();
                 let file = path.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or("eval");
                 format!("<anonymous {file}{line}>")
             });
             let function =
                 Function { name, library: LIBRARY.to_owned(), file: script.file, language: Language::JavaScript };
-            Some(Found {
-                range: shared..shared + 1,
-                stamp: stamp()?,
-                value: Source { function: builder.function(function), script },
-            })
+            let value = Source { function: builder.function(function), script, is_partial };
+            Some(Found { range: shared..shared + 1, stamp: value.lasting(stamp()?), value })
         };
         self.sources.at(shared, time, |_, _| stamp(), read).cloned()
     }
@@ -124,7 +137,7 @@ impl Functions {
                 array,
                 time,
                 |_, _| None,
-                || Some(Found { range: array..array + 1, stamp: stamp()?, value }),
+                || Some(Found { range: array..array + 1, stamp: value.source.lasting(stamp()?), value }),
             );
         }
         self.bytecode.at(array, time, |_, _| None, || None)
@@ -196,7 +209,7 @@ fn path_of(name: String) -> String {
 
 impl Script {
     /// V8 finds line ends only when it needs them itself, so they are found here from the source.
-    fn read(script: u64, path: &str, heap: Heap, builder: &mut Builder) -> Self {
+    fn read(script: u64, path: &str, reads: u8, heap: Heap, builder: &mut Builder) -> Self {
         let (mut line_starts, mut offset, mut previous) = (vec![0], 0, 0);
         let visit = |unit| {
             offset += 1;
@@ -213,7 +226,11 @@ impl Script {
             line_starts.clear();
         }
         let file = (!path.is_empty()).then(|| builder.file(path));
-        Self { file, line_starts, line_offset: heap.integer(script, SCRIPT_LINE_OFFSET).unwrap_or(0) }
+        Self { file, line_starts, line_offset: heap.integer(script, SCRIPT_LINE_OFFSET).unwrap_or(0), reads }
+    }
+
+    fn is_partial(&self) -> bool {
+        self.line_starts.is_empty() && self.reads < MOST_SCRIPT_READS
     }
 
     fn line(&self, position: Position) -> Option<u32> {
@@ -225,6 +242,11 @@ impl Script {
 }
 
 impl Source {
+    /// The stamp to keep it under. A partial one gets a stamp that does not match, so that it is read again.
+    fn lasting(&self, stamp: u64) -> u64 {
+        if self.is_partial { !stamp } else { stamp }
+    }
+
     pub fn place(&self, position: Position, bytecode: Option<u32>) -> Place {
         Place { function: self.function, file: self.script.file, line: self.script.line(position), bytecode }
     }
