@@ -104,7 +104,9 @@ fn generated_code_is_named_by_its_jitdump_or_map() {
 #[test]
 fn a_cut_file_gives_what_it_has() {
     let scratch = with_shares();
-    scratch.run(&format!("{RECORD} -e cpu-clock --call-graph dwarf,2048 ./shares 3 0 20"));
+    // perf writes one processor's records after another's, so on several the mappings can come after the cut.
+    let stay = "taskset -pc $(cut -d' ' -f39 /proc/self/stat) $$";
+    scratch.run(&format!("{stay} && {RECORD} -e cpu-clock --call-graph dwarf,2048 ./shares 3 0 20"));
     let (mut file, all) = (fs::read(scratch.path("perf.data")).unwrap(), stacks(&scratch, "perf.data").total());
     scratch.write("half", &file[..file.len() / 2]);
     assert!(scratch.refused("emberprof import half", 0).contains("cut short"));
