@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { assertTableIsReport, click, linesOf, open, point, run } from "./support.js";
+import { assertTableIsReport, click, fragmentOf, linesOf, open, point, run } from "./support.js";
 
 const STACKS = `main;parse;read 30
 main;parse;lex;read 10
@@ -80,14 +80,14 @@ test("the keyboard alone zooms, searches and changes views", async (t) => {
   };
   await press("ArrowDown", "ArrowDown", "ArrowDown", "ArrowRight", "Enter");
   assert.equal(await page.innerText(".function"), "draw");
-  assert.match(page.url(), /zoom=\d+-2/);
+  assert.match(await fragmentOf(page), /zoom=\d+-2/);
   await press("Backspace");
-  assert.match(page.url(), /zoom=\d+-1/);
+  assert.match(await fragmentOf(page), /zoom=\d+-1/);
   await press("/", "l", "Enter", "2", "ArrowDown");
   assert.deepEqual(await page.locator("td.name").allInnerTexts(), ["blit", "lex"]);
   assert.equal(await page.innerText(".function"), "lex");
   await press("Escape", "Escape", "Escape", "1");
-  assert.match(page.url(), /#$/);
+  assert.equal(await fragmentOf(page), "");
 });
 
 test("it follows the system's theme, and fits a phone", async (t) => {

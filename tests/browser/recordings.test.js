@@ -5,7 +5,18 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
 
-import { assertTableIsReport, browser, click, folder, linesOf, open, point, repository, run } from "./support.js";
+import {
+  assertTableIsReport,
+  browser,
+  click,
+  folder,
+  fragmentOf,
+  linesOf,
+  open,
+  point,
+  repository,
+  run,
+} from "./support.js";
 
 /** Builds a workload, records it into NAME.data and makes NAME.html. */
 function record(name, recorder, commandArguments) {
@@ -28,7 +39,7 @@ test("a dragged range filters the table as --time does", async (t) => {
   await page.mouse.down();
   await page.mouse.move(x + width + 5, y + 5);
   await page.mouse.up();
-  const [start] = /(?<=range=)\d+/.exec(page.url());
+  const [start] = /(?<=range=)\d+/.exec(await fragmentOf(page));
   // The page's times are rounded down to ticks, so the range holds the samples from the first tick within it.
   const tick = await page.evaluate(async () => {
     const packed = Uint8Array.from(atob(document.getElementById("profile").textContent), (it) => it.charCodeAt(0));
@@ -55,15 +66,16 @@ test("inlined frames are marked", async (t) => {
 });
 
 test("blocked time and one thread can be looked at alone", async (t) => {
-  run(`emberprof record -q --wall -o wall.data -- sh -c 'sleep 0.2 & ./shares 3 0 5; wait'
-       emberprof export wall.data -o wall.html`);
-  const page = await open(t, "wall.html#view=functions");
+  record("sleepers", "record --wall", "1 200");
+  const page = await open(t, "sleepers.html#view=functions");
+  const whole = await assertTableIsReport(page, "sleepers.data");
   await page.selectOption("#measure", "blocked");
-  await assertTableIsReport(page, "wall.data --state blocked");
+  await assertTableIsReport(page, "sleepers.data --state blocked");
   await page.selectOption("#measure", "");
-  const lane = page.locator(".lane button", { hasText: "shares" });
+  const lane = page.locator(".lane button", { hasText: "sleepers" }).first();
   await lane.click();
-  await assertTableIsReport(page, `wall.data --thread ${/\((\d+)\)/.exec(await lane.innerText())[1]}`);
+  const one = await assertTableIsReport(page, `sleepers.data --thread ${/\((\d+)\)/.exec(await lane.innerText())[1]}`);
+  assert.ok(one.total < whole.total);
 });
 
 test("a trace has its calls in the table and the chart, and a range has just its own", async (t) => {
@@ -73,7 +85,7 @@ test("a trace has its calls in the table and the chart, and a range has just its
   assert.equal(await page.locator("tr", { hasText: "late" }).locator("td").nth(2).innerText(), "2");
   await page.click("#view-chart");
   // The time before `main` and after it depends on the machine, so zoom to `main` first.
-  for (let across = 0.99; across > 0 && !page.url().includes("range="); across -= 0.02) {
+  for (let across = 0.99; across > 0 && !(await fragmentOf(page)).includes("range="); across -= 0.02) {
     if ((await point(page, 1, across))[0] === "main") await click(page, 1, across);
   }
   const names = [];

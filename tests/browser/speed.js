@@ -25,10 +25,10 @@ for (const view of ["#view-", "#view-chart"]) {
   await page.click(view);
   const { x, y, width } = await page.locator(".surface canvas").boundingBox();
   for (let row = 2; row < 10; row++) {
-    const before = page.url();
+    const before = await page.evaluate(() => location.hash);
     await page.mouse.click(x + 0.1 * width, y + 19 * row + 9);
     const took = await page.evaluate(() => window.answered);
-    if (page.url() !== before) zooms.push(took);
+    if ((await page.evaluate(() => location.hash)) !== before) zooms.push(took);
   }
 }
 await browser.close();

@@ -56,6 +56,11 @@ export async function point(page, row, across) {
   return (await page.locator(".tooltip").isVisible()) ? linesOf(page, ".tooltip") : [];
 }
 
+/** The page's own fragment. `page.url()` is a copy that can lag behind it. */
+export function fragmentOf(page) {
+  return page.evaluate(() => location.hash);
+}
+
 export async function linesOf(page, selector) {
   return (await page.innerText(selector)).split("\n").filter(Boolean);
 }
