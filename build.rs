@@ -9,7 +9,8 @@ use std::process::Command;
 use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    for input in ["hsdis", "src/arch/disassemble/instruction.rs", "src/arch/disassemble/x86_64.rs"] {
+    for input in ["hsdis", "crates/symbols/src/disassemble/instruction.rs", "crates/symbols/src/disassemble/x86_64.rs"]
+    {
         println!("cargo::rerun-if-changed={input}");
     }
     let out = PathBuf::from(env::var("OUT_DIR")?);

@@ -8,7 +8,7 @@ export default [
   { languageOptions: { globals: globals.browser }, rules: { eqeqeq: "error", "prefer-const": "error" } },
   { files: ["tests/**", "benches/**"], languageOptions: { globals: globals.node } },
   {
-    files: ["viewer/**"],
+    files: ["crates/analysis/viewer/**"],
     rules: {
       "no-eval": "error",
       "no-restricted-properties": [

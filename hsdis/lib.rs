@@ -5,9 +5,9 @@
 #![allow(unsafe_code)]
 
 #[allow(dead_code, reason = "the JVM needs less of an instruction than annotate does")]
-#[path = "../src/arch/disassemble/instruction.rs"]
+#[path = "../crates/symbols/src/disassemble/instruction.rs"]
 mod instruction;
-#[path = "../src/arch/disassemble/x86_64.rs"]
+#[path = "../crates/symbols/src/disassemble/x86_64.rs"]
 mod x86_64;
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};

@@ -11,12 +11,12 @@ use anyhow::{bail, ensure};
 use super::input::{Input, warn_of_losses};
 use super::output::Output;
 use super::{usage_error, values, warn};
-use crate::arch::disassemble::Syntax;
-use crate::binary::{self, Binary};
-use crate::model::{Mode, Profile};
-use crate::query::regions::{Extent, Found, Leaves, Listing, Region, find_function};
-use crate::render::annotate::{Page, Shown, json, source_paths};
-use crate::symbols::{CodeReader, SourcePaths};
+use emberprof_analysis::query::regions::{Extent, Found, Leaves, Listing, Region, find_function};
+use emberprof_analysis::render::annotate::{Page, Shown, json, source_paths};
+use emberprof_model::{Mode, Profile};
+use emberprof_symbols::binary::{self, Binary};
+use emberprof_symbols::disassemble::Syntax;
+use emberprof_symbols::{CodeReader, SourcePaths};
 
 /// Show the hottest machine code, with its source
 ///

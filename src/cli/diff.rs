@@ -10,11 +10,11 @@ use super::output::Output;
 use super::rows::{By, row_limit};
 use super::values::percentage;
 use super::{say, usage_error, warn};
-use crate::query::diff::{Comparison, Diff};
-use crate::query::facts::Facts;
-use crate::query::graph::Choice;
-use crate::query::keep::Expression;
-use crate::render::{self, json, overview};
+use emberprof_analysis::query::diff::{Comparison, Diff};
+use emberprof_analysis::query::facts::Facts;
+use emberprof_analysis::query::graph::Choice;
+use emberprof_analysis::query::keep::Expression;
+use emberprof_analysis::render::{self, json, overview};
 
 /// Compare two profiles, largest change first
 #[derive(clap::Args)]

@@ -6,12 +6,12 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::output::Output;
-use crate::binary::Binary;
-use crate::process::launch::Child;
-use crate::process::{maps, procfs, ptrace};
-use crate::record::sample::{self, Event};
-use crate::record::why_untraceable;
-use crate::render::number::bytes;
+use emberprof_analysis::render::number::bytes;
+use emberprof_linux::launch::Child;
+use emberprof_linux::record::why_untraceable;
+use emberprof_linux::sample::{self, Event};
+use emberprof_linux::{maps, procfs, ptrace};
+use emberprof_symbols::binary::Binary;
 
 /// Say what this machine allows, what emberprof does about it, and what would improve it
 #[derive(clap::Args)]
@@ -45,7 +45,7 @@ impl Finding {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    crate::record::check_processor()?;
+    emberprof_linux::record::check_processor()?;
     let mut findings = vec![tracing(), attaching()];
     match Event::default().probe() {
         Ok(()) => findings.extend([events(), counters(), kernel_time(), locked_memory()]),

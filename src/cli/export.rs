@@ -8,9 +8,9 @@ use super::input::{Inputs, Keep, warn_of_losses};
 use super::output::Output;
 use super::view::PageArgs;
 use super::{say, usage_error};
-use crate::export::{chrome, dot, firefox, folded, perfetto, pprof, svg};
-use crate::model::Profile;
-use crate::query::calls::{Filter, Timeline};
+use emberprof_analysis::export::{chrome, dot, firefox, folded, perfetto, pprof, svg};
+use emberprof_analysis::query::calls::{Filter, Timeline};
+use emberprof_model::Profile;
 
 /// Write a profile as one HTML page, a graph, or in another tool's format
 #[derive(clap::Args)]

@@ -3,9 +3,9 @@
 use super::input::warn_of_losses;
 use super::values::nanoseconds;
 use super::{usage_error, warn};
-use crate::model::Profile;
-use crate::pattern::{Pattern, Syntax};
-use crate::query::calls::{Action, Calls, Filter, Rule};
+use emberprof_analysis::query::calls::{Action, Calls, Filter, Rule};
+use emberprof_model::Profile;
+use emberprof_model::pattern::{Pattern, Syntax};
 
 pub const HEADING: &str = "Filters";
 

@@ -10,9 +10,9 @@ use anyhow::{Context, bail, ensure};
 
 use super::output::write_file;
 use super::say;
-use crate::binary::Binary;
-use crate::draft::old;
-use crate::model::Arch;
+use emberprof_model::Arch;
+use emberprof_model::draft::old;
+use emberprof_symbols::binary::Binary;
 
 /// What `build.rs` made of `hsdis/`. It is empty if that failed.
 const PLUG_IN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hsdis.so"));

@@ -8,12 +8,12 @@ use anyhow::Context;
 
 use super::input::Inputs;
 use super::{DEFAULT_PROFILE, say};
-use crate::model::{Note, Profile};
-use crate::query::calls::{Calls, Filter};
-use crate::record::Output;
-use crate::render::number::bytes;
-use crate::store;
-use crate::symbols::NamerOptions;
+use emberprof_analysis::query::calls::{Calls, Filter};
+use emberprof_analysis::render::number::bytes;
+use emberprof_model::store;
+use emberprof_model::{Note, Profile};
+use emberprof_pipeline::Output;
+use emberprof_symbols::NamerOptions;
 
 /// Turn other tools' recordings into one small profile that needs neither them nor their binaries
 #[derive(clap::Args)]

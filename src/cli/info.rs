@@ -4,8 +4,8 @@ use std::process::ExitCode;
 
 use super::input::Input;
 use super::output::Output;
-use crate::query::facts::Facts;
-use crate::render::{info, json};
+use emberprof_analysis::query::facts::Facts;
+use emberprof_analysis::render::{info, json};
 
 /// Describe a profile: what was recorded, how complete it is, and what it lacks
 #[derive(clap::Args)]

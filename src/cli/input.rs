@@ -8,14 +8,14 @@ use regex::Regex;
 use super::progress::Progress;
 use super::values::{name_pattern, time_range, who};
 use super::{DEFAULT_PROFILE, warn};
-use crate::import::{self, mlmon::Sources};
-use crate::model::{Activity, Mode, Note, Profile};
-use crate::query::graph::Choice;
-use crate::query::keep::{Expression, Pattern};
-use crate::query::select::{Moment, Selection, TimeRange, Who};
-use crate::query::skip::Skipping;
-use crate::query::sum::Sum;
-use crate::render::{number, overview};
+use emberprof_analysis::import::{self, mlmon::Sources};
+use emberprof_analysis::query::graph::Choice;
+use emberprof_analysis::query::keep::{Expression, Pattern};
+use emberprof_analysis::query::select::{Moment, Selection, TimeRange, Who};
+use emberprof_analysis::query::skip::Skipping;
+use emberprof_analysis::query::sum::Sum;
+use emberprof_analysis::render::{number, overview};
+use emberprof_model::{Activity, Mode, Note, Profile};
 
 /// Any number of profiles, which are summed.
 #[derive(clap::Args, Clone, Debug)]

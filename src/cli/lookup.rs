@@ -10,9 +10,9 @@ use serde_json::json;
 
 use super::output::Output;
 use super::warn;
-use crate::binary::Binary;
-use crate::symbols::{NamerOptions, SourceFrame};
-use crate::text::{decode, printable};
+use emberprof_model::text::{decode, printable};
+use emberprof_symbols::binary::Binary;
+use emberprof_symbols::{NamerOptions, SourceFrame};
 
 const LONGEST_LINE: u64 = 16 << 20;
 

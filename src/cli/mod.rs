@@ -33,7 +33,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::text::printable;
+use emberprof_model::text::printable;
 
 /// The profile that commands write and read when none is named.
 const DEFAULT_PROFILE: &str = "emberprof.data";

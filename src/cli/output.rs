@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use rustix::fs::Access;
 
-use crate::draft::Draft;
-use crate::render::style::TextStyle;
-use crate::store;
+use emberprof_analysis::render::style::TextStyle;
+use emberprof_model::draft::Draft;
+use emberprof_model::store;
 
 const BUFFER: usize = 64 << 10;
 /// More than it takes to recognise a file.

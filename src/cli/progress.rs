@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget};
 
-use crate::text::printable;
+use emberprof_model::text::printable;
 
 /// A spinner on standard error, until this is dropped. It shows only on a terminal, and only once work proves long.
 pub struct Progress {

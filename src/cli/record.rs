@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::recording::Recording;
 use super::values;
-use crate::record::alloc::{self, Custom};
-use crate::record::sample::{self, DEFAULT_FREQUENCY, Event};
+use emberprof_instrument::alloc::{self, Custom};
+use emberprof_linux::sample::{self, DEFAULT_FREQUENCY, Event};
 
 /// The highest rate of samples, in Hz.
 pub const MOST_FREQUENT: u64 = 100_000;

@@ -6,9 +6,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use super::{DEFAULT_PROFILE, say, summary, values, warn};
-use crate::import;
-use crate::record::{self, Error, Outcome, Request, Target};
-use crate::symbols::NamerOptions;
+use emberprof_analysis::import;
+use emberprof_linux::record::{self, Error, Outcome, Request, Target};
+use emberprof_symbols::NamerOptions;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true).args(["pid", "command"]))]

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use super::filters::{Filters, HEADING, select};
 use super::input::Input;
 use super::output::Output;
-use crate::query::calls::{Filter, Names};
-use crate::render::replay::{self, Field, Layout};
+use emberprof_analysis::query::calls::{Filter, Names};
+use emberprof_analysis::render::replay::{self, Field, Layout};
 
 /// List the calls of a trace in order, indented, with their durations
 #[derive(clap::Args)]

@@ -1,8 +1,8 @@
 //! What the rows of `report` and `diff` stand for, and how many are shown.
 
 use super::usage_error;
-use crate::query::graph::Choice;
-use crate::query::label::Grain;
+use emberprof_analysis::query::graph::Choice;
+use emberprof_analysis::query::label::Grain;
 
 /// How many rows a table has on a terminal.
 pub const SCREENFUL: usize = 40;

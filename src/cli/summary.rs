@@ -5,16 +5,16 @@ use std::path::Path;
 
 use super::DEFAULT_PROFILE;
 use super::output::style_of;
-use crate::model::{Mode, Profile};
-use crate::query::facts::Facts;
-use crate::query::gc::merge_collector_threads;
-use crate::query::graph::Choice;
-use crate::query::label::Grain;
-use crate::query::rows;
-use crate::render::overview;
-use crate::render::report::Report;
-use crate::render::style::FAINT;
-use crate::text::printable;
+use emberprof_analysis::query::facts::Facts;
+use emberprof_analysis::query::gc::merge_collector_threads;
+use emberprof_analysis::query::graph::Choice;
+use emberprof_analysis::query::label::Grain;
+use emberprof_analysis::query::rows;
+use emberprof_analysis::render::overview;
+use emberprof_analysis::render::report::Report;
+use emberprof_analysis::render::style::FAINT;
+use emberprof_model::text::printable;
+use emberprof_model::{Mode, Profile};
 
 const ROWS: usize = 10;
 /// The width in a log or a pipe, where names of thousands of characters would bury the rest.

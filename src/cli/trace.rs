@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use super::recording::Recording;
 use super::values::nanoseconds;
 use super::{usage_error, warn};
-use crate::pattern::Syntax;
-use crate::record::trace::{self, Options, Role, Selector, ValueRule};
+use emberprof_instrument::trace::{self, Options, Role, Selector, ValueRule};
+use emberprof_model::pattern::Syntax;
 
 /// Record every call of a program's functions, with its duration
 #[derive(clap::Args)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use regex::Regex;
 
-use crate::query::select::{TimeRange, Who};
+use emberprof_analysis::query::select::{TimeRange, Who};
 
 const MOST_BYTES: u64 = 1 << 40;
 

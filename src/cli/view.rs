@@ -10,10 +10,10 @@ use anyhow::Context;
 use super::input::{Inputs, Reading};
 use super::progress::Progress;
 use super::say;
-use crate::export::html;
-use crate::model::Profile;
-use crate::query::sum::comparable;
-use crate::render::overview;
+use emberprof_analysis::export::html;
+use emberprof_analysis::query::sum::comparable;
+use emberprof_analysis::render::overview;
+use emberprof_model::Profile;
 
 /// Open a profile in the browser
 ///

@@ -9,17 +9,18 @@ use std::fs;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
-use crate::arch::registers::{Register, Registers};
-use crate::binary::Binary;
-use crate::import::{self, mlmon::Sources};
-use crate::model::{Builder, FrameKind, Profile};
-use crate::pattern::{Syntax, simple_name};
-use crate::query::keep::{Expression, Pattern};
-use crate::record::trace::{Role, ValueRule};
-use crate::runtime::perf_map::Catalog;
-use crate::symbols::{Namer, demangle};
-use crate::unwind::{self, Module, Modules, Moment, NoMemory, Region, Space, StackCopy, Walk};
-use crate::{cli, store};
+use crate::cli;
+use emberprof_analysis::import::{self, mlmon::Sources};
+use emberprof_analysis::query::keep::{Expression, Pattern};
+use emberprof_instrument::trace::{Role, ValueRule};
+use emberprof_model::pattern::{Syntax, simple_name};
+use emberprof_model::store;
+use emberprof_model::{Builder, FrameKind, Profile};
+use emberprof_symbols::binary::Binary;
+use emberprof_symbols::{Namer, demangle};
+use emberprof_unwind::arch::registers::{Register, Registers};
+use emberprof_unwind::runtime::perf_map::Catalog;
+use emberprof_unwind::{self as unwind, Module, Modules, Moment, NoMemory, Region, Space, StackCopy, Walk};
 
 /// libFuzzer's way in. `FUZZ_TARGET` says what the bytes are taken for.
 #[allow(unsafe_code)]

@@ -1,44 +1,8 @@
-//! What holds of the project as a whole: its layers, its stored formats and its package.
+//! What holds of the project as a whole: its stored formats and its package.
 
 use std::fs;
 
 use crate::support::{Scratch, repository};
-
-/// A module imports only from the layers before its own.
-const LAYERS: [&[&str]; 15] = [
-    &["draft", "limits", "mapped", "text", "pattern"],
-    &["model"],
-    &["store"],
-    &["arch"],
-    &["binary"],
-    &["symbols"],
-    &["unwind"],
-    &["runtime"],
-    &["process"],
-    &["import", "record"],
-    &["query"],
-    &["render"],
-    &["export"],
-    &["cli"],
-    &["fuzz"],
-];
-
-#[test]
-fn imports_point_one_way() {
-    let layer = |module: &str| LAYERS.iter().position(|modules| modules.contains(&module));
-    let (import, mut seen) = (regex::Regex::new(r"crate::(\w+)").unwrap(), 0);
-    for path in glob::glob(&format!("{}/**/*.rs", repository("src").display())).unwrap().map(Result::unwrap) {
-        let top = path.strip_prefix(repository("src")).unwrap().iter().next().unwrap().to_str().unwrap();
-        // A test may build its input with any layer.
-        let text = fs::read_to_string(&path).unwrap();
-        let code = text.split("#[cfg(test)]\nmod tests").next().filter(|_| !path.ends_with("tests.rs"));
-        for found in import.captures_iter(code.unwrap_or_default()) {
-            assert!(layer(&found[1]) <= layer(top.trim_end_matches(".rs")), "{} imports {}", path.display(), &found[0]);
-            seen += 1;
-        }
-    }
-    assert!(seen > 100);
-}
 
 /// Each fixture was written by the release that brought its version. Never record one again: add another.
 #[test]

@@ -12,13 +12,15 @@ use anyhow::{Context, bail};
 use self::options::Options;
 use super::output::{Output, is_recording, write_file};
 use super::warn;
-use crate::import::mlmon::{self, Sources};
-use crate::limits::read_stream;
-use crate::model::{Profile, Unit};
-use crate::query::graph::Graph;
-use crate::query::sum::Sum;
-use crate::render::mlprof::{Layout, Measure};
-use crate::{export, import, text};
+use emberprof_analysis::export;
+use emberprof_analysis::import;
+use emberprof_analysis::import::mlmon::{self, Sources};
+use emberprof_analysis::query::graph::Graph;
+use emberprof_analysis::query::sum::Sum;
+use emberprof_analysis::render::mlprof::{Layout, Measure};
+use emberprof_model::limits::read_stream;
+use emberprof_model::text;
+use emberprof_model::{Profile, Unit};
 
 /// Runs the front end on the arguments after its name.
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use anyhow::{Context, anyhow, bail};
 
 use crate::cli::warn;
-use crate::query::graph::Choice;
-use crate::query::keep::{Expression, Share, leading_expression, leading_percentage};
+use emberprof_analysis::query::graph::Choice;
+use emberprof_analysis::query::keep::{Expression, Share, leading_expression, leading_percentage};
 
 pub const USAGE: &str = "\
 usage: mlprof [OPTION VALUE]... EXECUTABLE [mlmon.out | emberprof.data]...

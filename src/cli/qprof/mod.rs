@@ -16,11 +16,11 @@ use super::output::write_file;
 use super::record::MOST_FREQUENT;
 use super::recording::conclude;
 use super::{printable_lines, say, warn};
-use crate::model::{ObjectKind, Profile};
-use crate::query::facts::Facts;
-use crate::record::sample::{self, Event};
-use crate::record::{Request, Target};
-use crate::render::{overview, qprof};
+use emberprof_analysis::query::facts::Facts;
+use emberprof_analysis::render::{overview, qprof};
+use emberprof_linux::record::{Request, Target};
+use emberprof_linux::sample::{self, Event};
+use emberprof_model::{ObjectKind, Profile};
 
 /// In nanoseconds.
 const MICROSECOND: u64 = 1_000;

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use clap::Parser;
 
-use crate::query::label::Grain;
-use crate::render::qprof::Layout;
+use emberprof_analysis::query::label::Grain;
+use emberprof_analysis::render::qprof::Layout;
 
 /// The intervals between samples that can be asked for.
 const MICROSECONDS: RangeInclusive<u64> = 10..=60_000_000;

@@ -10,8 +10,8 @@ use crate::cli::input::Reading;
 use crate::cli::output::Output;
 use crate::cli::usage_error;
 use crate::cli::values::{self, nanoseconds};
-use crate::model::Profile;
-use crate::query::calls::{Action, Calls, Filter, Names};
+use emberprof_analysis::query::calls::{Action, Calls, Filter, Names};
+use emberprof_model::Profile;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]

@@ -15,8 +15,8 @@ use self::analysis::Analysis;
 use super::filters::Filters;
 use super::output::Output;
 use super::usage_error;
-use crate::import;
-use crate::render::uftrace::info;
+use emberprof_analysis::import;
+use emberprof_analysis::render::uftrace::info;
 
 /// Stands in for uftrace. Programs need no -pg, and recordings of the real uftrace can be read too.
 #[derive(Parser)]

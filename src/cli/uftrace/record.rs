@@ -10,9 +10,9 @@ use clap::{Args, FromArgMatches};
 
 use crate::cli::filters::Filters;
 use crate::cli::{trace, usage_error};
-use crate::draft;
-use crate::import::{FILE_IN_FOLDER, uftrace};
-use crate::pattern::Syntax;
+use emberprof_analysis::import::{FILE_IN_FOLDER, uftrace};
+use emberprof_model::draft;
+use emberprof_model::pattern::Syntax;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Recording")]

@@ -9,10 +9,10 @@ use clap::ValueEnum;
 use super::analysis::{Moment, Shown, load};
 use crate::cli::usage_error;
 use crate::cli::values::nanoseconds;
-use crate::render::replay::{self, Field, Layout};
-use crate::render::style::TextStyle;
-use crate::render::uftrace::report::{Column, Comparison, Key, Table, TaskColumn};
-use crate::render::uftrace::{dump, graph, report};
+use emberprof_analysis::render::replay::{self, Field, Layout};
+use emberprof_analysis::render::style::TextStyle;
+use emberprof_analysis::render::uftrace::report::{Column, Comparison, Key, Table, TaskColumn};
+use emberprof_analysis::render::uftrace::{dump, graph, report};
 
 /// One of a list of choices, or a refusal that names them all.
 fn choice<T: ValueEnum>(what: &str, name: &str) -> anyhow::Result<T> {

@@ -1,0 +1,179 @@
+//! The call tree of a page, by line, with the functions and files that it names.
+//!
+//! Two profiles that are compared stand side by side under one root, and the page merges them as it draws.
+
+use index_vec::{IndexVec, index_vec};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::pruning::{Pruning, Stray};
+use super::summary::Summary;
+use crate::query::label::{Grain, Kind, Label, LabelId};
+use crate::query::rows::tally_groups;
+use crate::query::tree::{CallTree, NodeId};
+use crate::render::number::amount;
+use emberprof_model::text::printable;
+use emberprof_model::{FunctionId, Language, Profile};
+
+#[derive(Default, Serialize)]
+pub struct Forest {
+    functions: Vec<Function>,
+    files: Vec<String>,
+    sites: Sites,
+    nodes: Nodes,
+    /// For each profile that lost nodes, the true total of each function, which the nodes no longer give.
+    totals: Vec<Option<Vec<u64>>>,
+    #[serde(skip)]
+    function_numbers: FxHashMap<(String, String), u32>,
+    #[serde(skip)]
+    file_numbers: FxHashMap<String, u32>,
+    /// Two builds of a program often have different file names, so a comparison goes by function name alone.
+    #[serde(skip)]
+    ignores_library: bool,
+}
+
+#[derive(Serialize)]
+struct Function {
+    name: String,
+    library: String,
+    language: Language,
+    kind: &'static str,
+}
+
+/// Lines of functions, as columns.
+#[derive(Default, Serialize)]
+struct Sites {
+    function: Vec<u32>,
+    file: Vec<u32>,
+    line: Vec<u32>,
+    inlined: Vec<u8>,
+}
+
+/// The nodes as columns, each node before its descendants.
+#[derive(Default, Serialize)]
+struct Nodes {
+    /// How many levels above the previous node this one's parent is: mostly 0, which packs well.
+    rise: Vec<u32>,
+    site: Vec<u32>,
+    #[serde(skip)]
+    depth: usize,
+}
+
+impl Nodes {
+    fn push(&mut self, depth: usize, site: u32) -> u32 {
+        self.rise.push((self.depth + 1 - depth) as u32);
+        self.site.push(site);
+        self.depth = depth;
+        self.site.len() as u32 - 1
+    }
+}
+
+/// Two sites that every page has.
+const ROOT_SITE: u32 = 0;
+const OMITTED_SITE: u32 = 1;
+
+impl Forest {
+    pub fn new(is_comparison: bool) -> Self {
+        let mut forest = Self { ignores_library: is_comparison, ..Self::default() };
+        forest.file("");
+        for (name, kind) in [("all", "root"), ("[frames omitted]", "omitted")] {
+            let (name, library, language) = (name.to_owned(), String::new(), Language::Unknown);
+            forest.functions.push(Function { name, library, language, kind });
+            forest.add_site(forest.functions.len() as u32 - 1, &Label::default());
+        }
+        forest.nodes = Nodes { rise: vec![0], site: vec![ROOT_SITE], depth: 0 };
+        forest
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.nodes.site.len()
+    }
+
+    /// Adds a profile's tree in about `most_nodes` at most, and gives the node of each sample.
+    pub fn plant(&mut self, profile: &Profile, most_nodes: usize, summary: &mut Summary) -> Vec<u32> {
+        let tree = CallTree::by(profile, Grain::Line);
+        let root = tree.nodes[NodeId::ROOT].label;
+        let site = |(id, label): (LabelId, &Label)| if id == root { ROOT_SITE } else { self.site(profile, label) };
+        let sites: IndexVec<LabelId, u32> = tree.labels.iter_enumerated().map(site).collect();
+
+        let pruning = Pruning::to_fit(&tree, most_nodes);
+        let mut placed: IndexVec<NodeId, u32> = index_vec![0; tree.nodes.len()];
+        let nodes = std::iter::once((NodeId::ROOT, 0)).chain(tree.walk().map(|(node, depth)| (node, depth + 1)));
+        for (node, depth) in nodes.filter(|&(node, _)| pruning.keeps(&tree, node)) {
+            if node != NodeId::ROOT {
+                placed[node] = self.nodes.push(depth, sites[tree.nodes[node].label]);
+            }
+            let mut has_gap = false;
+            for merged in pruning.under(node).chunk_by(Stray::merges_with) {
+                if merged[0].skips_frames && !std::mem::replace(&mut has_gap, true) {
+                    self.nodes.push(depth + 1, OMITTED_SITE);
+                }
+                let leaf = self.nodes.push(depth + 1 + usize::from(has_gap), sites[merged[0].label]);
+                merged.iter().for_each(|stray| placed[stray.node] = leaf);
+            }
+        }
+        let leaves = tree.leaves.iter().map(|&leaf| placed[leaf]).collect();
+
+        let is_pruned = pruning.strays.iter().any(|stray| stray.skips_frames);
+        let totals = is_pruned.then(|| self.true_totals(&tree, &sites));
+        self.totals.push(totals);
+        if is_pruned {
+            summary.dropped(format!(
+                "call paths under {} keep their innermost function, and the frames above it show as [frames omitted]. \
+                 Self weights and the totals of the whole profile are exact; other totals and callers can be too low",
+                amount(pruning.least, profile.run.unit)
+            ));
+        }
+        leaves
+    }
+
+    fn true_totals(&self, tree: &CallTree, sites: &IndexVec<LabelId, u32>) -> Vec<u64> {
+        let function = |label| Some(self.sites.function[sites[label] as usize] as usize);
+        tally_groups(tree, self.functions.len(), function).into_iter().map(|(_, total)| total.weight).collect()
+    }
+
+    /// The page's number for one of a profile's functions.
+    pub fn function(&mut self, profile: &Profile, id: FunctionId) -> u32 {
+        let function = &profile.functions[id];
+        self.intern(&function.name, &function.library, function.language, "code")
+    }
+
+    /// The page's number for a source file. Number 0 stands for an unknown one.
+    pub fn file(&mut self, path: &str) -> u32 {
+        *self.file_numbers.entry(path.to_owned()).or_insert_with(|| {
+            self.files.push(printable(path).into_owned());
+            self.files.len() as u32 - 1
+        })
+    }
+
+    fn labelled(&mut self, profile: &Profile, label: &Label) -> u32 {
+        match (label.function, label.kind) {
+            (Some(function), _) => self.function(profile, function),
+            (None, Kind::Cut(_)) => self.intern(&label.name, "", Language::Unknown, "cut"),
+            (None, _) => self.intern(&label.name, "", Language::Unknown, "code"),
+        }
+    }
+
+    fn intern(&mut self, name: &str, library: &str, language: Language, kind: &'static str) -> u32 {
+        let key = (name.to_owned(), if self.ignores_library { String::new() } else { library.to_owned() });
+        *self.function_numbers.entry(key).or_insert_with(|| {
+            let (name, library) = (printable(name).into_owned(), printable(library).into_owned());
+            self.functions.push(Function { name, library, language, kind });
+            self.functions.len() as u32 - 1
+        })
+    }
+
+    fn site(&mut self, profile: &Profile, label: &Label) -> u32 {
+        let function = self.labelled(profile, label);
+        self.add_site(function, label)
+    }
+
+    fn add_site(&mut self, function: u32, label: &Label) -> u32 {
+        let file = self.file(label.file.as_deref().unwrap_or(""));
+        self.sites.function.push(function);
+        self.sites.file.push(file);
+        self.sites.line.push(label.line.unwrap_or(0));
+        self.sites.inlined.push(label.inlined.into());
+        self.sites.function.len() as u32 - 1
+    }
+}

@@ -1,0 +1,74 @@
+//! The words of a page: what was recorded and what is missing, as `emberprof info` says them.
+
+use serde::Serialize;
+
+use crate::query::facts::Facts;
+use crate::query::tally::percent;
+use crate::render::number::{duration, grouped, percentage};
+use crate::render::{info, overview};
+use emberprof_model::text::printable;
+use emberprof_model::{Mode, Note, Profile};
+
+#[derive(Serialize)]
+pub struct Summary {
+    /// What the weights are.
+    measure: &'static str,
+    /// A few words each, for the top of the page.
+    headline: Vec<Note>,
+    facts: Vec<(&'static str, String)>,
+    notes: Vec<Note>,
+}
+
+impl Summary {
+    pub fn new(profile: &Profile, base: Option<&Profile>) -> Self {
+        let facts = Facts::of(profile);
+        let measure = match profile.run.mode {
+            Mode::Cpu => "CPU time",
+            Mode::Wall => "Real time",
+            Mode::Alloc => "Allocated",
+            Mode::Trace => "Time",
+            Mode::Event => "Everything",
+        };
+        let mut summary = Self {
+            measure,
+            headline: headline(profile, &facts),
+            facts: info::fields(profile, &facts).into_iter().filter_map(|(key, value)| Some((key, value?))).collect(),
+            notes: overview::remarks(profile, &facts, true),
+        };
+        if let Some(base) = base {
+            summary.add_base(base);
+        }
+        summary.facts.retain(|(_, value)| !value.is_empty());
+        let values = summary.facts.iter_mut().map(|(_, value)| value);
+        for text in values.chain(summary.notes.iter_mut().map(|note| &mut note.text)) {
+            *text = printable(text).into_owned();
+        }
+        summary
+    }
+
+    /// Tells the reader what the page lacks that the profile has.
+    pub fn dropped(&mut self, what: String) {
+        self.notes.push(Note { warning: true, text: format!("to keep this page small, {what}") });
+    }
+
+    fn add_base(&mut self, base: &Profile) {
+        let facts = Facts::of(base);
+        let measure = overview::measure(base, &facts);
+        self.headline.insert(1, Note { warning: false, text: format!("before: {measure}") });
+        self.facts.extend([("Command before", overview::command(base).unwrap_or_default()), ("Total before", measure)]);
+        let remarks = overview::remarks(base, &facts, false).into_iter();
+        self.notes.extend(remarks.map(|note| Note { text: format!("before: {}", note.text), ..note }));
+    }
+}
+
+fn headline(profile: &Profile, facts: &Facts) -> Vec<Note> {
+    let (run, is_cut) = (&profile.run, percent(facts.complete(), facts.samples) < 100.0 - overview::WORRYING);
+    let complete = format!("{} of stacks complete", percentage(facts.complete(), facts.samples));
+    let items = [
+        (true, false, overview::measure(profile, facts)),
+        (run.duration > 0, false, format!("ran for {}", duration(run.duration))),
+        (facts.complete() > 0 && (is_cut || run.mode != Mode::Trace), is_cut, complete),
+        (run.lost > 0, true, format!("{} lost", grouped(run.lost))),
+    ];
+    items.into_iter().filter_map(|(applies, warning, text)| applies.then_some(Note { warning, text })).collect()
+}

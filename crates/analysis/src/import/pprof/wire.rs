@@ -1,0 +1,66 @@
+//! Unpacks a pprof file and decodes it one field at a time, so that limits hold before memory is spent.
+
+use std::borrow::Cow;
+
+use flate2::bufread::MultiGzDecoder;
+use prost::Message;
+use prost::encoding::{DecodeContext, decode_key, skip_field};
+
+use super::{Error, MOST_BYTES, MOST_ENTRIES, schema};
+use emberprof_model::limits;
+
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+/// No sample, location or string is this large. A decoded field can take dozens of times its size.
+const MOST_FIELD_BYTES: usize = 16 << 20;
+
+pub fn is_packed(bytes: &[u8]) -> bool {
+    bytes.starts_with(&GZIP_MAGIC)
+}
+
+pub fn unpack(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Error> {
+    let most = limits::allowance(bytes.len()).min(MOST_BYTES);
+    let message = match is_packed(bytes) {
+        true => limits::read_at_most(MultiGzDecoder::new(bytes), most).map_err(Error::Gzip)?.map(Cow::Owned),
+        false => (bytes.len() <= most).then_some(bytes.into()),
+    };
+    message.ok_or(Error::TooLarge(most))
+}
+
+/// Everything but the samples.
+pub fn tables(message: &[u8]) -> Result<schema::Profile, Error> {
+    let mut tables = schema::Profile::default();
+    for (seen, field) in fields(message).enumerate() {
+        let (number, bytes) = field?;
+        if seen >= MOST_ENTRIES || bytes.len() > MOST_FIELD_BYTES {
+            return Err(Error::TooMany);
+        } else if number != schema::SAMPLES_FIELD {
+            tables.merge(bytes)?;
+        }
+    }
+    Ok(tables)
+}
+
+pub fn for_each_sample(
+    message: &[u8],
+    mut visit: impl FnMut(schema::Sample) -> Result<(), Error>,
+) -> Result<(), Error> {
+    for field in fields(message) {
+        if let (schema::SAMPLES_FIELD, bytes) = field? {
+            schema::Profile::decode(bytes)?.samples.into_iter().try_for_each(&mut visit)?;
+        }
+    }
+    Ok(())
+}
+
+/// The number and the bytes of each field, which are a message of that one field. Stop at the first error.
+fn fields(mut message: &[u8]) -> impl Iterator<Item = Result<(u32, &[u8]), prost::DecodeError>> {
+    std::iter::from_fn(move || {
+        let start = message;
+        (!start.is_empty()).then(|| {
+            let (number, kind) = decode_key(&mut message)?;
+            skip_field(kind, number, &mut message, DecodeContext::default())?;
+            Ok((number, &start[..start.len() - message.len()]))
+        })
+    })
+}

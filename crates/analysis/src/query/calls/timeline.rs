@@ -1,0 +1,237 @@
+//! Any profile as nested slices of time on each thread, which is what trace viewers draw.
+
+use std::io;
+
+use index_vec::IndexVec;
+use rustc_hash::FxHashSet;
+
+use super::{Calls, Filter, entry_place};
+use emberprof_model::*;
+
+/// The beginning or the end of a slice.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Slice {
+    pub time: u64,
+    /// An index into [`Timeline::names`].
+    pub name: usize,
+    /// For an end, when the slice began.
+    pub began: Option<u64>,
+    /// Whether the call has had a slice already: in the parent of a fork, or before its coroutine was suspended.
+    pub continued: bool,
+    pub values: Vec<Value>,
+}
+
+/// The calls of a trace, or else runs of samples that share frames.
+pub struct Timeline<'a> {
+    pub profile: &'a Profile,
+    /// The name of each function, then those of slices that are not functions.
+    pub names: Vec<String>,
+    /// One for each thread that may have slices.
+    pub tracks: Vec<Track>,
+    source: Source<'a>,
+}
+
+/// A thread under ids by which a viewer can tell it from all others.
+#[derive(Clone, Copy, Debug)]
+pub struct Track {
+    pub thread: ThreadId,
+    pub pid: u32,
+    pub tid: u32,
+}
+
+/// Threads whose id is unknown, or was used before, get one that the kernel never gives out.
+fn tracks(profile: &Profile, threads: &[ThreadId]) -> Vec<Track> {
+    const PID_LIMIT: u32 = 1 << 22;
+    let mut taken = FxHashSet::from_iter([0]);
+    let track = |&thread: &ThreadId| {
+        let Thread { pid, tid, .. } = profile.threads[thread];
+        let tid = if taken.insert(tid) { tid } else { PID_LIMIT + 1 + thread.raw() };
+        Track { thread, pid: if pid == 0 { PID_LIMIT } else { pid }, tid }
+    };
+    threads.iter().map(track).collect()
+}
+
+enum Source<'a> {
+    Calls(Calls<'a>),
+    Samples { by_thread: IndexVec<ThreadId, Vec<&'a Sample>>, nanoseconds_per_unit: f64 },
+}
+
+/// Where these names come after those of the functions. The marks of cut stacks follow them.
+const EMPTY: usize = 0;
+const BLOCKED: usize = 1;
+const CUT: usize = 2;
+
+impl<'a> Timeline<'a> {
+    /// `filter` applies to the calls of a trace.
+    pub fn new(profile: &'a Profile, filter: &Filter) -> Self {
+        let mut names: Vec<String> = profile.functions.iter().map(|function| function.name.clone()).collect();
+        names.extend([NO_STACK, "[blocked]"].map(String::from));
+        names.extend(StackEnd::ALL.map(|end| end.mark().unwrap_or_default()));
+        if let Ok(calls) = Calls::select(profile, filter) {
+            return Self { profile, names, tracks: tracks(profile, &calls.threads), source: Source::Calls(calls) };
+        }
+
+        let mut by_thread: IndexVec<ThreadId, Vec<&Sample>> = profile.threads.iter().map(|_| Vec::new()).collect();
+        profile
+            .samples
+            .iter()
+            .filter(|sample| sample.weight > 0)
+            .for_each(|sample| by_thread[sample.thread].push(sample));
+        by_thread.iter_mut().for_each(|samples| samples.sort_by_key(|sample| sample.time));
+        let nanoseconds_per_unit = match profile.run.unit {
+            Unit::Nanoseconds => 1.0,
+            _ if profile.run.duration == 0 => 1000.0,
+            _ => profile.run.duration as f64 / profile.total().max(1) as f64,
+        };
+        let threads: Vec<_> = profile.threads.indices().filter(|&thread| !by_thread[thread].is_empty()).collect();
+        Self {
+            profile,
+            names,
+            tracks: tracks(profile, &threads),
+            source: Source::Samples { by_thread, nanoseconds_per_unit },
+        }
+    }
+
+    /// What a continued slice is called, so that a viewer that counts slices by name counts calls.
+    pub fn continued_name(&self, name: usize) -> String {
+        format!("{}: continued", self.names[name])
+    }
+
+    /// Whether the slices are calls.
+    pub fn is_traced(&self) -> bool {
+        matches!(self.source, Source::Calls(_))
+    }
+
+    /// What the width of a slice means, unless it is the duration of a call.
+    pub fn caveat(&self) -> Option<String> {
+        let Source::Samples { nanoseconds_per_unit, .. } = self.source else { return None };
+        Some(match self.profile.run.unit {
+            Unit::Nanoseconds => "slices are runs of samples with the same frames, not single calls".to_owned(),
+            unit => format!("widths stand for weight ({}), at {nanoseconds_per_unit:.3} ns for each", unit.name()),
+        })
+    }
+
+    /// The beginnings and ends of one thread, in order.
+    pub fn slices(&self, thread: ThreadId) -> Box<dyn Iterator<Item = io::Result<Slice>> + '_> {
+        match &self.source {
+            Source::Calls(calls) if calls.is_unfiltered() => {
+                let mut open = Vec::new();
+                Box::new(calls.events(thread).map(move |event| {
+                    let CallEvent { time, step, frame, values } = event?;
+                    Ok(Slice { values, ..self.slice_of_call(&mut open, time, step, frame, step == Step::Resume) })
+                }))
+            }
+            Source::Calls(calls) => {
+                let mut open = Vec::new();
+                Box::new(calls.of(thread).map(move |event| {
+                    let event = event?;
+                    let slice = self.slice_of_call(&mut open, event.time, event.step, event.frame, event.continues());
+                    Ok(Slice { values: event.values, ..slice })
+                }))
+            }
+            Source::Samples { by_thread, nanoseconds_per_unit } => {
+                let mut runs = Runs::new(self.profile);
+                let samples = by_thread[thread].iter().map(Some).chain([None]);
+                Box::new(samples.flat_map(move |sample| {
+                    match sample {
+                        Some(sample) => runs.add(sample, (sample.weight as f64 * nanoseconds_per_unit).ceil() as u64),
+                        None => runs.close_all(),
+                    }
+                    std::mem::take(&mut runs.slices).into_iter().map(Ok)
+                }))
+            }
+        }
+    }
+
+    /// One end of a call. `open` has the beginning of each open call, and whether it is continued.
+    #[inline]
+    fn slice_of_call(
+        &self,
+        open: &mut Vec<(u64, bool)>,
+        time: u64,
+        step: Step,
+        frame: FrameId,
+        continues: bool,
+    ) -> Slice {
+        let (began, continued) = if step.opens() {
+            open.push((time, continues));
+            (None, continues)
+        } else {
+            open.pop().map_or((None, false), |(began, continued)| (Some(began), continued))
+        };
+        Slice { time, name: entry_place(self.profile, frame).function.index(), began, continued, values: Vec::new() }
+    }
+}
+
+/// Lays the samples of one thread side by side, so that each function's slices add up to its weight.
+struct Runs<'a> {
+    profile: &'a Profile,
+    /// Where the last sample ended.
+    now: u64,
+    /// The name and the beginning of each open slice.
+    open: Vec<(usize, u64)>,
+    /// Each stack on the last sample's path, outermost first, with how many slices were open inside it.
+    path: Vec<(StackId, usize)>,
+    last_end: StackEnd,
+    slices: Vec<Slice>,
+}
+
+impl<'a> Runs<'a> {
+    fn new(profile: &'a Profile) -> Self {
+        Self { profile, now: 0, open: Vec::new(), path: Vec::new(), last_end: StackEnd::Root, slices: Vec::new() }
+    }
+
+    fn add(&mut self, sample: &Sample, width: u64) {
+        // Samples never come exactly a period apart, so a gap of less than one sample is no gap.
+        let start = sample.time.saturating_sub(width);
+        if start.saturating_sub(self.now) > width {
+            self.close_all();
+            self.now = start;
+        }
+        if sample.end != std::mem::replace(&mut self.last_end, sample.end) {
+            self.close_all();
+        }
+
+        // Only the frames that differ from the last sample's are visited, since stacks can be very deep.
+        let (profile, mut shared, mut new) = (self.profile, sample.stack, Vec::new());
+        loop {
+            while self.path.pop_if(|(stack, _)| *stack > shared).is_some() {}
+            match profile.stacks.split(shared) {
+                Some((caller, frame)) if self.path.last().is_none_or(|(stack, _)| *stack != shared) => {
+                    new.push((std::mem::replace(&mut shared, caller), frame));
+                }
+                _ => break,
+            }
+        }
+        let kept = self.path.last().map_or(0, |(_, slices)| *slices);
+        let others = profile.functions.len();
+        let cut = StackEnd::ALL.iter().position(|end| end.is_cut() && *end == sample.end);
+        let mut names = Vec::from_iter(cut.filter(|_| kept == 0).map(|cut| others + CUT + cut));
+        for (stack, frame) in new.into_iter().rev() {
+            names.extend(profile.frames[frame].places.iter().rev().map(|place| place.function.index()));
+            self.path.push((stack, kept + names.len()));
+        }
+        names.extend((sample.stack == StackId::EMPTY).then_some(others + EMPTY));
+        names.extend((sample.activity == Activity::Blocked).then_some(others + BLOCKED));
+
+        // Another address in the same function carries its slice on.
+        let same = self.open[kept..].iter().zip(&names).take_while(|((open, _), name)| open == *name).count();
+        self.close_slices(kept + same);
+        for &name in &names[same..] {
+            self.open.push((name, self.now));
+            self.slices.push(Slice { time: self.now, name, began: None, continued: false, values: Vec::new() });
+        }
+        self.now = self.now.saturating_add(width);
+    }
+
+    fn close_all(&mut self) {
+        self.path.clear();
+        self.close_slices(0);
+    }
+
+    fn close_slices(&mut self, kept: usize) {
+        let end =
+            |(name, began)| Slice { time: self.now, name, began: Some(began), continued: false, values: Vec::new() };
+        self.slices.extend(self.open.drain(kept..).rev().map(end));
+    }
+}

@@ -1,0 +1,25 @@
+//! Shows a garbage collector's own threads as one row, since their insides are the runtime's affair.
+
+use emberprof_model::*;
+
+fn of_collector(sample: &Sample) -> bool {
+    sample.activity == Activity::GcThread
+}
+
+/// Moves the samples of the collector's threads, if there are any, to one function, and leaves a note on how to look inside.
+pub fn merge_collector_threads(profile: &mut Profile) {
+    if !profile.samples.iter().any(of_collector) {
+        return;
+    }
+    let function =
+        profile.functions.push(Function { name: "[garbage collector threads]".into(), ..Function::default() });
+    let object = profile.objects.push(CodeObject::default());
+    let places = vec![Place::in_function(function)];
+    let frame = profile.frames.push(Frame { object, address: 0, kind: FrameKind::Position, places });
+    let stack = profile.stacks.add(StackId::EMPTY, frame);
+    for sample in profile.samples.iter_mut().filter(|sample| of_collector(sample)) {
+        sample.stack = stack;
+    }
+    let text = "the garbage collector's own threads are one row; `report --state gc` shows their functions".into();
+    profile.notes.push(Note { warning: false, text });
+}

@@ -1,0 +1,264 @@
+use regex::Regex;
+
+use super::diff::{Comparison, Diff};
+use super::fixture::{MS, allocations, profile};
+use super::gc::merge_collector_threads;
+use super::graph::{Choice, Graph};
+use super::label::{Grain, Label};
+use super::outline::{self, Line, Pruning};
+use super::rows::rows_by;
+use super::select::{Moment, Selection, TimeRange, Who};
+use super::skip::Skipping;
+use super::tree::CallTree;
+use super::{heap, timeline};
+use emberprof_model::*;
+
+/// `name self total` in milliseconds, for each row.
+fn table(profile: &Profile, grain: Grain, choice: &Choice) -> Vec<String> {
+    let rows = rows_by(profile, grain, choice);
+    rows.iter().map(|row| format!("{} {} {}", row.label.name, row.own.weight / MS, row.total.weight / MS)).collect()
+}
+
+fn functions(profile: &Profile) -> Vec<String> {
+    table(profile, Grain::Function, &Choice::default())
+}
+
+fn keep(expression: &str) -> Choice {
+    Choice { keep: Some(expression.parse().unwrap()), split: Vec::new() }
+}
+
+const WHOLE: Pruning<'static> =
+    Pruning { least_percent: 0.0, depth: usize::MAX, fold_recursion: true, keeps: &|_| true, starts: None };
+
+/// A dot for each level, the name, a star if it is recursive, and the total in milliseconds.
+fn sketch(lines: &[Line]) -> Vec<String> {
+    let line = |line: &Line| {
+        let (indent, star) = (".".repeat(line.depth), if line.recursive { "*" } else { "" });
+        format!("{indent}{}{star} {}", line.row.label.name, line.row.total.weight / MS)
+    };
+    lines.iter().map(line).collect()
+}
+
+#[test]
+fn recursion_counts_once_and_self_weight_goes_to_the_innermost_inline() {
+    let profile = profile(&[("main;f;g;f+leaf", 6), ("main;f", 3), ("main;g", 1)]);
+    assert_eq!(functions(&profile), ["leaf 6 6", "f 3 9", "g 1 7", "main 0 10"]);
+}
+
+#[test]
+fn rows_can_be_lines_files_and_libraries() {
+    let profile =
+        profile(&[("main:1;f:5", 4), ("main:2;f:6", 2), ("main:2;f:6;libc!qsort;cmp:9", 1), ("libc!exit", 8)]);
+    let by = |grain| table(&profile, grain, &Choice::default());
+    assert_eq!(by(Grain::Line), ["exit 8 8", "f 4 4", "f 2 3", "cmp 1 1", "main 0 4", "main 0 3", "qsort 0 1"]);
+    assert_eq!(by(Grain::File), ["[unknown file] 8 9", "src/app.c 7 7"]);
+    assert_eq!(by(Grain::Library), ["libc 8 9", "app 7 7"]);
+    assert_eq!(by(Grain::Thread), ["app (7) 15 15"]);
+}
+
+#[test]
+fn cut_and_empty_stacks_are_marked_and_add_up() {
+    let mut profile = profile(&[("main;f", 4), ("main;f", 2), ("", 1)]);
+    profile.samples[1].end = StackEnd::NoUnwindInfo;
+    assert_eq!(functions(&profile), ["f 6 6", "[no stack] 1 1", "main 0 6"]);
+    assert_eq!(
+        sketch(&outline::callees(&CallTree::of(&profile), WHOLE)),
+        ["main 4", ".f 4", "[cut: no unwind information] 2", ".main 2", "..f 2", "[no stack] 1"]
+    );
+}
+
+#[test]
+fn outlines_fold_cycles_skip_labels_and_start_anywhere() {
+    let tree = CallTree::of(&profile(&[("main;a;b;a;b;a;b;c", 5), ("main;r;r;r;c", 3), ("main;c", 2)]));
+    let down = |pruning| sketch(&outline::callees(&tree, pruning));
+    let up = |pruning| sketch(&outline::callers(&tree, pruning));
+    let is_r = |label: &Label| label.name == "r";
+    assert_eq!(down(WHOLE), ["main 10", ".a 5", "..b* 5", "...c 5", ".r* 3", "..c 3", ".c 2"]);
+    assert_eq!(down(Pruning { least_percent: 40.0, depth: 3, ..WHOLE }), ["main 10", ".a 5", "..b* 5"]);
+    assert_eq!(
+        down(Pruning { keeps: &|label| label.name.len() > 1 || label.name == "c", ..WHOLE }),
+        ["main 10", ".c 10"]
+    );
+    assert_eq!(
+        down(Pruning { starts: Some(&is_r), fold_recursion: false, ..WHOLE }),
+        ["r 3", ".r 3", "..r 3", "...c 3"]
+    );
+    assert_eq!(up(WHOLE), ["c 10", ".b* 5", "..a 5", "...main 5", ".r* 3", "..main 3", ".main 2"]);
+    assert_eq!(up(Pruning { starts: Some(&is_r), ..WHOLE }), ["r* 3", ".main 3"]);
+    let not_c = |label: &Label| label.name != "c";
+    assert_eq!(up(Pruning { starts: Some(&is_r), keeps: &not_c, ..WHOLE }), ["r* 3", ".main 3"]);
+}
+
+#[test]
+fn a_sample_at_each_of_200_000_depths_takes_linear_time() {
+    let mut profile = profile(&[("a;b;c", 1)]);
+    let (first, frames) = (profile.samples[0], profile.frames.indices().collect::<Vec<_>>());
+    let mut stack = first.stack;
+    for &frame in frames.iter().cycle().take(199_999) {
+        stack = profile.stacks.add(stack, frame);
+        profile.samples.push(Sample { stack, ..first });
+    }
+    assert_eq!(table(&profile, Grain::Function, &keep("(pred \"a\")")), ["a 66667 200000", "c 66667 200000"]);
+    let tree = CallTree::of(&profile);
+    assert_eq!(outline::callees(&tree, WHOLE).len(), 5);
+    assert_eq!(outline::callees(&tree, Pruning { fold_recursion: false, ..WHOLE }).len(), 200_002);
+    assert_eq!(outline::callers(&tree, WHOLE)[0].row.total.weight, 66_667 * MS);
+}
+
+#[test]
+fn copies_are_kept_and_split_by_where_they_are_inlined() {
+    let profile = profile(&[("main;shallow+mix", 3), ("main;descend;deep+mix", 1)]);
+    let with = |choice| table(&profile, Grain::Function, &choice);
+    assert_eq!(with(keep("(pred \"shallow\")")), ["main 0 4", "shallow 0 3"]);
+    assert_eq!(with(keep("(from \"deep\")")), ["mix 4 4", "deep 0 1"]);
+    assert_eq!(with(Choice { split: vec!["mix".parse().unwrap()], ..keep("(thresh 20)") }), ["mix 3 3", "mix 1 1"]);
+    assert_eq!(with(keep("(and (thresh-stack 50) (not (to \"deep\")))")), ["mix 4 4", "shallow 0 3"]);
+}
+
+#[test]
+fn dashed_edges_follow_only_paths_that_a_stack_took() {
+    let graph = Graph::of(&profile(&[("a;via;x", 3), ("b;via;y", 2), ("a;x;a;x", 1)]));
+    let shown = graph.choose(&keep("(not \"via\")"));
+    let name = |node: usize| &shown.nodes[node].row.label.name;
+    let arrow = |indirect| if indirect { "~" } else { ">" };
+    let edges: Vec<String> = (shown.edges().iter())
+        .map(|it| format!("{}{}{} {}", name(it.from), arrow(it.indirect), name(it.to), it.weight.unwrap() / MS))
+        .collect();
+    assert_eq!(edges, ["a>x 1", "a~x 3", "x>a 1", "b~y 2"]);
+}
+
+#[test]
+fn selections_narrow_by_time_thread_and_function() {
+    let mut whole = profile(&[("main;a;x", 1), ("main;b;x", 2), ("main;b", 4), ("other", 8)]);
+    whole.samples[3].thread =
+        whole.threads.push(Thread { pid: 7, tid: 8, name: "worker".into(), process: "app".into() });
+    whole.samples[2].activity = Activity::Blocked;
+    let pattern = |text| Regex::new(text).unwrap();
+    let all = Selection::default;
+    for (selection, weight) in [
+        (Selection { time: TimeRange { start: 2 * MS, end: 3 * MS }, ..all() }, 6),
+        (Selection { threads: vec![Who::Id(8)], ..all() }, 8),
+        (Selection { threads: vec![Who::Name(pattern("^app"))], processes: vec![Who::Id(7)], ..all() }, 7),
+        (Selection { focus: vec![pattern("^b$")], hide: vec![pattern("x")], ..all() }, 4),
+        (Selection { activities: vec![Activity::Running], ..all() }, 11),
+    ] {
+        let mut profile = whole.clone();
+        selection.apply(&mut profile).unwrap();
+        assert_eq!(profile.total() / MS, weight, "{selection:?}");
+    }
+    assert!(Selection { live: Some(Moment::End), ..all() }.apply(&mut whole).is_err());
+}
+
+#[derive(Debug)]
+struct Recorded(Vec<CallEvent>);
+
+impl CallSource for Recorded {
+    fn events(&self, _: ThreadId) -> CallEvents<'_> {
+        Box::new(self.0.iter().cloned().map(Ok))
+    }
+}
+
+#[test]
+fn a_stretch_of_a_trace_is_summed_from_its_calls() {
+    let mut trace = profile(&[("main;f", 100)]);
+    let (main, f) = (FrameId::new(0), FrameId::new(1));
+    let calls_of_f =
+        [(10, 30), (40, 45), (50, 90)].map(|(start, end)| [(start, Step::Enter, f), (end, Step::Return, f)]);
+    let steps = [&[(0, Step::Enter, main)], calls_of_f.as_flattened(), &[(100, Step::Return, main)]].concat();
+    let events =
+        steps.into_iter().map(|(time, step, frame)| CallEvent { time: time * MS, step, frame, values: Vec::new() });
+    trace.trace.calls = Some(std::sync::Arc::new(Recorded(events.collect())));
+    (trace.run.mode, trace.run.duration) = (Mode::Trace, 100 * MS);
+
+    Selection { time: TimeRange { start: 20 * MS, end: 60 * MS }, ..Selection::default() }.apply(&mut trace).unwrap();
+    assert_eq!(functions(&trace), ["f 25 25", "main 15 40"]);
+    let f = rows_by(&trace, Grain::Function, &Choice::default()).remove(0);
+    assert_eq!((f.own.count, f.mean()), (2, Some(5 * MS)));
+    let slices = timeline::slices(&trace, 2);
+    assert_eq!(slices.iter().map(|it| (it.start / MS, it.total.weight / MS)).collect::<Vec<_>>(), [(20, 20), (40, 20)]);
+}
+
+#[test]
+fn skipped_frames_are_charged_to_their_callers() {
+    let mut whole =
+        profile(&[("main;script;libc!sort;compare+less", 4), ("main;script;libc!free", 2), ("libc!exit", 1)]);
+    whole.functions.iter_mut().filter(|it| it.name == "script").for_each(|it| it.language = Language::Python);
+    let patterns = |text| vec![Regex::new(text).unwrap()];
+    let none = Skipping::default;
+    for (skipping, hot) in [
+        (Skipping { no_inline: true, ..none() }, ["compare 4 4", "free 2 2"]),
+        (Skipping { no_native: true, ..none() }, ["script 6 6", "exit 1 1"]),
+        (Skipping { skip_library: patterns("libc"), ..none() }, ["less 4 4", "script 2 6"]),
+        (Skipping { skip: patterns("less|compare"), ..none() }, ["sort 4 4", "free 2 2"]),
+    ] {
+        let mut profile = whole.clone();
+        skipping.apply(&mut profile).unwrap();
+        assert_eq!(functions(&profile)[..2], hot);
+    }
+
+    whole.run.mode = Mode::Trace;
+    Skipping { skip: patterns("free"), ..none() }.apply(&mut whole).unwrap();
+    let script = rows_by(&whole, Grain::Function, &Choice::default()).remove(1);
+    assert_eq!((script.label.name.as_str(), script.own.weight, script.own.count), ("script", 2 * MS, 0));
+}
+
+#[test]
+fn live_memory_has_a_peak_an_end_and_a_timeline() {
+    let whole = allocations(&[("leak", 10, 1, None), ("big", 100, 2, Some(4)), ("late", 50, 4, Some(9))]);
+    assert_eq!(heap::peak(&heap::levels(&whole.samples)), heap::Level { time: 2 * MS, bytes: 110 });
+    for (moment, end, bytes) in [(Moment::Peak, u64::MAX, 110), (Moment::End, u64::MAX, 10), (Moment::End, 5 * MS, 60)]
+    {
+        let mut profile = whole.clone();
+        Selection { live: Some(moment), time: TimeRange { start: 0, end }, ..Selection::default() }
+            .apply(&mut profile)
+            .unwrap();
+        assert_eq!(profile.total(), bytes);
+    }
+    let slices = timeline::slices(&whole, 4);
+    let figures: Vec<_> =
+        slices.iter().map(|slice| (slice.start / MS, slice.total.weight, slice.live.unwrap())).collect();
+    assert_eq!(figures, [(0, 10, 10), (2, 100, 110), (4, 50, 60), (6, 0, 60), (8, 0, 60)]);
+}
+
+#[test]
+fn a_collector_with_its_own_threads_is_one_row() {
+    let mut profile = profile(&[("main;f;collect", 2), ("main;f", 5), ("start;mark", 2), ("start;sweep", 1)]);
+    profile.samples[0].activity = Activity::Gc;
+    profile.samples[2..].iter_mut().for_each(|sample| sample.activity = Activity::GcThread);
+    merge_collector_threads(&mut profile);
+    assert_eq!(functions(&profile), ["f 5 7", "[garbage collector threads] 3 3", "collect 2 2", "main 0 7"]);
+    assert_eq!(table(&profile, Grain::Function, &keep("(and (thresh-gc 20) (thresh 40))")), ["f 5 7"]);
+}
+
+#[test]
+fn a_diff_pairs_by_name_and_tells_change_from_noise() {
+    let before = profile(&[("v1!slow", 1000), ("v1!steady", 1000), ("v1!gone", 400)]);
+    let after = profile(&[("v2!slow", 1500), ("v2!steady", 1050), ("v2!new", 2)]);
+    let how = Comparison { grain: Grain::Function, choice: &Choice::default(), totals: false, normalise: false };
+    let diff = Diff::of(&before, &after, how).unwrap();
+    let rows: Vec<_> =
+        diff.rows.iter().map(|it| (it.label.name.as_str(), it.growth as i64 / MS as i64, it.is_noise())).collect();
+    assert_eq!(rows, [("slow", 500, false), ("gone", -400, false), ("steady", 50, true), ("new", 2, true)]);
+    assert_eq!(diff.regressions(1.0, true).map(|it| it.label.name.as_str()).collect::<Vec<_>>(), ["slow"]);
+    assert_eq!(diff.regressions(21.0, true).count(), 0);
+
+    let doubled = profile(&[("v1!slow", 2000), ("v1!steady", 2000), ("v1!gone", 800)]);
+    assert_eq!(Diff::of(&before, &doubled, how).unwrap().regressions(50.0, true).count(), 1);
+    let shares = Diff::of(&before, &doubled, Comparison { normalise: true, ..how }).unwrap();
+    assert!(shares.rows.iter().all(|row| row.growth == 0.0) && shares.regressions(0.0, true).count() == 0);
+}
+
+#[test]
+fn a_diff_keeps_apart_the_rows_that_a_report_does() {
+    let mut run = profile(&[("f:5", 8), ("f:6", 4), ("libc!f:5", 2), ("f:7", 1)]);
+    // A second instruction of line 5.
+    run.frames[3].places[0].line = Some(5);
+    for (grain, expected) in
+        [(Grain::Instruction, &[1, 2, 4, 8][..]), (Grain::Line, &[2, 4, 9]), (Grain::Function, &[2, 13])]
+    {
+        let how = Comparison { grain, choice: &Choice::default(), totals: false, normalise: false };
+        let mut weights: Vec<_> = Diff::of(&run, &run, how).unwrap().rows.iter().map(|row| row.after / MS).collect();
+        weights.sort_unstable();
+        assert_eq!(weights, expected, "{grain:?}");
+    }
+}

@@ -1,0 +1,192 @@
+//! Finds the allocators in each binary, and plans their hooks.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::functions::{self, Custom};
+use crate::arch::x86_64::alloc::{self, Hook, Signature};
+use crate::arch::x86_64::patch::{self, Callee, Code, Hooks, Patch, Point, Site, Survey};
+use crate::trace::image;
+use emberprof_model::Builder;
+use emberprof_symbols::binary::{Binary, SymbolKind};
+use emberprof_symbols::demangle;
+
+/// Why a function is hooked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Role {
+    Allocator(Signature),
+    /// An allocator's function ends in a jump to it, so that its returns are that function's.
+    Tail {
+        frees: bool,
+    },
+    /// It starts an exception or a long jump.
+    Unwinder,
+}
+
+/// The hooks of one binary.
+#[derive(Clone)]
+pub struct Plan {
+    pub patch: Rc<Patch>,
+    /// Whether any is on a function that gives blocks other than mappings.
+    pub allocates: bool,
+}
+
+/// Plans each binary once, however many processes load it.
+pub struct Planner<'a> {
+    /// Each with whether it has been found.
+    custom: Vec<(&'a Custom, bool)>,
+    plans: FxHashMap<*const Binary, Option<Plan>>,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(custom: &'a [Custom]) -> Self {
+        Self { custom: custom.iter().map(|custom| (custom, false)).collect(), plans: FxHashMap::default() }
+    }
+
+    pub fn plan(&mut self, binary: &Arc<Binary>, builder: &mut Builder) -> Option<Plan> {
+        if let Some(plan) = self.plans.get(&Arc::as_ptr(binary)) {
+            return plan.clone();
+        }
+        let named = self.find(binary);
+        let plan = (!named.is_empty()).then(|| self.hook(binary, &named, builder));
+        self.plans.insert(Arc::as_ptr(binary), plan.clone());
+        plan
+    }
+
+    /// The names that the user gave and no binary has had.
+    pub fn missing(&self) -> impl Iterator<Item = &str> {
+        self.custom.iter().filter(|(_, found)| !found).map(|(custom, _)| custom.name.as_str())
+    }
+
+    /// The functions that are hooked for their names, by address.
+    fn find<'b>(&mut self, binary: &'b Binary) -> BTreeMap<u64, (&'b str, Role)> {
+        let mut named = BTreeMap::new();
+        // glibc's loader has private copies of these functions, for its own needs. musl's is the C library too.
+        if binary.exported_symbol("_dl_debug_state").is_some() && binary.exported_symbol("malloc").is_none() {
+            return named;
+        }
+        for symbol in binary.symbols().filter(|symbol| symbol.kind == SymbolKind::Function) {
+            if let Some((custom, found)) = self.custom.iter_mut().find(|(custom, _)| custom.is_named(symbol.name)) {
+                *found = true;
+                named.insert(symbol.address, (symbol.name, Role::Allocator(custom.signature)));
+            } else if let Some(signature) = functions::known(symbol.name) {
+                named.entry(symbol.address).or_insert((symbol.name, Role::Allocator(signature)));
+            } else if functions::unwinds(symbol.name) {
+                named.entry(symbol.address).or_insert((symbol.name, Role::Unwinder));
+            }
+        }
+        named
+    }
+
+    fn hook(&self, binary: &Arc<Binary>, named: &BTreeMap<u64, (&str, Role)>, builder: &mut Builder) -> Plan {
+        let survey = Survey::new(image::of(binary).0);
+        let mut warn = |address: u64, trouble: &str| {
+            if let Some((symbol, Role::Allocator(_))) = named.get(&address) {
+                builder.warn(format!("{} in {} {trouble}", demangle(symbol).0, binary.name()));
+            }
+        };
+        let mut hooks = AllocHooks { binary, survey: &survey, roles: BTreeMap::new() };
+        for (&address, &(symbol, role)) in named {
+            let Some(function) = survey.image.function_starting(address) else {
+                warn(address, "was not counted: it begins inside another function");
+                continue;
+            };
+            if survey.image.functions[function].watched {
+                warn(address, "was not counted: it is Go code, whose stack can move during a call");
+                continue;
+            }
+            if survey.facts[function].jumps_indirectly && self.custom.iter().any(|(custom, _)| custom.is_named(symbol))
+            {
+                warn(address, "has a jump through a pointer; if it ends in that, name the function that it jumps to");
+            }
+            hooks.roles.insert(function, role);
+        }
+        hooks.add_tails();
+        // A jump to a function that turns out to have no room for hooks needs one itself.
+        loop {
+            let chosen: Vec<_> = hooks.roles.keys().copied().collect();
+            let (patch, refused) = patch::plan(&survey, &chosen, &mut hooks, alloc::routines());
+            if refused.is_empty() {
+                let allocates =
+                    hooks.roles.values().any(|role| matches!(role, Role::Allocator(Signature::Allocate { .. })));
+                return Plan { patch: Rc::new(patch), allocates };
+            }
+            for (function, refusal) in refused {
+                hooks.roles.remove(&function);
+                warn(hooks.start(function), &format!("was not counted: {refusal}"));
+            }
+        }
+    }
+}
+
+impl Role {
+    fn only_frees(self) -> bool {
+        matches!(self, Self::Tail { frees: true })
+            || matches!(self, Self::Allocator(signature) if signature.only_frees())
+    }
+}
+
+struct AllocHooks<'a> {
+    binary: &'a Binary,
+    survey: &'a Survey<'a>,
+    roles: BTreeMap<usize, Role>,
+}
+
+impl AllocHooks<'_> {
+    fn start(&self, function: usize) -> u64 {
+        self.survey.image.functions[function].range.start
+    }
+
+    /// Adds the functions that an allocator's call can return from.
+    fn add_tails(&mut self) {
+        let mut unseen: Vec<_> = self.roles.iter().map(|(&function, &role)| (function, role)).collect();
+        unseen.retain(|&(_, role)| role != Role::Unwinder);
+        while let Some((function, role)) = unseen.pop() {
+            for &callee in &self.survey.facts[function].tail_calls {
+                if let Callee::Function(next) = callee
+                    && !self.survey.facts[next].fragment
+                    && !self.roles.contains_key(&next)
+                    && !self.returns_argument(callee)
+                {
+                    self.roles.insert(next, Role::Tail { frees: role.only_frees() });
+                    unseen.push((next, role));
+                }
+            }
+        }
+    }
+
+    fn returns_argument(&self, callee: Callee) -> bool {
+        let name = match callee {
+            Callee::Function(function) => self.binary.symbol_at(self.start(function)).map(|symbol| symbol.name),
+            Callee::Slot(slot) => self.binary.slot_name(slot),
+            Callee::Unknown => None,
+        };
+        name.is_some_and(functions::returns_argument)
+    }
+
+    fn hook(&self, function: usize, point: Point) -> Option<Hook> {
+        let (role, function) = (*self.roles.get(&function)?, self.start(function));
+        match (role, point) {
+            (Role::Unwinder, _) => (point == Point::Entry).then_some(Hook::Abandon),
+            (Role::Allocator(signature), Point::Entry) => Some(Hook::Entry(signature)),
+            (_, Point::Return) => Some(Hook::Return { function, frees: role.only_frees() }),
+            (_, Point::TailCall(Callee::Function(callee))) if self.roles.contains_key(&callee) => None,
+            (_, Point::TailCall(callee)) if self.returns_argument(callee) => Some(Hook::ReturnOfArgument { function }),
+            (_, Point::TailCall(_)) => Some(Hook::HandOver),
+            _ => None,
+        }
+    }
+}
+
+impl Hooks for AllocHooks<'_> {
+    fn wants(&self, function: usize, point: Point) -> bool {
+        self.hook(function, point).is_some()
+    }
+
+    fn emit(&mut self, site: Site, code: &mut Code) {
+        self.hook(site.function, site.point).into_iter().for_each(|hook| hook.emit(code));
+    }
+}

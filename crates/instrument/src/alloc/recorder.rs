@@ -1,0 +1,254 @@
+//! The supervisor's client that records allocations.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::Options;
+use super::heap::Heap;
+use super::lane::Lane;
+use super::planner::Planner;
+use super::stacks::{self, Stacks};
+use super::tape::{self, Tape};
+use crate::arch::x86_64::alloc::fields::CELLS;
+use crate::arch::x86_64::alloc::ring::{self, Allocation, Event, Record};
+use crate::arch::x86_64::patch::Patch;
+use crate::supervisor::{Area, Began, Client, Ending, Module, SpaceId};
+use crate::trace::clock::Clock;
+use crate::trace::supervised::Recorder;
+use emberprof_linux::maps::Mapping;
+use emberprof_linux::record::{Session, Snapshot};
+use emberprof_model::{HeapTotals, Sample};
+use emberprof_symbols::binary::Binary;
+
+pub struct AllocRecorder<'a> {
+    shared: Shared,
+    planner: Planner<'a>,
+    processes: FxHashMap<SpaceId, Process>,
+    spaces: FxHashMap<u32, SpaceId>,
+    /// The tapes that no thread has.
+    tapes: Vec<Tape>,
+}
+
+/// What the records of all processes go into.
+struct Shared {
+    session: Session,
+    stacks: Stacks,
+    clock: Clock,
+    /// The mean interval between samples, if the user has set it.
+    interval: Option<u64>,
+    /// The bytes of the samples so far, and the calls of the threads that have ended.
+    totals: HeapTotals,
+}
+
+/// The threads that share one heap.
+struct Process {
+    pid: u32,
+    lanes: FxHashMap<u32, Lane>,
+    heap: Heap,
+    /// The area with the watch list, which is kept when its thread ends.
+    watcher: Rc<Area>,
+    /// Each module and its bias, as they were when the mappings were last read.
+    modules: Vec<(*const Binary, u64)>,
+}
+
+impl<'a> AllocRecorder<'a> {
+    pub fn new(session: Session, options: &'a Options, launched: bool) -> Self {
+        let clock = Clock::new(session.builder.profile.run.clock_origin);
+        Self {
+            shared: Shared {
+                session,
+                stacks: Stacks::new(launched),
+                clock,
+                interval: options.interval,
+                totals: HeapTotals::default(),
+            },
+            planner: Planner::new(&options.custom),
+            processes: FxHashMap::default(),
+            spaces: FxHashMap::default(),
+            tapes: Vec::new(),
+        }
+    }
+
+    /// Takes in that the process of `tid` has loaded these modules, and says what cannot be seen in it.
+    fn loaded(&mut self, tid: u32, all: &[Module]) -> Option<()> {
+        let process = self.processes.get_mut(self.spaces.get(&tid)?)?;
+        let modules: Vec<_> = all.iter().map(|module| (Arc::as_ptr(&module.binary), module.bias)).collect();
+        if std::mem::replace(&mut process.modules, modules) == process.modules {
+            return None;
+        }
+        // Older stacks may lead through a library whose place a new one has taken.
+        process.drain(&mut self.shared, None);
+        let Shared { session, stacks: Stacks { walker, .. }, .. } = &mut self.shared;
+        walker.rescan(session, process.pid, tid);
+        let (builder, program) = (&mut session.builder, all.iter().find(|module| module.is_program)?.binary.name());
+        if walker.has_runtime(builder, process.pid) {
+            process.lanes.values().for_each(stacks::forbid_copies);
+            builder.note(format!(
+                "{program} has a managed runtime: the profile shows what that takes from malloc and mmap, \
+                 not the objects in its own heap"
+            ));
+        } else if !all
+            .iter()
+            .any(|module| self.planner.plan(&module.binary, builder).is_some_and(|plan| plan.allocates))
+        {
+            builder.warn(format!(
+                "{program} has no allocator that is known by name; record a build that is not stripped, \
+                 or name its functions with --allocator"
+            ));
+        }
+        Some(())
+    }
+}
+
+impl Process {
+    /// Reads the records of all threads in order of time, and tells whether one has waited for that, or soon would.
+    ///
+    /// A record is in its ring before the call that it tells of returns. So whatever led to one that is older
+    /// than this moment is in a ring by now. The ring of a thread that has `ended` is read whole.
+    fn drain(&mut self, shared: &mut Shared, ended: Option<u32>) -> bool {
+        shared.clock.update();
+        let (now, mut records, mut urgent) = (shared.clock.ticks(), Vec::new(), false);
+        for (&tid, lane) in &mut self.lanes {
+            let until = if ended == Some(tid) { u64::MAX } else { now };
+            urgent |= lane.take(until, |ticks, cell| records.push((ticks, tid, cell))) > CELLS as u64 / 4;
+        }
+        records.sort_unstable();
+        for (ticks, tid, cell) in records {
+            let time = shared.clock.time(ticks.wrapping_sub(now) as i64);
+            if let Some(event) = Record::at(self.lanes[&tid].area.records(), cell).event() {
+                urgent |= matches!(&event, Event::Allocated(block) if block.stack.is_none());
+                self.apply(shared, tid, time, event);
+            }
+        }
+        let floor = if shared.interval.is_none() { tape::floor(shared.totals.sampled) } else { 0 };
+        for lane in self.lanes.values() {
+            tape::raise(&lane.area, floor);
+            lane.release();
+        }
+        urgent
+    }
+
+    fn apply(&mut self, shared: &mut Shared, tid: u32, time: u64, event: Event) -> Option<()> {
+        let (address, is_listed) = match event {
+            Event::Allocated(block) => {
+                let sample = shared.sample(self.lanes.get_mut(&tid)?, (self.pid, tid), time, &block);
+                if block.is_mapping {
+                    self.heap.map(&mut shared.session.builder, block.address, block.size, sample);
+                    return None;
+                }
+                (block.address, self.heap.allocate(&mut shared.session.builder, block.address, sample))
+            }
+            Event::Freed { address, listed } => {
+                (address, self.heap.free(&mut shared.session.builder, address, time) && listed)
+            }
+            Event::Unmapped { address, size } => {
+                self.heap.unmap(&mut shared.session.builder, address, size, time);
+                // A function that the user has named may give out whole mappings.
+                (address, self.heap.free(&mut shared.session.builder, address, time))
+            }
+        };
+        is_listed.then(|| ring::unwatch(self.watcher.records(), address))
+    }
+}
+
+impl Shared {
+    fn sample(&mut self, lane: &mut Lane, (pid, tid): (u32, u32), time: u64, block: &Allocation) -> Sample {
+        let clock = self.session.builder.profile.run.clock_origin.saturating_add(time);
+        let at = Snapshot { pid, tid, time: clock, regs: block.registers.clone() };
+        let mut unwound = self.stacks.walk(&mut self.session, lane, &at, block.stack.as_deref());
+        // Bytes belong to the function that asked for them. A mapping keeps its frame, which tells it from the heap.
+        if !block.is_mapping && unwound.frames.len() > 1 {
+            unwound.frames.remove(0);
+        }
+        let weight = block.position.map_or(block.size, |position| lane.tape.mark(position));
+        let count = weight.saturating_add(block.size / 2).checked_div(block.size).unwrap_or(1).max(1);
+        let builder = &mut self.session.builder;
+        let sample = Sample::new(lane.id(builder), time, unwound.intern(builder), weight);
+        let sample = Sample { count, end: unwound.end, ..sample };
+        lane.tape.last = block.position.and(Some(sample)).or(lane.tape.last);
+        self.totals.bytes = self.totals.bytes.saturating_add(weight);
+        self.totals.sampled += 1;
+        sample
+    }
+}
+
+impl Client for AllocRecorder<'_> {
+    fn open(&mut self, tid: u32, mapping: &Mapping) -> Option<Arc<Binary>> {
+        self.shared.stacks.walker.binaries.open(tid, mapping)
+    }
+
+    fn patch(&mut self, tid: u32, module: &Module, all: &[Module]) -> Option<Rc<Patch>> {
+        self.loaded(tid, all);
+        Some(self.planner.plan(&module.binary, &mut self.shared.session.builder)?.patch)
+    }
+
+    fn began(&mut self, thread: Began) {
+        let Began { pid, tid, space, .. } = thread;
+        let process = self.processes.entry(space).or_insert_with(|| {
+            self.shared.stacks.walker.rescan(&mut self.shared.session, pid, tid);
+            let (lanes, heap, modules) = Default::default();
+            Process { pid, lanes, heap, watcher: Rc::clone(&thread.area), modules }
+        });
+        let tape = self.tapes.pop().unwrap_or_else(|| Tape::new(self.shared.interval, self.spaces.len()));
+        process.lanes.insert(tid, Lane::new(thread, tape, &process.watcher));
+        self.spaces.insert(tid, space);
+    }
+
+    fn ended(&mut self, tid: u32, ending: Ending) {
+        let Some(space) = self.spaces.remove(&tid) else { return };
+        let Some(process) = self.processes.get_mut(&space) else { return };
+        process.drain(&mut self.shared, Some(tid));
+        let Shared { session: Session { builder, .. }, stacks, clock, totals, .. } = &mut self.shared;
+        if let Some(lane) = process.lanes.remove(&tid) {
+            if ending == Ending::Left {
+                lane.rename(builder);
+            }
+            lane.count(totals);
+            self.tapes.push(lane.into_tape(builder, clock.time(0)));
+        }
+        if process.lanes.is_empty() {
+            stacks.walker.forget(builder, process.pid);
+            // The next process to get the area should find its list empty.
+            process.heap.blocks().for_each(|address| ring::unwatch(process.watcher.records(), address));
+            self.processes.remove(&space).into_iter().for_each(|process| process.heap.finish(builder));
+        }
+    }
+
+    fn poll(&mut self) -> bool {
+        self.processes.values_mut().fold(false, |busy, process| process.drain(&mut self.shared, None) | busy)
+    }
+
+    fn warn(&mut self, warning: String) {
+        self.shared.session.builder.warn(warning);
+    }
+}
+
+impl Recorder for AllocRecorder<'_> {
+    fn session(&mut self) -> &mut Session {
+        &mut self.shared.session
+    }
+
+    fn settle(&mut self) {
+        let (builder, mut totals) = (&mut self.shared.session.builder, self.shared.totals);
+        for lane in self.processes.values().flat_map(|process| process.lanes.values()) {
+            lane.rename(builder);
+            lane.count(&mut totals);
+        }
+        builder.profile.run.heap = Some(totals);
+    }
+
+    fn into_session(mut self) -> Session {
+        for sample in self.tapes.iter().filter_map(Tape::rest) {
+            self.shared.totals.bytes = self.shared.totals.bytes.saturating_add(sample.weight);
+            self.shared.session.builder.sample(sample);
+        }
+        self.settle();
+        for name in self.planner.missing() {
+            let warning = format!("--allocator `{name}` matches no function; it may be misspelt, inlined or stripped");
+            self.shared.session.builder.warn(warning);
+        }
+        self.shared.session
+    }
+}

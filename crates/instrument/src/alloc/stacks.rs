@@ -1,0 +1,86 @@
+//! Walks the stacks of sampled allocations, and decides which threads may copy theirs.
+//!
+//! A copy costs a thread far less than standing still while we walk. But a hook
+//! must never read past the end of a stack. So a thread stands still until a walk has shown where its
+//! own stack ends, and afterwards whenever it is deep, on another stack, or in a managed runtime.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::lane::Lane;
+use crate::arch::x86_64::alloc::fields::{LONGEST_COPY, STACK_SPAN, STACK_TOP};
+use emberprof_linux::record::{Session, Snapshot, Walker};
+use emberprof_linux::{maps, now};
+use emberprof_model::StackEnd;
+use emberprof_unwind::{StackCopy, Unwound};
+
+/// What the unwinder may read above the outermost frame's stack pointer.
+const OUTERMOST_FRAME: u64 = 128;
+/// Reading mappings in vain takes at most one part in this many of our time, however many stacks stay cut.
+const RESCAN_PACE: u64 = 20;
+/// Likewise for reading them to find a thread's stack, since thousands of threads have thousands of mappings.
+const ALLOWANCE_PACE: u64 = 4;
+
+pub struct Stacks {
+    pub walker: Walker,
+    next_rescan: u64,
+    next_allowance: u64,
+}
+
+impl Stacks {
+    pub fn new(launched: bool) -> Self {
+        Self { walker: Walker::new(launched), next_rescan: 0, next_allowance: 0 }
+    }
+
+    /// Walks the copy of a stack, or else the stack of a thread that stands still.
+    pub fn walk(&mut self, session: &mut Session, lane: &mut Lane, at: &Snapshot, copy: Option<&[u8]>) -> Unwound {
+        let walk = |walker: &mut Walker, session: &mut Session| match copy {
+            Some(bytes) => walker.walk_copy(&mut session.builder, at, &StackCopy { address: at.regs.sp(), bytes }),
+            None => walker.walk_held(&mut session.builder, at, &|_| ()),
+        };
+        let mut unwound = walk(&mut self.walker, session);
+        // Nothing tells us of the code that a program generates.
+        if unwound.end.is_cut() && self.rescan(session, at) {
+            unwound = walk(&mut self.walker, session);
+        }
+        if copy.is_none() {
+            lane.holds += 1;
+            // A thread that lives on coroutines' stacks may never show its own.
+            let (began, is_its_turn) = (now(), lane.holds.is_power_of_two());
+            if is_its_turn && began >= self.next_allowance && !self.walker.has_runtime(&mut session.builder, at.pid) {
+                allow_copies(lane, at, &unwound);
+                self.next_allowance = began + ALLOWANCE_PACE * (now() - began);
+            }
+        } else if unwound.end == StackEnd::CopyExhausted {
+            forbid_copies(lane);
+        }
+        unwound
+    }
+
+    /// Tells whether the mappings were read, and have changed.
+    fn rescan(&mut self, session: &mut Session, at: &Snapshot) -> bool {
+        let began = now();
+        began >= self.next_rescan && {
+            let changed = self.walker.rescan(session, at.pid, at.tid);
+            self.next_rescan = if changed { 0 } else { began + RESCAN_PACE * (now() - began) };
+            changed
+        }
+    }
+}
+
+pub fn forbid_copies(lane: &Lane) {
+    lane.area.field(STACK_SPAN).store(0, Relaxed);
+}
+
+/// Lets a thread copy its stack from now on, if a walk has just gone to the end of the one that it keeps for life.
+fn allow_copies(lane: &Lane, at: &Snapshot, unwound: &Unwound) -> Option<()> {
+    let outermost = unwound.frames.last().filter(|_| unwound.end == StackEnd::Root)?.sp;
+    let mapping = maps::read(at.tid).ok()?.into_iter().find(|mapping| mapping.end > at.regs.sp())?;
+    // C libraries put a new thread's own storage right above its stack.
+    let is_own = mapping.name.as_os_str() == "[stack]"
+        || at.regs.thread_pointer.is_some_and(|pointer| (outermost..mapping.end).contains(&pointer));
+    (is_own && (at.regs.sp()..mapping.end).contains(&outermost)).then(|| {
+        let top = mapping.end.min((outermost + OUTERMOST_FRAME) & !7);
+        lane.area.field(STACK_TOP).store(top, Relaxed);
+        lane.area.field(STACK_SPAN).store(top.saturating_sub(mapping.start).min(LONGEST_COPY as u64), Relaxed);
+    })
+}

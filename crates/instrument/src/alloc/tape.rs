@@ -1,0 +1,87 @@
+//! Gives samples weights that are unbiased and add up to the exact total.
+//!
+//! The bytes of small allocations are laid end to end on a *tape*, and the hooks mark it at random
+//! intervals. The block under a mark is sampled, and weighs as much as the tape since the mark before.
+//! A large block is always sampled, and weighs its own size.
+//!
+//! Each thread has a tape. One that ends leaves it to the next that starts, so that a thousand short
+//! threads or processes are sampled as one long one would be.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::USUAL_INTERVAL;
+use crate::arch::x86_64::alloc::fields::{GRACE, LARGE, LARGEST, NEXT, POSITION, RANDOM};
+use crate::supervisor::Area;
+use emberprof_model::Sample;
+
+/// By default, this many allocations on a tape are all sampled before the interval starts to grow.
+const EXACT_ALLOCATIONS: u64 = 1000;
+/// That many for each of this many threads at once. Further threads get fewer and fewer.
+const EXACT_THREADS: u64 = 16;
+/// Each tape starts with short intervals, so thousands of threads would take millions of samples. Past this many in
+/// all, no tape may have an interval under a floor, which doubles with each further [`FLOOR_STEP`] samples.
+const FREE_SAMPLES: u64 = 20_000;
+const FLOOR_STEP: u64 = 2000;
+/// The fields that hold a tape while a thread has it.
+const FIELDS: [usize; 6] = [POSITION, NEXT, LARGE, LARGEST, GRACE, RANDOM];
+
+pub struct Tape {
+    /// The values of [`FIELDS`] when a thread last took it or left it.
+    state: [u64; 6],
+    /// The position of the last mark.
+    marked: u64,
+    /// The sample at that mark. Before the first, one with no stack from the first thread that left bytes here.
+    pub last: Option<Sample>,
+}
+
+/// The least that half of a tape's usual interval may be, once so many samples have been taken in all.
+pub fn floor(sampled: u64) -> u64 {
+    let doublings = sampled.saturating_sub(FREE_SAMPLES) / FLOOR_STEP;
+    (1 << doublings.min(USUAL_INTERVAL.ilog2().into())) / 2
+}
+
+/// Lengthens the intervals of the tape in an area, if they are under the [`floor`].
+pub fn raise(area: &Area, floor: u64) {
+    if area.field(LARGE).load(Relaxed) < floor {
+        area.field(LARGE).store(floor, Relaxed);
+    }
+}
+
+impl Tape {
+    /// `threads` is the number of those that have a tape already.
+    pub fn new(interval: Option<u64>, threads: usize) -> Self {
+        let exact = EXACT_ALLOCATIONS / (1 + threads as u64 / EXACT_THREADS);
+        let (first, grace) = interval.map_or((1, exact), |interval| (interval, 0));
+        let largest = interval.unwrap_or(USUAL_INTERVAL) / 2;
+        Self {
+            state: [0, fastrand::u64(1..=first), first / 2, largest, grace, fastrand::u64(..)],
+            marked: 0,
+            last: None,
+        }
+    }
+
+    pub fn give_to(&self, area: &Area) {
+        FIELDS.into_iter().zip(self.state).for_each(|(field, value)| area.field(field).store(value, Relaxed));
+    }
+
+    pub fn take_from(&mut self, area: &Area) {
+        self.state = FIELDS.map(|field| area.field(field).load(Relaxed));
+    }
+
+    /// The weight of the sample at a new mark.
+    pub fn mark(&mut self, position: u64) -> u64 {
+        position.saturating_sub(std::mem::replace(&mut self.marked, position))
+    }
+
+    /// The bytes after the last mark, as of the last [`Tape::take_from`].
+    pub fn unmarked(&self) -> u64 {
+        let [position, ..] = self.state;
+        position.saturating_sub(self.marked)
+    }
+
+    /// A sample that gives those bytes to the nearest stack. Nothing says that they stayed live, so they never are.
+    pub fn rest(&self) -> Option<Sample> {
+        let last = self.last.filter(|_| self.unmarked() > 0)?;
+        Some(Sample { weight: self.unmarked(), count: 0, freed: Some(last.time), ..last })
+    }
+}

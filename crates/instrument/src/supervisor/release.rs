@@ -1,0 +1,123 @@
+//! Stops all threads at once, and lets a program go as we found it.
+
+use std::time::{Duration, Instant};
+
+use super::held::registers;
+use super::waiting::is_dead;
+use super::{Client, Ending, Mode, Obstacle, Supervisor};
+use emberprof_linux::ptrace;
+
+/// How long a thread gets to stop, before the others are let run in case it waits for one, as a parent does in `vfork`.
+const PATIENCE: Duration = Duration::from_millis(250);
+const ATTEMPTS: usize = 20;
+/// The time that threads get to leave the trampolines.
+const BREATH: Duration = Duration::from_micros(300);
+
+impl Supervisor {
+    /// Stops every thread that can be stopped.
+    pub(super) fn hold_all(&mut self, client: &mut impl Client) {
+        for attempt in 1..=ATTEMPTS {
+            self.mode = Mode::Holding;
+            self.running().into_iter().for_each(|tid| _ = ptrace::interrupt(tid));
+            let mut deadline = Instant::now() + PATIENCE;
+            while let waited_for @ 1.. = self.running().len() {
+                self.step(client);
+                if self.running().len() < waited_for {
+                    deadline = Instant::now() + PATIENCE;
+                } else if Instant::now() > deadline {
+                    break;
+                }
+            }
+            // A first thread that has exited neither stops nor is reported, while others live.
+            self.running()
+                .into_iter()
+                .filter(|&tid| is_dead(tid))
+                .for_each(|tid| self.forget(tid, Ending::Left, client));
+            if self.running().is_empty() || attempt == ATTEMPTS {
+                return;
+            }
+            self.resume_all();
+            std::thread::sleep(PATIENCE / 10);
+        }
+    }
+
+    fn running(&self) -> Vec<u32> {
+        self.threads.iter().filter(|(_, thread)| thread.held.is_none()).map(|(&tid, _)| tid).collect()
+    }
+
+    pub(super) fn resume_all(&mut self) {
+        self.mode = Mode::Running;
+        self.threads.keys().copied().collect::<Vec<_>>().into_iter().for_each(|tid| self.resume(tid));
+    }
+
+    /// Restores the code of all that still runs, and lets it go. Gives the first process's status if it has ended.
+    pub fn detach(mut self, client: &mut impl Client) -> Option<i32> {
+        self.hold_all(client);
+        self.leaving = true;
+        for threads in self.stopped_spaces() {
+            if let Err(obstacle) = self.with_held(threads[0], |space, held| space.revert(held, &threads)) {
+                self.warn_of_leftovers(threads[0], obstacle, client);
+            }
+        }
+        self.spaces.values().for_each(|space| space.cut_lifelines());
+        for (&tid, area) in self.threads.iter().filter_map(|(tid, thread)| Some((tid, thread.area.as_ref()?))) {
+            client.ended(tid, Ending::Left);
+            area.wake();
+        }
+        for _ in 0..ATTEMPTS {
+            let inside: Vec<_> = self.threads.keys().copied().filter(|&tid| self.is_in_trampoline(tid)).collect();
+            if inside.is_empty() {
+                break;
+            }
+            inside.into_iter().for_each(|tid| self.resume(tid));
+            std::thread::sleep(BREATH);
+            self.hold_all(client);
+        }
+        for threads in self.stopped_spaces() {
+            if !threads.iter().any(|&tid| self.is_in_trampoline(tid)) {
+                // What stays, if this cannot be done, is a few pages that nothing leads to.
+                let _ = self.with_held(threads[0], |space, held| match space.interrupted || space.incomplete {
+                    true => Ok(()),
+                    false => space.clear(held),
+                });
+            }
+        }
+        self.let_go();
+        // No Ctrl-Z so far has stopped the program, so none must stop us.
+        self.suspension.dismiss();
+        self.status
+    }
+
+    /// The first thread to run again can end its process. The others then stay ours until we have waited for them.
+    fn let_go(&self) {
+        self.early.keys().for_each(|&tid| _ = ptrace::detach(tid, 0));
+        let held = self.threads.iter().filter(|(_, thread)| thread.held.is_some());
+        let mut killed: Vec<_> =
+            held.filter(|&(&tid, _)| ptrace::detach(tid, 0).is_err() && tid != self.root).collect();
+        // A process's first thread is reported last.
+        killed.sort_by_key(|&(&tid, thread)| tid == thread.pid);
+        killed.into_iter().for_each(|(&tid, _)| _ = ptrace::wait(Some(tid), 0));
+    }
+
+    /// The threads of each hooked space in which all are stopped. The others keep their hooks.
+    fn stopped_spaces(&mut self) -> Vec<Vec<u32>> {
+        for thread in self.threads.values().filter(|thread| thread.held.is_none()) {
+            self.spaces.entry(thread.space).and_modify(|space| space.incomplete = true);
+        }
+        let spaces = self.spaces.values().filter(|space| space.is_hooked() && !space.incomplete);
+        spaces.map(|space| space.threads.iter().copied().collect()).collect()
+    }
+
+    fn is_in_trampoline(&self, tid: u32) -> bool {
+        let space = self.spaces.get(&self.threads[&tid].space);
+        registers(tid).is_ok_and(|registers| space.is_some_and(|space| space.patch_at(registers.pc()).is_some()))
+    }
+
+    fn warn_of_leftovers(&mut self, tid: u32, obstacle: Obstacle, client: &mut impl Client) {
+        self.spaces.entry(self.threads[&tid].space).and_modify(|space| space.incomplete = true);
+        if !is_dead(tid) {
+            client
+                .warn(format!("process {} keeps its hooks, which now do nothing: {obstacle}", self.threads[&tid].pid));
+        }
+    }
+}

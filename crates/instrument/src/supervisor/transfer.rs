@@ -1,0 +1,72 @@
+//! Lets a thread finish a `write` or a like call that was cut short only because it is traced.
+//!
+//! The thread moves the rest in a routine that then returns the whole count to the program. It needs us for none of
+//! that, so it can be let go, and we can be killed, while it still waits for a reader.
+
+use super::held::{Held, registers, set_registers};
+use super::{JobControl, Obstacle, Supervisor};
+use crate::arch::x86_64::patch::remote::Registers;
+use emberprof_linux::arch::x86_64 as context;
+use emberprof_linux::interrupted::{self, Remainder};
+use emberprof_linux::procfs;
+
+/// A thread's visit to the routine.
+#[derive(Clone, Copy)]
+pub(super) struct Transfer {
+    /// The thread as it came out of the program's own call.
+    cut_short: Registers,
+    /// The thread as it was sent to the routine.
+    sent: Registers,
+}
+
+impl Supervisor {
+    /// Mends a stopped thread's transfer, unless the program `would_notice` the cause of the stop without us too.
+    pub(super) fn mend_transfer(&mut self, tid: u32, would_notice: impl FnOnce() -> bool) -> Result<(), Obstacle> {
+        let thread = self.threads.get_mut(&tid).ok_or(Obstacle::Gone)?;
+        let mut now = registers(tid)?;
+        // A signal's handler must find the program where it was.
+        if let Some((back, can_go_on)) = thread.transfer.take().and_then(|transfer| transfer.called_off(&now)) {
+            now = back;
+            set_registers(tid, &now)?;
+            if !can_go_on {
+                return Ok(());
+            }
+        }
+        let Some(rest) = Remainder::of(tid, &now.0).filter(|_| !would_notice()) else { return Ok(()) };
+        let sent = Held::new(tid, &mut JobControl::Running, &self.bell)?.prepare_transfer(&rest)?;
+        thread.transfer = Some(Transfer { cut_short: now, sent });
+        Ok(())
+    }
+}
+
+impl Transfer {
+    /// For a thread that is still at the routine's call: the registers with which the program's call returns what has
+    /// been moved, and whether another call could move more.
+    fn called_off(&self, now: &Registers) -> Option<(Registers, bool)> {
+        if now.stack_pointer() != self.sent.stack_pointer() {
+            return None;
+        }
+        let (more, can_go_on) = match now.pc().wrapping_sub(self.sent.pc()) {
+            0 => (0, true),
+            context::SYSCALL_LENGTH => {
+                let is_waiting = context::system_call(&now.0).is_some_and(|call| interrupted::was_waiting(&call));
+                (now.result().max(0), now.result() > 0 || is_waiting)
+            }
+            _ => return None,
+        };
+        let mut back = Registers(context::returning(&self.cut_short.0, self.cut_short.result() + more));
+        // It may have been given an area since.
+        back.set_area(now.area());
+        Some((back, can_go_on))
+    }
+}
+
+/// Whether a signal does nothing to a process. The kernel drops such a signal, unless the process is traced.
+pub(super) fn is_ignored(tid: u32, signal: i32) -> bool {
+    let by_default = [libc::SIGCHLD, libc::SIGCONT, libc::SIGURG, libc::SIGWINCH].contains(&signal);
+    let is_in = |field| {
+        let set = procfs::status::<String>(tid, field).and_then(|set| u64::from_str_radix(&set, 16).ok());
+        set.is_some_and(|set| set >> (signal - 1) & 1 != 0)
+    };
+    is_in("SigIgn") || by_default && !is_in("SigCgt")
+}

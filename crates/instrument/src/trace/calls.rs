@@ -1,0 +1,174 @@
+//! Turns one thread's events into calls, each by the quickest way that is right for it.
+
+use std::rc::Rc;
+
+use super::batch::Event;
+use super::catalog::{Meaning, Shortcut, TracedId};
+use super::ledger::{Ledger, Rules};
+use super::nesting::{Nest, Parked, Sink};
+use super::paths::Books;
+use super::sprint::Sprint;
+use crate::arch::x86_64::patch::probe::Record;
+use crate::supervisor::Module;
+use emberprof_model::{Step, Value};
+
+/// Words whose event never came, because a signal handler left by `longjmp`, are dropped past this number.
+const MOST_WORDS: usize = 1 << 16;
+/// A short sprint costs more than it saves, so one starts only after this many plain events in a row.
+const RUN_UP: usize = 16;
+
+/// What the events of a process's threads are read against.
+#[derive(Clone, Default)]
+pub struct Stacks {
+    pub parked: Parked,
+    pub modules: Rc<[Module]>,
+    /// Whether stacks may move between its threads, whose events must then be read in the order of time.
+    pub migrate: bool,
+}
+
+pub struct Calls {
+    /// The values of events that are yet to come. Those of a signal handler lie on top.
+    words: Vec<u64>,
+    pub nest: Nest,
+    pub ledger: Ledger,
+    /// How many events in a row have been plain calls and returns.
+    plain: usize,
+}
+
+impl Calls {
+    /// `inherited` holds the calls that a forked child continues.
+    pub fn new(rules: Rules, time: u64, inherited: Nest, books: &mut Books) -> Self {
+        let mut ledger = Ledger::new(rules, time);
+        inherited.functions().for_each(|function| ledger.inherit(function, books));
+        Self { words: Vec::new(), nest: inherited, ledger, plain: 0 }
+    }
+
+    pub fn take(&mut self, mut events: &[Event], sprint: &mut Sprint, stacks: &mut Stacks, books: &mut Books) {
+        while let Some(Event { record, time }) = events.split_off_first() {
+            self.ledger.advance(*time);
+            self.plain += 1;
+            match books.catalog.shortcuts.get(record.meaning() as usize) {
+                Some(&Shortcut::Enter { stack_drop, function })
+                    if self.nest.try_enter(function, record.place(stack_drop)) =>
+                {
+                    self.ledger.open(function, Step::Enter, 0, &[], books);
+                    if self.plain >= RUN_UP && self.ledger.keeps_every_call() {
+                        let taken =
+                            self.ledger.sprint(sprint, record.place(stack_drop), events, &books.catalog.shortcuts);
+                        sprint.open().iter().for_each(|call| _ = self.nest.try_enter(call.function, call.place));
+                        events = &events[taken..];
+                    }
+                }
+                Some(&Shortcut::Return { stack_drop }) if self.nest.try_return(record.place(stack_drop)) => {
+                    self.ledger.close(Step::Return, &[], books);
+                }
+                _ => self.take_any(record, stacks, books),
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn take_any(&mut self, record: &Record, stacks: &mut Stacks, books: &mut Books) {
+        self.plain = 0;
+        if record.meaning() == 0 {
+            return self.keep_word(record.word());
+        }
+        let Some(&Meaning { happening, stack_drop, values }) = books.catalog.meanings.get(record.meaning() as usize)
+        else {
+            books.builder.profile.run.lost += 1;
+            return;
+        };
+        let signature = values.and_then(|function| books.catalog.functions[function].signature(happening));
+        let values = &signature.map(|signature| signature.take(&mut self.words, &stacks.modules)).unwrap_or_default();
+        let mut entries = Entries { ledger: &mut self.ledger, books, values, opening: happening.opens() };
+        self.nest.event(happening, record.place(stack_drop), &mut stacks.parked, &mut entries);
+    }
+
+    fn keep_word(&mut self, word: u64) {
+        if self.words.len() == MOST_WORDS {
+            self.words.drain(..MOST_WORDS / 2);
+        }
+        self.words.push(word);
+    }
+
+    /// Closes all calls, at the end of the thread.
+    pub fn finish(&mut self, time: u64, books: &mut Books) {
+        self.ledger.advance(time);
+        self.nest.finish(&mut Entries { ledger: &mut self.ledger, books, values: &[], opening: false });
+    }
+}
+
+/// Passes the calls that one event opens and closes on to a ledger.
+struct Entries<'a, 'b> {
+    ledger: &'a mut Ledger,
+    books: &'a mut Books<'b>,
+    values: &'a [Value],
+    /// Whether the values are arguments.
+    opening: bool,
+}
+
+impl Sink for Entries<'_, '_> {
+    #[inline(never)]
+    fn open(&mut self, function: TracedId, step: Step, lasted: u64) {
+        let values = if self.opening && step == Step::Enter { self.values } else { &[] };
+        self.ledger.open(function, step, lasted, values, self.books);
+    }
+
+    #[inline(never)]
+    fn close(&mut self, step: Step) -> u64 {
+        self.ledger.close(step, if self.opening { &[] } else { self.values }, self.books)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::trace::Options;
+    use crate::trace::batch::LENGTH;
+    use crate::trace::catalog::{Catalog, Entry, Happening, Nature, Traced, Verdict};
+    use emberprof_model::store::calls::Packer;
+    use emberprof_model::{Builder, CodeObject, ThreadId};
+
+    /// The block, samples and totals that a random walk of calls gives, when it comes `at_once` events at a time.
+    fn outcome(seed: u64, at_once: usize) -> String {
+        let (mut catalog, mut builder, mut random) =
+            (Catalog::default(), Builder::default(), fastrand::Rng::with_seed(seed));
+        let object = builder.object(CodeObject::default());
+        let number =
+            |catalog: &mut Catalog, happening| catalog.number(Meaning { happening, stack_drop: 8, values: None });
+        let entries = [0, 1, 2].map(|address| {
+            let (imported_as, arguments, result, frame) = Default::default();
+            let verdict = Verdict::Neutral;
+            let function =
+                catalog.functions.push(Traced { object, address, imported_as, verdict, arguments, result, frame });
+            number(&mut catalog, Happening::Enter(Entry { function, foreign: false, nature: Nature::Ordinary }))
+        });
+        let (returning, caught) = (number(&mut catalog, Happening::Return), number(&mut catalog, Happening::Caught));
+        let (mut time, mut depth) = (0, 0u64);
+        let events = [(); 5000].map(|()| {
+            time += random.u64(..) >> if random.u8(..) == 0 { 30 } else { random.u32(50..64) };
+            let (meaning, level, after) = match random.u16(..500) {
+                0 if depth > 2 => (caught, depth - 1, depth - 2),
+                dice if depth > 0 && u64::from(dice) < 100 * depth => (returning, depth, depth - 1),
+                _ => (random.choice(entries).unwrap(), depth + 1, depth + 1),
+            };
+            depth = after;
+            Event { record: Record([0x10000 - 64 * level, u64::from(meaning) << 32]), time }
+        });
+        let books = &mut Books { catalog: &mut catalog, builder: &mut builder };
+        let (mut calls, thread) =
+            (Calls::new(Rules::new(&Options::default()), 0, Nest::default(), books), ThreadId::new(0));
+        let (mut sprint, mut stacks) = Default::default();
+        events.chunks(at_once).for_each(|events| calls.take(events, &mut sprint, &mut stacks, books));
+        calls.ledger.hand_over(thread, books);
+        let block = calls.ledger.encoder.take_block(thread, &mut Packer::new().unwrap()).unwrap();
+        format!("{block:?} {:?} {:?}", builder.profile.samples, builder.profile.trace.totals)
+    }
+
+    #[test]
+    fn sprints_give_what_single_events_give() {
+        for seed in 0..10 {
+            assert!(outcome(seed, LENGTH) == outcome(seed, 1), "seed {seed}");
+        }
+    }
+}

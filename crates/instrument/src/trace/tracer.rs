@@ -1,0 +1,139 @@
+//! The supervisor's client that traces calls.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::Options;
+use super::batch::Batch;
+use super::catalog::Catalog;
+use super::clock::{self, Clock};
+use super::ledger::Rules;
+use super::planner::Planner;
+use super::reader::{Lane, Process, Shared};
+use super::supervised::Recorder;
+use crate::arch::x86_64::patch::Patch;
+use crate::arch::x86_64::patch::area::RECORDS;
+use crate::supervisor::{Began, Client, Ending, Module, SpaceId};
+use emberprof_linux::maps::Mapping;
+use emberprof_linux::record::{Binaries, Error, Session};
+use emberprof_model::store::calls::Packer;
+use emberprof_symbols::binary::Binary;
+
+/// Threads' waits for their rings are worth a warning above this many nanoseconds and a twentieth of the run.
+const NOTABLE_WAIT: u64 = 20_000_000;
+
+pub struct Tracer<'a> {
+    shared: Shared,
+    planner: Planner<'a>,
+    binaries: Binaries,
+    processes: FxHashMap<SpaceId, Process>,
+    spaces: FxHashMap<u32, SpaceId>,
+}
+
+impl<'a> Tracer<'a> {
+    pub fn new(mut session: Session, options: &'a Options) -> Result<Self, Error> {
+        clock::doubt().into_iter().for_each(|doubt| session.builder.warn(doubt));
+        let shared = Shared {
+            clock: Clock::new(session.builder.profile.run.clock_origin),
+            session,
+            catalog: Catalog::default(),
+            rules: Rules::new(options),
+            packer: Packer::new().map_err(Error::system("start compressing"))?,
+            batch: Batch::default(),
+            sprint: Box::default(),
+            waited: 0,
+        };
+        let (processes, spaces) = Default::default();
+        Ok(Self { shared, planner: Planner::new(options), binaries: Binaries::default(), processes, spaces })
+    }
+
+    /// The process of a thread, with all read that has happened in it so far.
+    fn drained(&mut self, tid: u32) -> Option<(&mut Process, &mut Shared)> {
+        let process = self.processes.get_mut(self.spaces.get(&tid)?)?;
+        self.shared.clock.update();
+        process.drain(&mut self.shared);
+        Some((process, &mut self.shared))
+    }
+}
+
+impl Client for Tracer<'_> {
+    fn open(&mut self, tid: u32, mapping: &Mapping) -> Option<Arc<Binary>> {
+        self.binaries.open(tid, mapping)
+    }
+
+    fn patch(&mut self, tid: u32, module: &Module, all: &[Module]) -> Option<Rc<Patch>> {
+        let planned = self.planner.plan(tid, module, all, &mut self.shared.catalog, &mut self.shared.session);
+        let stacks = &mut self.processes.get_mut(self.spaces.get(&tid)?)?.stacks;
+        stacks.modules = all.into();
+        stacks.migrate |= planned.as_ref()?.has_goroutines;
+        Some(planned?.patch)
+    }
+
+    fn began(&mut self, thread: Began) {
+        let parent = thread.forked_from.and_then(|parent| {
+            let (process, _) = self.drained(parent)?;
+            Some((process.lanes.get(&parent)?.calls.nest.clone(), process.stacks.clone()))
+        });
+        let (inherited, stacks) = parent.unwrap_or_default();
+        self.shared.clock.update();
+        self.spaces.insert(thread.tid, thread.space);
+        let process = self.processes.entry(thread.space).or_insert(Process { stacks, ..Process::default() });
+        process.lanes.insert(thread.tid, Lane::new(thread, inherited, &mut self.shared));
+    }
+
+    fn ended(&mut self, tid: u32, ending: Ending) {
+        let Some((process, shared)) = self.drained(tid) else { return };
+        if let Some(mut lane) = process.lanes.remove(&tid) {
+            if ending == Ending::Left {
+                lane.rename();
+            }
+            lane.finish(&mut process.stacks, shared);
+        }
+        let is_last = process.lanes.is_empty();
+        self.spaces.remove(&tid).filter(|_| is_last).and_then(|space| self.processes.remove(&space));
+    }
+
+    fn signalled(&mut self, tid: u32) {
+        if let Some(lane) = self.drained(tid).and_then(|(process, _)| process.lanes.get_mut(&tid)) {
+            lane.calls.nest.signalled();
+        }
+    }
+
+    fn poll(&mut self) -> bool {
+        self.shared.clock.update();
+        let fullest = self.processes.values_mut().map(|process| process.drain(&mut self.shared)).max();
+        fullest > Some(RECORDS as u64 / 4)
+    }
+
+    fn warn(&mut self, warning: String) {
+        self.shared.session.builder.warn(warning);
+    }
+}
+
+impl Recorder for Tracer<'_> {
+    fn session(&mut self) -> &mut Session {
+        &mut self.shared.session
+    }
+
+    fn settle(&mut self) {
+        self.poll();
+        for lane in self.processes.values_mut().flat_map(|process| process.lanes.values_mut()) {
+            lane.rename();
+            lane.catch_up(&mut self.shared);
+        }
+    }
+
+    fn into_session(self) -> Session {
+        let Shared { mut session, waited, clock, .. } = self.shared;
+        if waited > NOTABLE_WAIT.max(clock.time(0) / 20) {
+            session.builder.warn(format!(
+                "threads waited {:.2} s in all for their calls to be read, which is part of their times; \
+                 leave out the most called functions with -U",
+                waited as f64 / 1e9
+            ));
+        }
+        session
+    }
+}

@@ -1,0 +1,3 @@
+//! What the kernel's interfaces look like on each processor.
+
+pub mod x86_64;

@@ -1,0 +1,37 @@
+//! Other processes as the kernel shows them: launching, mappings, memory, ptrace and perf events.
+//!
+//! Everything here is a safe type around a system interface. A thread or process that has gone is
+//! an ordinary result, not a fault.
+#![allow(unsafe_code)]
+
+pub mod arch;
+pub mod hold;
+pub mod interrupted;
+pub mod launch;
+pub mod maps;
+pub mod memory;
+pub mod perf;
+pub mod procfs;
+pub mod ptrace;
+pub mod record;
+pub mod sample;
+pub mod signals;
+
+use std::io;
+
+pub use emberprof_unwind::runtime::now;
+
+/// The result of a C call that gives -1 and sets `errno` when it fails.
+pub fn checked<T: Copy + Into<i64>>(result: T) -> io::Result<T> {
+    if result.into() == -1 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Repeats a C call for as long as a signal interrupts it.
+pub fn retried<T: Copy + Into<i64>>(mut call: impl FnMut() -> T) -> io::Result<T> {
+    loop {
+        match checked(call()) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return result,
+        }
+    }
+}

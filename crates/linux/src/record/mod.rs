@@ -1,0 +1,79 @@
+//! Recorders, which watch a program and write its profile.
+
+mod binaries;
+mod program;
+mod session;
+#[cfg(test)]
+mod torn_memory;
+mod walker;
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use binaries::Binaries;
+pub use program::{Program, check_access, check_processor, why_untraceable};
+pub use session::Session;
+pub use walker::{Snapshot, Walker};
+
+use crate::launch::Unrunnable;
+use emberprof_symbols::NamerOptions;
+
+/// The program to record.
+#[derive(Clone, Debug)]
+pub enum Target {
+    Launch(Vec<OsString>),
+    Attach(u32),
+}
+
+/// What every recorder is told.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub target: Target,
+    pub output: PathBuf,
+    /// Recording stops after this. A launched program runs on to its end.
+    pub duration: Option<Duration>,
+    pub naming: NamerOptions,
+}
+
+/// What became of a recording that started.
+#[derive(Debug)]
+pub struct Outcome {
+    /// A launched program's status, as a shell gives it.
+    pub status: Option<i32>,
+    /// The file that was written last, or why the profile stops short.
+    pub profile: Result<PathBuf, Error>,
+}
+
+/// Why there is no profile, or only the start of one.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Unrunnable(#[from] Unrunnable),
+    #[error("there is no process {0}; `pgrep NAME` finds a program's id")]
+    NoSuchProcess(u32),
+    #[error("{tid} is a thread of process {pid}; attach to {pid}, and choose the thread in the report with --thread")]
+    NotAProcess { tid: u32, pid: u32 },
+    #[error("cannot attach to process {pid}: {reason}")]
+    AttachDenied { pid: u32, reason: String },
+    #[error("cannot write {}: {cause}; {}choose another place with -o", path.display(), room(cause))]
+    Output { path: PathBuf, cause: io::Error },
+    #[error("cannot {doing}: {cause}")]
+    System { doing: &'static str, cause: io::Error },
+    /// The machine cannot do what was asked. The text names the cause and the remedy.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+fn room(cause: &io::Error) -> &'static str {
+    let is_full = matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+    if is_full { "make room there, or " } else { "" }
+}
+
+impl Error {
+    /// For `map_err`: a system call failed while we were `doing` something.
+    pub fn system<E: Into<io::Error>>(doing: &'static str) -> impl FnOnce(E) -> Self {
+        move |cause| Self::System { doing, cause: cause.into() }
+    }
+}

@@ -1,0 +1,134 @@
+//! The program that is being recorded, whether we launched it or attached to it.
+
+use std::env::consts::ARCH;
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, geteuid, getrlimit, pidfd_open, setrlimit};
+
+use super::{Error, Target};
+use crate::launch::Child;
+use crate::signals::{self, Relay};
+use crate::{maps, procfs};
+
+pub struct Program {
+    pub pid: u32,
+    /// A launched program, which waits to be released.
+    pub child: Option<Child>,
+    /// It names the process even after its id is used again, and is readable once it has ended.
+    handle: OwnedFd,
+    /// Set by Ctrl-C, for a program that we attached to.
+    interrupted: Arc<AtomicBool>,
+    _relay: Option<Relay>,
+}
+
+impl Program {
+    /// Forks the program without running it yet, or checks that we may attach to it. Call this before starting threads.
+    pub fn get(target: &Target) -> Result<Self, Error> {
+        check_processor()?;
+        let program = match *target {
+            Target::Launch(ref command) => {
+                let child = Child::spawn(command).map_err(Error::system("start a process"))?;
+                let (pid, handle) = (child.pid(), open_handle(child.pid())?);
+                let relay = handle
+                    .try_clone()
+                    .and_then(|handle| Relay::start(pid, handle))
+                    .map_err(Error::system("handle signals"))?;
+                Self { pid, child: Some(child), handle, interrupted: Arc::default(), _relay: Some(relay) }
+            }
+            Target::Attach(pid) => {
+                check_access(pid)?;
+                let interrupted = signals::interrupted().map_err(Error::system("handle signals"))?;
+                Self { pid, child: None, handle: open_handle(pid)?, interrupted, _relay: None }
+            }
+        };
+        // Attaching takes a descriptor for each thread and processor. If this fails, opening them will say so.
+        let most = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+        Ok(program)
+    }
+
+    pub fn is_launched(&self) -> bool {
+        self.child.is_some()
+    }
+
+    /// Lets a launched program run, and waits until it has replaced our copy of ourselves.
+    pub fn start(&mut self) -> Result<(), Error> {
+        if let Some(child) = &mut self.child {
+            child.release();
+            child.executed()?;
+        }
+        Ok(())
+    }
+
+    pub fn has_ended(&self) -> bool {
+        poll(&mut [PollFd::new(&self.handle, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+    }
+
+    /// Whether the user has asked to stop recording a program that we attached to.
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupted.load(Ordering::Relaxed)
+    }
+
+    /// The error for a process that we may read but whose threads we may not trace.
+    pub fn denied(&self) -> Error {
+        Error::AttachDenied { pid: self.pid, reason: why_untraceable(self.pid, self.is_launched()) }
+    }
+}
+
+/// Why ptrace refuses a thread, and what would change that.
+pub fn why_untraceable(tid: u32, launched: bool) -> String {
+    match (procfs::status::<u32>(tid, "TracerPid"), procfs::setting("kernel/yama/ptrace_scope")) {
+        (Some(1..), _) => "a debugger or tracer has it already; stop that one".to_owned(),
+        (_, Some(1)) if !launched => {
+            "kernel.yama.ptrace_scope is 1; start the program under emberprof instead".to_owned()
+        }
+        (_, Some(scope @ 2..)) => format!("kernel.yama.ptrace_scope is {scope}; ask an administrator to set it to 1"),
+        _ if maps::read(tid).is_err() => "it is set-uid or has forbidden inspection; run emberprof as root".to_owned(),
+        _ => "ptrace is not allowed here; in a container, `--cap-add SYS_PTRACE` allows it".to_owned(),
+    }
+}
+
+impl AsFd for Program {
+    /// A descriptor that becomes readable when the program ends.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.handle.as_fd()
+    }
+}
+
+/// Everything compiles for other processors, where only the readers work.
+pub fn check_processor() -> Result<(), Error> {
+    let message =
+        format!("recording on {ARCH} is not there yet; record with perf, and give perf.data to any other command");
+    if cfg!(target_arch = "x86_64") { Ok(()) } else { Err(Error::Unavailable(message)) }
+}
+
+fn open_handle(pid: u32) -> Result<OwnedFd, Error> {
+    let id = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(Error::NoSuchProcess(pid))?;
+    pidfd_open(id, PidfdFlags::empty()).map_err(Error::system("watch the process, which takes Linux 5.3 or later"))
+}
+
+/// Whether `pid` is a process that we may read.
+pub fn check_access(pid: u32) -> Result<(), Error> {
+    match procfs::status(pid, "Tgid") {
+        None => return Err(Error::NoSuchProcess(pid)),
+        Some(leader) if leader != pid => return Err(Error::NotAProcess { tid: pid, pid: leader }),
+        Some(_) => {}
+    }
+    let reason = match (maps::read(pid), procfs::status::<u32>(pid, "Uid")) {
+        _ if pid == std::process::id() => "it is this recorder; give another process's id".to_owned(),
+        (Ok(mappings), _) if mappings.is_empty() && procfs::threads(pid).len() <= 1 => {
+            "it has ended, or is a kernel thread; give a running program's id".to_owned()
+        }
+        (Ok(_), _) => return Ok(()),
+        (Err(error), _) if error.kind() != ErrorKind::PermissionDenied => return Err(Error::NoSuchProcess(pid)),
+        (_, Some(owner)) if owner != geteuid().as_raw() => {
+            format!("it belongs to user {owner}; run emberprof as that user")
+        }
+        _ => why_untraceable(pid, false),
+    };
+    Err(Error::AttachDenied { pid, reason })
+}

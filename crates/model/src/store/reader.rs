@@ -1,0 +1,146 @@
+//! Reads a profile file, trusting nothing in it.
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
+
+use super::tables::{self, kind};
+use super::{Error, calls, chunk, columns};
+use crate::limits;
+use crate::*;
+
+/// A row of frames, or a value in JSON, can be three bytes in the file and dozens in memory. It is charged this much more.
+const ENTRY_CHARGE: usize = 32;
+
+/// Whether a file that starts with these bytes is one of ours.
+pub fn recognises(start: &[u8]) -> bool {
+    start.starts_with(chunk::MAGIC)
+}
+
+/// Reads the whole chunks of a file. A cut or damaged rest becomes one of the profile's warnings.
+///
+/// A trace keeps `file`, since its calls are read on demand.
+pub fn read(file: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Profile, Error> {
+    let bytes = file.as_ref();
+    let chunks = chunk::scan(bytes)?;
+    let Some(last) = chunks.whole.iter().rposition(|(tag, _)| *tag == chunk::TABLES) else {
+        return Err(chunks.stop.map_or_else(|| Error::invalid("it has no tables"), Error::NothingWhole));
+    };
+
+    let mut profile = Profile::default();
+    let mut stream = Decoder::new().map_err(Error::invalid)?;
+    let mut allowance = limits::allowance(bytes.len());
+    let mut call_blocks = Vec::new();
+    for (tag, payload) in &chunks.whole[..=last] {
+        match *tag {
+            chunk::TABLES => {
+                let records = unpack(&mut stream, &bytes[payload.clone()], allowance)?;
+                allowance -= records.len();
+                apply_records(&records, &mut profile, &mut allowance)?;
+            }
+            chunk::CALLS => call_blocks.push(payload.clone()),
+            _ => {}
+        }
+    }
+    check_ids(&profile)?;
+    // Each frame without a name gets one that repeats its library's.
+    let nameless = profile.frames.iter().filter(|frame| frame.places.is_empty());
+    if nameless.map(|frame| profile.objects[frame.object].library.len()).sum::<usize>() > allowance {
+        return Err(Error::TooLarge);
+    }
+    profile.name_the_rest();
+    if let Some(stop) = chunks.stop {
+        let seconds = profile.run.duration as f64 / 1e9;
+        profile.warnings.push(format!("{stop}; only the first {seconds:.1} s of the recording could be read"));
+    }
+    if !call_blocks.is_empty() {
+        profile.trace.calls = Some(calls::open(Arc::new(file), call_blocks, &profile)?);
+    }
+    Ok(profile)
+}
+
+/// Feeds one chunk to the stream, and gives all that comes out.
+fn unpack(stream: &mut Decoder, packed: &[u8], allowance: usize) -> Result<Vec<u8>, Error> {
+    let (mut input, mut records) = (InBuffer::around(packed), Vec::new());
+    loop {
+        records.reserve(64 << 10);
+        let filled = records.len();
+        stream.run(&mut input, &mut OutBuffer::around_pos(&mut records, filled)).map_err(Error::invalid)?;
+        if records.len() > allowance {
+            return Err(Error::TooLarge);
+        }
+        if input.pos() == packed.len() && records.len() < records.capacity() {
+            return Ok(records);
+        }
+    }
+}
+
+fn apply_records(mut records: &[u8], profile: &mut Profile, allowance: &mut usize) -> Result<(), Error> {
+    while !records.is_empty() {
+        let (kind, body) = (columns::take(&mut records)?, columns::take_bytes(&mut records)?);
+        let entries = match kind {
+            kind::FRAMES => body.len() / 3,
+            _ if kind::IN_JSON.contains(&kind) => memchr::memchr_iter(b',', body).count(),
+            kind::CODE => memchr::memchr_iter(b',', columns::take_bytes(&mut &*body)?).count(),
+            _ => 0,
+        };
+        *allowance = allowance.checked_sub(entries * ENTRY_CHARGE).ok_or(Error::TooLarge)?;
+        match kind {
+            kind::RUN => profile.run = json(body)?,
+            kind::OBJECTS => append(&mut profile.objects.raw, body)?,
+            kind::FILES => append(&mut profile.files.raw, body)?,
+            kind::FUNCTIONS => append(&mut profile.functions.raw, body)?,
+            kind::FRAMES => tables::decode_frames(body, profile)?,
+            kind::PLACES => tables::decode_places(body, profile)?,
+            kind::STACKS => tables::decode_stacks(body, profile)?,
+            kind::THREADS => set_threads(json(body)?, &mut profile.threads.raw)?,
+            kind::SAMPLES => tables::decode_samples(body, profile)?,
+            kind::FREES => tables::decode_frees(body, profile)?,
+            kind::CODE => tables::decode_code(body, profile)?,
+            kind::DIGESTS => append(&mut profile.digests, body)?,
+            kind::CALL_TOTALS => tables::decode_call_totals(body, profile)?,
+            kind::COVERAGE => append(&mut profile.trace.coverage, body)?,
+            kind::FLAT_GRAPH => profile.flat = Some(json(body)?),
+            kind::NOTES => append(&mut profile.notes, body)?,
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
+    serde_json::from_slice(body).map_err(Error::invalid)
+}
+
+fn append<T: DeserializeOwned>(table: &mut Vec<T>, body: &[u8]) -> Result<(), Error> {
+    table.append(&mut json(body)?);
+    Ok(())
+}
+
+/// Each entry either replaces a thread or comes right after the last.
+fn set_threads(entries: Vec<(u64, Thread)>, threads: &mut Vec<Thread>) -> Result<(), Error> {
+    for (index, thread) in entries {
+        let index = tables::index(index, threads.len() + 1)?;
+        match threads.get_mut(index) {
+            Some(known) => *known = thread,
+            None => threads.push(thread),
+        }
+    }
+    Ok(())
+}
+
+/// Checks the ids that came as JSON. The decoders check the others.
+fn check_ids(profile: &Profile) -> Result<(), Error> {
+    let places = || profile.code.iter().flat_map(|code| &code.lines).flat_map(|line| &line.places);
+    let mut files = (profile.functions.iter().filter_map(|function| function.file))
+        .chain(places().filter_map(|place| place.file))
+        .chain(profile.digests.iter().map(|digest| digest.file));
+    let mut objects = (profile.code.iter().map(|code| code.object))
+        .chain(profile.trace.coverage.iter().map(|coverage| coverage.object));
+    let valid = files.all(|file| file < profile.files.len())
+        && objects.all(|object| object < profile.objects.len())
+        && places().all(|place| place.function < profile.functions.len())
+        && profile.flat.as_ref().is_none_or(|graph| graph.is_valid(profile.functions.len()));
+    if valid { Ok(()) } else { Err(Error::invalid("an id is out of range")) }
+}

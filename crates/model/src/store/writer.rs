@@ -1,0 +1,132 @@
+//! Appends to a profile file while the profile is still growing.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::tables::{self, kind};
+use super::{chunk, columns};
+use crate::*;
+
+/// The tables are small and are written beside the running program, so a thorough level is affordable.
+const COMPRESSION_LEVEL: i32 = 9;
+/// That level's own table of matches takes 10 MB, and clearing it would delay the program's start by milliseconds.
+const HASH_BITS: u32 = 16;
+
+/// Writes a profile in steps. After each step, what has been written can be read.
+pub struct Writer<W: Write> {
+    out: W,
+    /// One stream runs through all chunks, so that a later name is compressed against earlier ones.
+    stream: zstd::stream::write::Encoder<'static, Vec<u8>>,
+    written: Written,
+}
+
+/// How much of each table is in the file.
+#[derive(Default)]
+struct Written {
+    objects: usize,
+    files: usize,
+    functions: usize,
+    frames: usize,
+    stacks: usize,
+    notes: usize,
+    threads: Vec<Thread>,
+    /// Frames that are in the file without their places.
+    unnamed: Vec<FrameId>,
+}
+
+impl<W: Write> Writer<W> {
+    pub fn new(mut out: W) -> io::Result<Self> {
+        chunk::write_header(&mut out)?;
+        let mut stream = zstd::stream::write::Encoder::new(Vec::new(), COMPRESSION_LEVEL)?;
+        stream.set_parameter(zstd::zstd_safe::CParameter::HashLog(HASH_BITS))?;
+        Ok(Self { out, stream, written: Written::default() })
+    }
+
+    /// Writes what is new in `builder`. Its samples, code, digests, call totals and coverage are moved out of it.
+    pub fn flush(&mut self, builder: &mut Builder) -> io::Result<()> {
+        let (samples, frees) = builder.drain_samples();
+        self.write(&mut builder.profile, &samples, &frees)
+    }
+
+    /// Writes all of a finished profile but its calls, which [`Writer::append_calls`] takes.
+    pub fn write_profile(&mut self, profile: &mut Profile) -> io::Result<()> {
+        let samples = std::mem::take(&mut profile.samples);
+        self.write(profile, &samples, &[])
+    }
+
+    /// Appends a block of calls. Readers use it once a later flush has written what it refers to.
+    pub fn append_calls(&mut self, block: &[u8]) -> io::Result<()> {
+        chunk::write(&mut self.out, chunk::CALLS, block)
+    }
+
+    /// Marks the file as whole.
+    pub fn finish(mut self) -> io::Result<W> {
+        chunk::write(&mut self.out, chunk::END, &[])?;
+        self.out.flush()?;
+        Ok(self.out)
+    }
+
+    fn write(&mut self, profile: &mut Profile, samples: &[Sample], frees: &[(SampleNumber, u64)]) -> io::Result<()> {
+        let (written, mut records) = (&mut self.written, Records::default());
+        records.add(kind::RUN, &serde_json::to_vec(&profile.run)?);
+        records.list(kind::OBJECTS, fresh(&profile.objects.raw, &mut written.objects))?;
+        records.list(kind::FILES, fresh(&profile.files.raw, &mut written.files))?;
+        records.list(kind::FUNCTIONS, fresh(&profile.functions.raw, &mut written.functions))?;
+
+        written.unnamed.extend((written.frames..profile.frames.len()).map(FrameId::new));
+        records.add(kind::FRAMES, &tables::encode_frames(fresh(&profile.frames.raw, &mut written.frames)));
+        let named: Vec<_> = written.unnamed.extract_if(.., |frame| !profile.frames[*frame].places.is_empty()).collect();
+        records.add(kind::PLACES, &tables::encode_places(&named, profile));
+        records.add(kind::STACKS, &tables::encode_stacks(&profile.stacks, written.stacks));
+        written.stacks = profile.stacks.count();
+
+        let threads = profile.threads.iter().enumerate();
+        let changed: Vec<_> = threads.filter(|&(index, thread)| written.threads.get(index) != Some(thread)).collect();
+        records.list(kind::THREADS, &changed)?;
+        written.threads.clone_from(&profile.threads.raw);
+
+        records.add(kind::SAMPLES, &tables::encode_samples(samples));
+        records.add(kind::FREES, &tables::encode_frees(frees));
+        for code in profile.code.drain(..) {
+            records.add(kind::CODE, &tables::encode_code(&code)?);
+        }
+        records.list(kind::DIGESTS, &std::mem::take(&mut profile.digests))?;
+        records.add(kind::CALL_TOTALS, &tables::encode_call_totals(&std::mem::take(&mut profile.trace.totals)));
+        records.list(kind::COVERAGE, &std::mem::take(&mut profile.trace.coverage))?;
+        if let Some(graph) = profile.flat.take() {
+            records.add(kind::FLAT_GRAPH, &serde_json::to_vec(&graph)?);
+        }
+        records.list(kind::NOTES, fresh(&profile.notes, &mut written.notes))?;
+
+        self.stream.write_all(&records.0)?;
+        self.stream.flush()?;
+        chunk::write(&mut self.out, chunk::TABLES, &std::mem::take(self.stream.get_mut()))?;
+        self.out.flush()
+    }
+}
+
+/// The entries after the first `seen`, which then counts them too.
+fn fresh<'a, T>(table: &'a [T], seen: &mut usize) -> &'a [T] {
+    &table[std::mem::replace(seen, table.len())..]
+}
+
+/// The records of one flush. An empty one is left out.
+#[derive(Default)]
+struct Records(Vec<u8>);
+
+impl Records {
+    fn add(&mut self, kind: u64, body: &[u8]) {
+        if !body.is_empty() {
+            columns::put(&mut self.0, kind);
+            columns::put_bytes(&mut self.0, body);
+        }
+    }
+
+    fn list<T: Serialize>(&mut self, kind: u64, entries: &[T]) -> io::Result<()> {
+        if !entries.is_empty() {
+            self.add(kind, &serde_json::to_vec(entries)?);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,5 @@
+//! From the events of a recording to its profile.
+
+mod output;
+
+pub use output::Output;

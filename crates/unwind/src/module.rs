@@ -1,0 +1,116 @@
+//! A binary as the unwinder sees it, with what it has learnt of each address.
+
+use std::sync::Arc;
+
+use index_vec::IndexVec;
+use rustc_hash::FxHashMap;
+
+use super::cfi::Tables;
+use super::rule::{Formula, Rule};
+use crate::arch::x86_64::{X86_64, epilogue, prologue};
+use emberprof_model::{Arch, Builder, FrameId, FrameKind, ObjectId};
+use emberprof_symbols::binary::Binary;
+
+index_vec::define_index_type! {
+    /// An index into [`Modules`].
+    pub struct ModuleId = u32;
+}
+
+/// The binaries of all processes of one profile.
+pub type Modules = IndexVec<ModuleId, Module>;
+
+/// How far from a binary's entry point code without unwind information still counts as its start-up code.
+const START_UP_CODE: u64 = 128;
+
+pub struct Module {
+    pub binary: Arc<Binary>,
+    pub object: ObjectId,
+    tables: Tables,
+    sites: FxHashMap<(u64, bool), Site>,
+    /// What the code says where its unwind information has failed.
+    second_opinions: FxHashMap<(u64, bool), Option<Rule>>,
+}
+
+/// What holds at one address.
+pub(super) struct Site {
+    pub frame: FrameId,
+    pub rule: Option<Rule>,
+}
+
+impl Module {
+    /// Adds `binary` to the profile's objects. Nothing of it is read until a stack passes through it.
+    pub fn new(binary: Arc<Binary>, builder: &mut Builder) -> Self {
+        let object = builder.object(binary.code_object());
+        Self {
+            binary,
+            object,
+            tables: Tables::default(),
+            sites: FxHashMap::default(),
+            second_opinions: FxHashMap::default(),
+        }
+    }
+
+    /// The frame and rule at one of the binary's own addresses, which is a return address unless it is `exact`.
+    pub(super) fn site(&mut self, address: u64, exact: bool, builder: &mut Builder) -> &Site {
+        self.sites.entry((address, exact)).or_insert_with(|| {
+            let binary = &self.binary;
+            // A call can be a function's last instruction, so the caller is found at the byte before.
+            let inside = if exact { address } else { address.wrapping_sub(1) };
+            let mut rule = self.tables.rule(binary, inside);
+            // A return address that follows no call was planted there, by the kernel for a signal
+            // handler or by a library for a coroutine. It is the start of a function, not its middle.
+            let planted = !exact && rule.as_ref().map_or_else(|| !follows_call(binary, address), |rule| rule.signal);
+            let kind = if exact || planted { FrameKind::Exact } else { FrameKind::Return };
+            if rule.is_none() {
+                let starts_up = address.wrapping_sub(binary.entry()) < START_UP_CODE && binary.entry() != 0;
+                rule = if starts_up || planted && self.tables.rule(binary, address).is_some() {
+                    Some(Rule::outermost())
+                } else {
+                    let exact = kind == FrameKind::Exact;
+                    by_epilogue(binary, address, exact)
+                        .or_else(|| by_prologue(binary, &mut self.tables, address, exact))
+                };
+            }
+            Site { frame: builder.frame(self.object, address, kind), rule }
+        })
+    }
+
+    /// A rule from the code alone, for an address whose own rule is wrong or needs a register that is not known.
+    pub(super) fn second_opinion(&mut self, address: u64, exact: bool) -> Option<&Rule> {
+        let rule = self.second_opinions.entry((address, exact));
+        rule.or_insert_with(|| by_prologue(&self.binary, &mut self.tables, address, exact)).as_ref()
+    }
+}
+
+fn follows_call(binary: &Binary, address: u64) -> bool {
+    let before = || binary.bytes_at(address.checked_sub(8)?)?.first_chunk();
+    binary.arch() != Arch::X86_64 || before().is_none_or(epilogue::ends_in_call)
+}
+
+/// Whether a symbol names a part of a function, such as `f.cold` or clang's `f.__part.1`, and not something to call.
+pub fn is_fragment(symbol: &str) -> bool {
+    symbol.split('.').skip(1).any(|mark| ["cold", "warm", "eh", "__part"].contains(&mark))
+}
+
+/// As many bytes as an instruction can have, if it is one that can be followed.
+fn fetch(binary: &Binary, address: u64) -> Option<[u8; 16]> {
+    let (rest, mut bytes) = (binary.bytes_at(address).filter(|_| binary.arch() == Arch::X86_64)?, [0; 16]);
+    bytes.iter_mut().zip(rest).for_each(|(byte, found)| *byte = *found);
+    Some(bytes)
+}
+
+fn by_epilogue(binary: &Binary, address: u64, exact: bool) -> Option<Rule> {
+    epilogue::layout_at(address, exact, |at| fetch(binary, at)).map(Rule::from)
+}
+
+fn by_prologue(binary: &Binary, tables: &mut Tables, address: u64, exact: bool) -> Option<Rule> {
+    let inside = address.wrapping_sub(u64::from(!exact));
+    // A part that was split off a function begins with the frame already built.
+    let function = match binary.unwind_range_at(inside) {
+        Some(range) => {
+            (tables.rule(binary, range.start)?.frame_address == Formula::Register(X86_64::RSP, 8)).then_some(range)?
+        }
+        None => binary.symbol_at(inside).filter(|symbol| !is_fragment(symbol.name))?.range(),
+    };
+    prologue::layout_at(function, address, exact, |at| fetch(binary, at)).map(Rule::from)
+}

@@ -1,0 +1,159 @@
+//! How to get a caller's registers from its callee's, at one address.
+
+use gimli::{Encoding, EndianSlice, EvaluationResult, LittleEndian, Location, Piece, Value};
+
+use super::Memory;
+use crate::arch::registers::{Register, Registers};
+use crate::arch::x86_64::epilogue::Layout;
+use emberprof_model::Arch;
+
+/// Expressions come from the profiled binary, and can loop.
+const MOST_OPERATIONS: u32 = 1000;
+
+/// How a value is worked out from the callee's frame.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Formula {
+    /// An offset from the canonical frame address: the caller's stack pointer before its call.
+    Frame(i64),
+    Register(Register, i64),
+    Constant(u64),
+    /// A DWARF expression.
+    Expression(Box<[u8]>),
+}
+
+/// Where a register of the caller is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// Nowhere. Said of the return address, this marks the outermost frame.
+    Undefined,
+    Is(Formula),
+    StoredAt(Formula),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rule {
+    pub frame_address: Formula,
+    pub return_address: Source,
+    /// A register that is not listed is unchanged, if calls preserve it.
+    pub saved: Box<[(Register, Source)]>,
+    /// The caller was interrupted and did not call, so its address is exact.
+    pub signal: bool,
+    /// The rule was worked out from the code, so what it yields is checked before it is believed.
+    pub inferred: bool,
+}
+
+/// Why a rule gave no caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    Outermost,
+    Unreadable,
+    UnknownRegister,
+    BadExpression,
+}
+
+impl From<Layout> for Rule {
+    fn from(layout: Layout) -> Self {
+        let (base, offset) = layout.return_address;
+        let saved = layout.saved.into_iter();
+        Self {
+            frame_address: Formula::Register(base, offset.wrapping_add(8)),
+            return_address: Source::StoredAt(Formula::Frame(-8)),
+            saved: saved
+                .map(|(register, (base, at))| (register, Source::StoredAt(Formula::Register(base, at))))
+                .collect(),
+            signal: false,
+            inferred: true,
+        }
+    }
+}
+
+impl Rule {
+    /// The rule of a frame that has no caller.
+    pub fn outermost() -> Self {
+        let (frame_address, return_address) = (Formula::Constant(0), Source::Undefined);
+        Self { frame_address, return_address, saved: Box::default(), signal: false, inferred: false }
+    }
+
+    /// The registers of the frame that called the one with `regs`.
+    pub fn caller(&self, regs: &Registers, memory: &dyn Memory) -> Result<Registers, Failure> {
+        if self.return_address == Source::Undefined {
+            return Err(Failure::Outermost);
+        }
+        let frame = self.frame_address.value(None, regs, memory)?;
+        let mut caller = regs.clone();
+        caller.forget_scratch();
+        caller.set_sp(frame);
+        caller.pc = self.return_address.value(frame, regs, memory)?;
+        if regs.arch == Arch::Aarch64 {
+            // The top bits of a return address may hold its authentication code.
+            caller.pc &= (1 << 48) - 1;
+        }
+        for (register, source) in &self.saved {
+            match (source.value(frame, regs, memory), source) {
+                (Ok(value), _) => caller.set(*register, value),
+                // Compilers leave a register's rule in place after an epilogue has popped it. The
+                // slot is then below the stack pointer, where a copy does not reach.
+                (Err(_), Source::StoredAt(Formula::Frame(offset)))
+                    if frame.wrapping_add_signed(*offset) < regs.sp() => {}
+                (Err(_), _) => caller.forget(*register),
+            }
+        }
+        Ok(caller)
+    }
+}
+
+impl Source {
+    fn value(&self, frame: u64, regs: &Registers, memory: &dyn Memory) -> Result<u64, Failure> {
+        match self {
+            Self::Undefined => Err(Failure::UnknownRegister),
+            Self::Is(formula) => formula.value(Some(frame), regs, memory),
+            Self::StoredAt(formula) => memory.u64(formula.value(Some(frame), regs, memory)?).ok_or(Failure::Unreadable),
+        }
+    }
+}
+
+impl Formula {
+    #[inline]
+    fn value(&self, frame: Option<u64>, regs: &Registers, memory: &dyn Memory) -> Result<u64, Failure> {
+        match self {
+            Self::Frame(offset) => Ok(frame.ok_or(Failure::BadExpression)?.wrapping_add_signed(*offset)),
+            Self::Register(register, offset) => {
+                Ok(regs.get(*register).ok_or(Failure::UnknownRegister)?.wrapping_add_signed(*offset))
+            }
+            Self::Constant(value) => Ok(*value),
+            Self::Expression(bytes) => evaluate(bytes, frame, regs, memory),
+        }
+    }
+}
+
+fn evaluate(bytes: &[u8], frame: Option<u64>, regs: &Registers, memory: &dyn Memory) -> Result<u64, Failure> {
+    let encoding = Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
+    let mut evaluation = gimli::Expression(EndianSlice::new(bytes, LittleEndian)).evaluation(encoding);
+    evaluation.set_max_iterations(MOST_OPERATIONS);
+    if let Some(frame) = frame {
+        evaluation.set_initial_value(frame);
+    }
+    let mut state = evaluation.evaluate();
+    loop {
+        state = match state.map_err(|_| Failure::BadExpression)? {
+            EvaluationResult::Complete => break,
+            EvaluationResult::RequiresMemory { address, size, .. } => {
+                let mut word = [0; 8];
+                let into = word.get_mut(..size.into()).ok_or(Failure::BadExpression)?;
+                memory.read(address, into).ok_or(Failure::Unreadable)?;
+                evaluation.resume_with_memory(Value::Generic(u64::from_le_bytes(word)))
+            }
+            EvaluationResult::RequiresRegister { register, .. } => {
+                // The rule of a PLT stub depends on where in the stub the instruction pointer is.
+                let is_pc = regs.arch == Arch::X86_64 && register == gimli::X86_64::RA;
+                let value = if is_pc { regs.pc } else { regs.get(register).ok_or(Failure::UnknownRegister)? };
+                evaluation.resume_with_register(Value::Generic(value))
+            }
+            _ => return Err(Failure::BadExpression),
+        };
+    }
+    match evaluation.as_result() {
+        [Piece { location: Location::Address { address }, .. }] => Ok(*address),
+        _ => Err(Failure::BadExpression),
+    }
+}

@@ -1,0 +1,211 @@
+//! GHC's native code.
+//!
+//! Haskell keeps its stack on the heap, at `rbp`, so the thread must be held. Meanwhile `rsp` stands
+//! still in a scratch area of `StgRun`, above which the C frames go on. Nothing here needs a symbol.
+
+mod heap;
+mod stack;
+
+use std::ops::Range;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::heap::{CAPABILITY_REGISTERS, Heap};
+use self::stack::{STOP_FRAME, Stacks};
+use super::Image;
+use super::generated::GcMarks;
+use crate::arch::x86_64::X86_64;
+use crate::{Module, Runtime, Step, Walk};
+use emberprof_model::{Activity, Builder, FrameKind, ObjectId, StackEnd};
+use emberprof_symbols::ghc::{self, info_tables};
+
+/// `StgRun`'s frame: the scratch area, the registers that it saves, and its first instructions.
+const SCRATCH: u64 = 16 << 10;
+const SAVED: [gimli::Register; 6] = [X86_64::RBX, X86_64::RBP, X86_64::R12, X86_64::R13, X86_64::R14, X86_64::R15];
+const RETURN_ADDRESS: u64 = SCRATCH + 8 * SAVED.len() as u64;
+const RESERVES_SCRATCH: &[u8] = b"\x48\x81\xec\x00\x40\x00\x00";
+/// The most words that a foreign call pushes below the scratch area.
+const MOST_ARGUMENTS: u64 = 64;
+/// Where in the scratch area the first spilled values are.
+const SPILLS: Range<u64> = 64..128;
+
+pub fn detect(image: &Image, builder: &mut Builder) -> Option<Box<dyn Runtime>> {
+    let binary = &image.binary;
+    if !ghc::built(binary) || binary.name().starts_with("libHS") && binary.exported_symbol("StgReturn").is_none() {
+        return None;
+    }
+    // A program that links the runtime system as a library is walked by that library's plug-in.
+    let text = binary.section(".dynstr").map_or(&[][..], |section| section.data);
+    if binary.exported_symbol("StgReturn").is_none() && text.windows(8).any(|name| name == b"libHSrts") {
+        return None;
+    }
+    let stop = binary.symbol("stg_stop_thread_info").and_then(|symbol| info_tables::table(binary, symbol.address));
+    if stop.is_some_and(|[_, _, kind]| kind != STOP_FRAME) {
+        builder.warn(format!("{} is from an unknown version of GHC, so only its C frames are shown", binary.name()));
+        return None;
+    }
+    Some(Box::new(Ghc {
+        object: image.object,
+        header: if binary.symbol("enterFunCCS").is_some() { 24 } else { 8 },
+        stacks: Stacks::default(),
+        kinds: FxHashMap::default(),
+        runs: FxHashMap::default(),
+        scheduler: 0..0,
+        capabilities: image.symbol("MainCapability").into_iter().collect(),
+        gc: GcMarks::new(image, |name| ["GarbageCollect", "scheduleDoGC"].contains(&name)),
+        gc_thread: GcMarks::new(image, |name| ["gcWorkerThread", "nonmovingConcurrentMark"].contains(&name)),
+    }))
+}
+
+/// What a binary's unwind tables say of some code.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    C,
+    /// Haskell code is absent from `.eh_frame`.
+    Haskell,
+    /// An entry of the procedure linkage table, which C calls and Haskell jumps to.
+    Stub,
+}
+
+struct Ghc {
+    /// The binary that holds the runtime system.
+    object: ObjectId,
+    header: u64,
+    stacks: Stacks,
+    kinds: FxHashMap<u64, Kind>,
+    /// Whether each return address that has been looked at is that of a call of `StgRun`.
+    runs: FxHashMap<u64, bool>,
+    /// The function that calls `StgRun`, once a walk has passed through it.
+    scheduler: Range<u64>,
+    /// Every capability that has been seen to run Haskell code.
+    capabilities: FxHashSet<u64>,
+    gc: GcMarks,
+    gc_thread: GcMarks,
+}
+
+impl Runtime for Ghc {
+    fn step(&mut self, walk: &mut Walk) -> Step {
+        if self.scheduler.contains(&walk.regs.pc) {
+            return self.push_served(walk).and_then(|()| walk.push_and_step_native()).into();
+        }
+        let loose_words = match self.kind(walk) {
+            Kind::C => return Step::NotMine,
+            Kind::Stub => 0,
+            Kind::Haskell => MOST_ARGUMENTS,
+        };
+        if let Err(unheld) = walk.require_hold() {
+            push_current(walk);
+            return Step::End(unheld);
+        }
+        // Without `StgRun` above it, this is C after all.
+        self.run_frame(loose_words, walk).map_or(Step::NotMine, |run| self.walk_haskell(run, walk).into())
+    }
+
+    fn finish(&mut self, walk: &mut Walk, end: StackEnd) -> StackEnd {
+        if self.gc_thread.found_in(walk) {
+            walk.activity = Activity::GcThread;
+        } else if self.gc.found_in(walk) {
+            walk.activity = Activity::Gc;
+        }
+        end
+    }
+}
+
+impl Ghc {
+    fn kind(&mut self, walk: &Walk) -> Kind {
+        let inside = walk.regs.pc.wrapping_sub(u64::from(!walk.exact));
+        *self.kinds.entry(inside).or_insert_with(|| {
+            let is_haskell = |(module, _): &(&Module, u64)| module.object == self.object || ghc::built(&module.binary);
+            match walk.binary_at(inside).filter(is_haskell) {
+                Some((module, address)) if module.binary.stub_at(address).is_some() => Kind::Stub,
+                Some((module, address)) if module.binary.eh_frame_range_at(address).is_none() => Kind::Haskell,
+                _ => Kind::C,
+            }
+        })
+    }
+
+    /// The bottom of `StgRun`'s frame, which is at `rsp` or up to some `words` above it.
+    fn run_frame(&mut self, words: u64, walk: &Walk) -> Option<u64> {
+        (0..=words).map(|word| walk.regs.sp().wrapping_add(8 * word)).find(|frame| {
+            let pc = walk.word(frame.wrapping_add(RETURN_ADDRESS)).ok().filter(|&pc| walk.space.find(pc).is_some());
+            pc.is_some_and(|pc| *self.runs.entry(pc).or_insert_with(|| follows_run(pc, walk).is_some()))
+        })
+    }
+
+    fn walk_haskell(&mut self, run: u64, walk: &mut Walk) -> Result<(), StackEnd> {
+        push_current(walk);
+        let heap = Heap { memory: walk.moment.stack, header: self.header };
+        let capability = walk.regs.get(X86_64::R13).map(|registers| registers.wrapping_sub(CAPABILITY_REGISTERS));
+        let sp = walk.regs.get(X86_64::RBP);
+        let running = capability.zip(sp).filter(|&(capability, sp)| walk.exact || heap.is_running(capability, sp));
+        // During a safe foreign call other threads run, and their collections move this one's stack.
+        // The code keeps its task for when the call returns, in a register or spilled. So does the scheduler, whose
+        // registers `StgRun` has saved: they serve for a blocked thread, of which no register is known.
+        let suspended = || {
+            let registers = [X86_64::RBX, X86_64::R14].into_iter().filter_map(|register| walk.regs.get(register));
+            let offsets = (SCRATCH..RETURN_ADDRESS).step_by(8).filter(|_| sp.is_none()).chain(SPILLS.step_by(8));
+            let spilled = offsets.filter_map(|offset| walk.word(run.wrapping_add(offset)).ok());
+            registers.chain(spilled).find_map(|task| heap.suspended_sp(task))
+        };
+        let sp = running.map(|(_, sp)| sp).or_else(suspended).or(sp).ok_or(StackEnd::NoUnwindInfo)?;
+        self.stacks.push_running(sp, heap, walk)?;
+        self.capabilities.extend(running.map(|(capability, _)| capability));
+        self.leave_run(run, walk)
+    }
+
+    /// Pushes the scheduler's frame that called `StgRun`, and moves on to its caller.
+    fn leave_run(&mut self, run: u64, walk: &mut Walk) -> Result<(), StackEnd> {
+        walk.regs.forget_scratch();
+        for (register, slot) in SAVED.into_iter().zip((SCRATCH..).step_by(8)) {
+            walk.regs.set(register, walk.word(run + slot)?);
+        }
+        let pc = walk.word(run + RETURN_ADDRESS)?;
+        walk.return_to(pc, run + RETURN_ADDRESS + 8);
+        if self.scheduler.is_empty()
+            && let Some((module, address)) = walk.binary_at(pc)
+            && let Some(range) = module.binary.unwind_range_at(address)
+        {
+            self.scheduler = pc - (address - range.start)..pc + (range.end - address);
+        }
+        walk.push_and_step_native()
+    }
+
+    /// Under the scheduler, pushes the Haskell thread for which it is collecting garbage or growing a stack.
+    fn push_served(&mut self, walk: &mut Walk) -> Result<(), StackEnd> {
+        if walk.frames.is_empty() || self.gc_thread.found_in(walk) {
+            return Ok(());
+        }
+        walk.require_hold()?;
+        let heap = Heap { memory: walk.moment.stack, header: self.header };
+        let own = self.capabilities.iter().find(|&&capability| heap.is_owner(capability, walk.regs.thread_pointer));
+        let Some(service) = own.and_then(|&capability| heap.service(capability)) else { return Ok(()) };
+        if service.collecting {
+            walk.activity = Activity::Gc;
+        }
+        // The collector may be in the middle of moving the stack. The C frames are whole without it.
+        let inner = walk.frames.len();
+        match service.sp.map(|sp| self.stacks.push(sp, heap, walk)) {
+            Some(Err(StackEnd::DepthLimit)) => return Err(StackEnd::DepthLimit),
+            Some(Err(_)) => walk.frames.truncate(inner),
+            Some(Ok(())) | None => {}
+        }
+        Ok(())
+    }
+}
+
+/// Pushes the current frame, without the search for an unwind rule that native code gets.
+fn push_current(walk: &mut Walk) {
+    if let Some((module, address)) = walk.binary_at(walk.regs.pc) {
+        let (object, kind) = (module.object, if walk.exact { FrameKind::Exact } else { FrameKind::Return });
+        let frame = walk.builder.frame(object, address, kind);
+        walk.push(frame);
+    }
+}
+
+/// Whether `pc` follows a call of `StgRun`, which is known by the scratch area that it reserves.
+fn follows_run(pc: u64, walk: &Walk) -> Option<()> {
+    let (module, address) = walk.binary_at(pc)?;
+    let &[0xe8, a, b, c, d, ..] = module.binary.bytes_at(address.checked_sub(5)?)? else { return None };
+    let callee = module.binary.bytes_at(address.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()))?;
+    callee.windows(RESERVES_SCRATCH.len()).take(16).any(|bytes| bytes == RESERVES_SCRATCH).then_some(())
+}

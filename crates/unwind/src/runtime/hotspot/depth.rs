@@ -1,0 +1,118 @@
+//! How much of a compiled method's frame exists at an instruction.
+//!
+//! The frame has a fixed size, except in the prologue, in an epilogue, and in slow paths that save
+//! registers. Each of those leads within a few instructions to a return or back to the fixed size,
+//! so the changes of the stack pointer on the way there tell where it stands now.
+
+use std::ops::Range;
+
+use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
+
+use crate::Memory;
+use crate::runtime::generated::{instruction_at, stack_effect};
+
+/// After this many instructions that leave the stack pointer alone, the frame is taken to have its fixed size.
+const QUIET: usize = 64;
+const MOST_INSTRUCTIONS: usize = 400;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Depth {
+    /// The offset of the return address from the stack pointer.
+    pub return_address: u64,
+    /// Whether the caller's frame pointer is just below that, and not in its register.
+    pub saved_fp: bool,
+}
+
+impl Depth {
+    pub const FRAMELESS: Self = Self { return_address: 0, saved_fp: false };
+
+    pub fn whole(frame_size: u64) -> Self {
+        Self { return_address: frame_size.saturating_sub(8), saved_fp: frame_size > 8 }
+    }
+
+    /// `is_safepoint` says of a call's return address that the frame has its fixed size there.
+    pub fn at(
+        mut pc: u64,
+        code: &Range<u64>,
+        frame_size: u64,
+        memory: &dyn Memory,
+        is_safepoint: impl Fn(u64) -> bool,
+    ) -> Option<Self> {
+        let (mut moved, mut quiet, mut leaves, mut stores_of_fp) = (0i64, 0, false, Vec::new());
+        for _ in 0..MOST_INSTRUCTIONS {
+            let Some(instruction) = instruction_at(pc, memory).filter(|_| code.contains(&pc) && quiet < QUIET) else {
+                break;
+            };
+            let Some(effect) = stack_effect(&instruction) else { break };
+            moved = moved.wrapping_add(effect);
+            quiet = if effect == 0 { quiet + 1 } else { 0 };
+            stores_of_fp.extend(store_of_fp(&instruction).map(|offset| moved.wrapping_add(offset)));
+            leaves |= instruction.mnemonic() == Mnemonic::Pop && instruction.op0_register() == Register::RBP;
+            pc = instruction.next_ip();
+            match instruction.flow_control() {
+                FlowControl::UnconditionalBranch => pc = instruction.near_branch_target(),
+                FlowControl::Call | FlowControl::IndirectCall if is_safepoint(pc) => break,
+                FlowControl::Next | FlowControl::ConditionalBranch | FlowControl::Call | FlowControl::IndirectCall => {}
+                flow => {
+                    leaves |= flow == FlowControl::Return;
+                    break;
+                }
+            }
+        }
+        let depth = if leaves { moved } else { moved.wrapping_add(Self::whole(frame_size).return_address as i64) };
+        let return_address = u64::try_from(depth).ok()?;
+        Some(Self { return_address, saved_fp: depth > 0 && !stores_of_fp.contains(&(depth - 8)) })
+    }
+}
+
+/// Where an instruction puts the frame pointer, counted from the stack pointer after it.
+fn store_of_fp(instruction: &Instruction) -> Option<i64> {
+    match (instruction.mnemonic(), instruction.op0_register(), instruction.op1_register()) {
+        (Mnemonic::Push, Register::RBP, _) => Some(0),
+        (Mnemonic::Mov, _, Register::RBP) if instruction.memory_base() == Register::RSP => {
+            Some(instruction.memory_displacement64() as i64)
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::StackCopy;
+
+    /// Each instruction comes with the depth before it, and whether the frame pointer has been saved.
+    fn check(instructions: &[(&[u8], u64, bool)]) {
+        let code: Vec<u8> = instructions.iter().flat_map(|(bytes, ..)| *bytes).copied().chain([0xf4; 16]).collect();
+        let (memory, mut pc) = (StackCopy { address: 0, bytes: &code }, 0);
+        for &(bytes, return_address, saved_fp) in instructions {
+            let depth = Depth::at(pc, &(0..code.len() as u64), 48, &memory, |_| false);
+            assert_eq!(depth, Some(Depth { return_address, saved_fp }), "at {pc}");
+            pc += bytes.len() as u64;
+        }
+    }
+
+    #[test]
+    fn follows_a_prologue_a_slow_path_and_an_epilogue() {
+        check(&[
+            (b"\x55", 0, false),             // push rbp
+            (b"\x48\x83\xec\x20", 8, true),  // sub rsp, 32
+            (b"\x50", 40, true),             // push rax
+            (b"\xff\xd0", 48, true),         // call rax
+            (b"\x58", 48, true),             // pop rax
+            (b"\x48\x83\xc4\x20", 40, true), // add rsp, 32
+            (b"\x5d", 8, true),              // pop rbp
+            (b"\x77\x10", 0, false),         // ja
+            (b"\xc3", 0, false),             // ret
+        ]);
+    }
+
+    #[test]
+    fn follows_a_short_prologue_into_an_endless_loop() {
+        check(&[
+            (b"\x48\x83\xec\x28", 0, false),      // sub rsp, 40
+            (b"\x48\x89\x6c\x24\x20", 40, false), // mov [rsp + 32], rbp
+            (b"\xeb\xfe", 40, true),              // jmp to itself
+        ]);
+    }
+}

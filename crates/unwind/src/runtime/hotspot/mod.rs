@@ -1,0 +1,176 @@
+//! The HotSpot JVM, read through the tables that it exports for debuggers.
+//!
+//! Java frames are on the thread's own stack, and native unwinding leads into and out of them, so a
+//! copy of the stack is enough. Only names and code are read from the living process.
+
+mod code_cache;
+mod compiled;
+mod compressed;
+mod depth;
+mod flags;
+mod frames;
+mod interpreter;
+mod methods;
+mod tables;
+
+use self::code_cache::CodeCache;
+use self::compressed::Coding;
+use self::flags::Switch;
+use self::interpreter::Interpreter;
+use self::methods::Methods;
+use self::tables::{Missing, Tables};
+use super::Image;
+use super::generated::{Archive, GcMarks, now};
+use crate::{Memory, Runtime, Step, Walk};
+use emberprof_model::{Activity, Arch, Builder, StackEnd};
+
+const LIBRARY: &str = "[java]";
+const OLDEST_RELEASE: u32 = 11;
+const NEWEST_TRIED: u32 = 25;
+
+pub fn detect(image: &Image, _: &mut Builder) -> Option<Box<dyn Runtime>> {
+    image.binary.exported_symbol("gHotSpotVMStructs").filter(|_| image.binary.arch() == Arch::X86_64)?;
+    let state = State::Starting { thread_count: None, looked: 0 };
+    Some(Box::new(HotSpot { image: image.clone(), state, gc: GcMarks::new(image, collects) }))
+}
+
+struct HotSpot {
+    image: Image,
+    state: State,
+    gc: GcMarks,
+}
+
+enum State {
+    /// The first Java thread is counted once the options are read and the interpreter is generated.
+    Starting {
+        thread_count: Option<u64>,
+        looked: u64,
+    },
+    Running(Box<Jvm>),
+    Unknown,
+}
+
+/// A JVM that is ready to run Java code.
+struct Jvm {
+    code: CodeCache,
+    interpreter: Interpreter,
+    methods: Methods,
+    archive: Archive,
+}
+
+/// What the parts of a [`Jvm`] are made from.
+struct Setup<'a> {
+    image: &'a Image,
+    tables: &'a Tables,
+    memory: &'a dyn Memory,
+    coding: Coding,
+}
+
+impl Jvm {
+    fn new(setup: &Setup) -> Result<Self, Missing> {
+        Ok(Self {
+            code: CodeCache::new(setup)?,
+            interpreter: Interpreter::new(setup.tables, setup.memory)?,
+            methods: Methods::new(setup.tables, setup.coding)?,
+            archive: Archive::default(),
+        })
+    }
+}
+
+impl HotSpot {
+    /// Nothing if the process has ended.
+    fn meet(&self, walk: &mut Walk) -> Option<State> {
+        let (image, memory) = (&self.image, walk.moment.live);
+        let tables = &Tables::read(image, memory)?;
+        let path = image.binary.path().display();
+        let Some(release) = tables.release(memory).filter(|&release| release >= OLDEST_RELEASE) else {
+            walk.builder.warn(format!("Java frames have no names: {path} is older than JDK {OLDEST_RELEASE}"));
+            return Some(State::Unknown);
+        };
+        let jvm = match Jvm::new(&Setup { image, tables, memory, coding: Coding::of_release(release) }) {
+            Ok(jvm) => jvm,
+            Err(Missing(what)) => {
+                tables.release(memory)?;
+                walk.builder
+                    .warn(format!("Java frames have no names: JDK {release} is not known ({path} lacks {what})"));
+                return Some(State::Unknown);
+            }
+        };
+        if release > NEWEST_TRIED {
+            walk.builder
+                .note(format!("JDK {release} was read as JDK {NEWEST_TRIED} is, which is the newest that is known"));
+        }
+        let switch = Switch::find("DebugNonSafepoints", tables, memory);
+        if !switch.is_some_and(|switch| if walk.moment.launched { switch.turn_on(memory) } else { switch.is_on }) {
+            walk.builder.note(
+                "in compiled Java code, lines and inlined methods are those of the next call or safepoint; for exact \
+                 ones, run java with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints",
+            );
+        }
+        Some(State::Running(Box::new(jvm)))
+    }
+}
+
+impl Runtime for HotSpot {
+    fn begin(&mut self, walk: &mut Walk) {
+        let State::Starting { thread_count, looked } = &mut self.state else { return };
+        // A JVM that was not ready at the last look was not ready for any sample before that.
+        if walk.moment.time <= *looked {
+            return;
+        }
+        *looked = now();
+        let live = walk.moment.live;
+        *thread_count =
+            thread_count.or_else(|| Tables::read(&self.image, live)?.get("Threads::_number_of_threads").ok());
+        if thread_count.and_then(|address| live.i32(address)).is_some_and(|count| count > 0)
+            && let Some(state) = self.meet(walk)
+        {
+            self.state = state;
+        }
+    }
+
+    fn step(&mut self, walk: &mut Walk) -> Step {
+        let (pc, depth) = (walk.regs.pc, walk.frames.len());
+        let moved = match &mut self.state {
+            State::Running(jvm) if jvm.interpreter.code.contains(&pc) => jvm.step_interpreted(walk),
+            State::Running(jvm) if jvm.code.contains(pc) => jvm.step_blob(walk),
+            _ => return Step::NotMine,
+        };
+        if moved == Err(StackEnd::BadMemory) && walk.frames.len() == depth {
+            let nameless = walk.native_frame(pc, walk.exact);
+            walk.push(nameless);
+        }
+        moved.into()
+    }
+
+    /// Java threads sleep while they wait for memory, so all collecting is on the JVM's own threads.
+    fn finish(&mut self, walk: &mut Walk, end: StackEnd) -> StackEnd {
+        if walk.activity == Activity::Running && self.gc.found_in(walk) {
+            walk.activity = Activity::GcThread;
+        }
+        end
+    }
+}
+
+/// The threads of the collectors, and their operations on the thread that runs all safepoints.
+fn collects(function: &str) -> bool {
+    const THREADS: [&str; 5] = [
+        "ConcurrentGCThread::run",
+        "WorkerThread::run",
+        "GangWorker::loop",
+        "AbstractGangWorker::run",
+        "GCTaskThread::run",
+    ];
+    const OPERATIONS: [&str; 8] = [
+        "VM_G1",
+        "VM_GenCollect",
+        "VM_Serial",
+        "VM_Parallel",
+        "VM_Shenandoah",
+        "VM_Z",
+        "VM_X",
+        "VM_CollectForMetadata",
+    ];
+    THREADS.iter().any(|name| function.starts_with(name))
+        || OPERATIONS.iter().any(|name| function.starts_with(name)) && function.contains("::doit(")
+}

@@ -1,0 +1,55 @@
+//! Language runtimes, each read from outside through its own memory.
+//!
+//! A plug-in recognises its runtime by a binary that the process has mapped, and then takes part in
+//! that process's stack walks as an [`unwind::Runtime`](Runtime).
+
+mod beam;
+mod cpython;
+mod generated;
+mod ghc;
+mod go;
+mod hotspot;
+mod ocaml;
+pub mod perf_map;
+mod v8;
+
+use std::sync::Arc;
+
+pub use self::generated::now;
+use crate::Runtime;
+use emberprof_model::{Builder, ObjectId};
+use emberprof_symbols::binary::Binary;
+
+/// A binary that a process has mapped.
+#[derive(Clone)]
+pub struct Image {
+    pub binary: Arc<Binary>,
+    pub object: ObjectId,
+    /// What to add to one of the binary's own addresses to get the address in the process.
+    pub bias: u64,
+}
+
+impl Image {
+    /// Where a symbol is in the process.
+    pub fn symbol(&self, name: &str) -> Option<u64> {
+        self.binary.symbol(name).map(|symbol| symbol.address.wrapping_add(self.bias))
+    }
+
+    /// The addresses that a symbol covers in the process.
+    pub fn range(&self, name: &str) -> Option<std::ops::Range<u64>> {
+        let range = self.binary.symbol(name)?.range();
+        Some(range.start.wrapping_add(self.bias)..range.end.wrapping_add(self.bias))
+    }
+}
+
+/// Looks at a binary alone, not at the process, which may not have set itself up yet. It must be
+/// quick for a binary that is not its own. Of a version that it does not know, it warns the builder.
+type Detector = fn(&Image, &mut Builder) -> Option<Box<dyn Runtime>>;
+
+const DETECTORS: [Detector; 7] =
+    [ghc::detect, beam::detect, hotspot::detect, cpython::detect, v8::detect, go::detect, ocaml::detect];
+
+/// The runtimes that live in a binary. One that has none never has any, in whichever process.
+pub fn detect(image: &Image, builder: &mut Builder) -> Vec<Box<dyn Runtime>> {
+    DETECTORS.iter().filter_map(|detect| detect(image, builder)).collect()
+}

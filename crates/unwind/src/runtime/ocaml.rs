@@ -1,0 +1,67 @@
+//! OCaml's native code, whose call frame information leads even between its fibers and the C stack.
+//!
+//! What is left to do here is to mark the collector's work, and to undo a trick of that information.
+
+use std::ops::Range;
+
+use super::Image;
+use super::generated::GcMarks;
+use crate::{Runtime, Step, Walk};
+use emberprof_model::{Activity, Builder, StackEnd};
+
+/// Through this function C enters OCaml code.
+const ENTRY: &str = "caml_start_program";
+/// How the names of the functions start under which all work is the collector's.
+const COLLECTOR: [&str; 12] = [
+    "caml_call_gc",
+    "caml_garbage_collection",
+    "caml_gc_dispatch",
+    "caml_poll_gc_work",
+    "caml_minor_collection",
+    "caml_empty_minor_heap",
+    "caml_stw_empty_minor_heap",
+    "caml_try_empty_minor_heap",
+    "caml_major_collection_slice",
+    "caml_finish_major_cycle",
+    "caml_finish_marking",
+    "caml_compact_heap",
+];
+
+pub fn detect(image: &Image, _: &mut Builder) -> Option<Box<dyn Runtime>> {
+    // Not every linker is told to export the runtime, but only a program's symbol table is worth reading through.
+    let binary = &image.binary;
+    let is_program = binary.has_section(".interp") || !binary.has_section(".dynsym");
+    let listed = || binary.symbol(ENTRY);
+    binary.exported_symbol(ENTRY).or_else(|| (is_program && binary.has_section(".symtab")).then(listed)?)?;
+    let glue = image.symbol("caml_system__code_begin").zip(image.symbol("caml_system__code_end"));
+    Some(Box::new(Ocaml {
+        glue: glue.map_or(0..0, |(start, end)| start..end),
+        gc: GcMarks::new(image, |name| COLLECTOR.iter().any(|start| name.starts_with(start))),
+    }))
+}
+
+struct Ocaml {
+    /// The runtime's assembly code.
+    glue: Range<u64>,
+    gc: GcMarks,
+}
+
+impl Runtime for Ocaml {
+    fn step(&mut self, walk: &mut Walk) -> Step {
+        if !self.glue.contains(&walk.regs.pc) {
+            return Step::NotMine;
+        }
+        // OCaml 5 marks each switch of stacks as a signal frame to please debuggers. Its caller made
+        // an ordinary call all the same, and would otherwise get the line after that call.
+        let stepped = walk.push_and_step_native();
+        walk.exact = false;
+        stepped.into()
+    }
+
+    fn finish(&mut self, walk: &mut Walk, end: StackEnd) -> StackEnd {
+        if self.gc.found_in(walk) {
+            walk.activity = Activity::Gc;
+        }
+        end
+    }
+}

@@ -1,0 +1,170 @@
+//! Steps over V8's frames.
+
+use super::V8;
+use super::builtins::Role;
+use super::code::{Reader, named_place};
+use super::functions::{bytecode_of, position_frame, shared_of};
+use super::heap::Heap;
+use super::positions::Position;
+use super::shape::Shape;
+use crate::arch::x86_64::X86_64;
+use crate::runtime::generated::Listing;
+use crate::{Step, Walk, Walked};
+use emberprof_model::{Frame, FrameId, FrameKind, Place, StackEnd};
+
+// Distances below the frame pointer.
+/// A pointer in a function's frame, and a small number in any other.
+const CONTEXT: u64 = 8;
+const CLOSURE: u64 = 16;
+const BYTECODE: u64 = 32;
+const BYTECODE_OFFSET: u64 = 40;
+/// Since V8 12.
+const FEEDBACK: u64 = 48;
+
+/// What a function is called whose closure was collected before anything else could tell its name.
+const UNKNOWN_FUNCTION: &str = "[unknown JavaScript function]";
+const UNNAMED_BUILTIN: &str = "[V8 built-in]";
+
+impl V8 {
+    pub(super) fn step_builtin(&mut self, walk: &mut Walk, role: Role, shape: Shape) -> Result<(), StackEnd> {
+        let caller = frameless_caller(walk, shape);
+        let function = match role {
+            _ if caller.is_some() || slot(walk, CONTEXT).is_none_or(|context| context & 1 == 0) => None,
+            Role::Interpreter => Some(self.interpreted_or_unknown(walk)),
+            Role::Other if !walk.exact && shape == Shape::Framed => None,
+            // The frame may be the built-in's own, or that of a caller whose return address is out of reach.
+            _ => self.by_closure(walk),
+        };
+        if role == Role::Other {
+            let frame = walk.native_frame(walk.regs.pc, walk.exact);
+            walk.push(frame);
+        }
+        // What the interpreter calls in a stripped binary is a handler, whose time is the function's own.
+        let places = |walked: &Walked| &walk.builder.profile.frames[walked.frame].places;
+        let is_unnamed = |place: &Place| walk.builder.profile.functions[place.function].name == UNNAMED_BUILTIN;
+        walk.frames.pop_if(|walked| role == Role::Interpreter && places(walked).iter().any(is_unnamed));
+        function.into_iter().for_each(|frame| walk.push(frame));
+        leave(walk, caller)
+    }
+
+    /// A built-in of a stripped binary, at one of that binary's own addresses.
+    pub(super) fn step_unnamed(&mut self, walk: &mut Walk, address: u64, shape: Shape) -> Result<(), StackEnd> {
+        // Of all built-ins, only the interpreter makes calls from the frame of a function that has a script.
+        if !walk.exact && shape == Shape::Framed && self.by_closure(walk).is_some() {
+            self.builtins.mark_interpreter(address);
+            return self.step_builtin(walk, Role::Interpreter, shape);
+        }
+        let kind = if walk.exact { FrameKind::Exact } else { FrameKind::Return };
+        let places = vec![named_place(UNNAMED_BUILTIN, walk.builder)];
+        let frame = walk.builder.named_frame(Frame { object: self.object, address, kind, places });
+        walk.push(frame);
+        self.step_builtin(walk, Role::Unknown, shape)
+    }
+
+    pub(super) fn step_compiled(&mut self, walk: &mut Walk) -> Step {
+        let (pc, exact, time, live) = (walk.regs.pc, walk.exact, walk.moment.time, walk.moment.live);
+        if slot(walk, CONTEXT).is_some_and(|marker| self.layout.wasm_markers.contains(&marker)) {
+            return Step::NotMine;
+        }
+        let (heap, hints) = (Heap { layout: &self.layout, memory: live }, hints(walk));
+        let mut reader = Reader { heap, time, functions: &mut self.functions, builder: walk.builder };
+        let Some(code) = self.code.at(pc, time, |_, code| code.stamp(heap), || reader.read(pc, &hints)) else {
+            // The code has been moved or freed since the sample, or it is not V8's.
+            let Some(frame) = self.by_closure(walk) else {
+                self.lacks_name = true;
+                return Step::NotMine;
+            };
+            walk.push(frame);
+            return leave(walk, None).into();
+        };
+        let Some((frame, shape)) = code.site(pc, exact, live, walk.builder) else {
+            return self.step_builtin(walk, Role::Interpreter, Shape::at(pc, false, live)).into();
+        };
+        walk.push(frame);
+        if exact
+            && walk.frames.len() == 1
+            && self.archive.admits(&mut code.piece)
+            && let Some(listing) = Listing::read(&code.piece.range, code.lines(walk.builder), walk, |_, _| None)
+        {
+            self.archive.keep(&mut code.piece, listing, walk.builder);
+        }
+        let caller = frameless_caller(walk, shape);
+        if caller.is_none()
+            && shape != Shape::Framed
+            && let Some(frame) = self.by_closure(walk)
+        {
+            walk.push(frame);
+        }
+        leave(walk, caller).into()
+    }
+
+    fn interpreted_or_unknown(&mut self, walk: &mut Walk) -> FrameId {
+        let unfilled = slot(walk, BYTECODE).is_none();
+        let found = if unfilled { self.by_closure(walk) } else { self.interpreted(walk) };
+        self.lacks_name |= found.is_none();
+        found.unwrap_or_else(|| position_frame(named_place(UNKNOWN_FUNCTION, walk.builder), walk.builder))
+    }
+
+    /// The frame at the frame pointer, which is an interpreted one.
+    fn interpreted(&mut self, walk: &mut Walk) -> Option<FrameId> {
+        let (heap, array) = (Heap { layout: &self.layout, memory: walk.moment.live }, slot(walk, BYTECODE)?);
+        let bytecode = self.functions.bytecode(array, &hints(walk), walk.moment.time, heap, walk.builder)?;
+        // A handler has the bytecode in r12 and the offset in r9, which it saves only for a call.
+        let is_running = walk.frames.is_empty() && walk.regs.get(X86_64::R12) == Some(array);
+        let saved = slot(walk, BYTECODE_OFFSET).filter(|word| word & 1 == 0).map(|word| word >> 32);
+        let offsets = [walk.regs.get(X86_64::R9).filter(|_| is_running), saved].into_iter().flatten();
+        // They count from the tagged pointer.
+        let offset = offsets
+            .map(|raw| raw.wrapping_add(1).wrapping_sub(self.layout.bytecode_start))
+            .find(|&offset| offset < bytecode.length);
+        Some(bytecode.frame(offset.map(|offset| offset as u32), walk.builder))
+    }
+
+    /// The function of the frame at the frame pointer, where no code tells which it is.
+    fn by_closure(&mut self, walk: &mut Walk) -> Option<FrameId> {
+        let heap = Heap { layout: &self.layout, memory: walk.moment.live };
+        slot(walk, CONTEXT).filter(|context| context & 1 == 1)?;
+        let shared = shared_of(slot(walk, CLOSURE)?, heap)?;
+        if slot(walk, BYTECODE).is_some_and(|array| bytecode_of(shared, heap) == Some(array)) {
+            return self.interpreted(walk);
+        }
+        let source = self.functions.source(shared, walk.moment.time, heap, walk.builder)?;
+        Some(position_frame(source.place(Position::default(), None), walk.builder))
+    }
+}
+
+/// A word of the frame at the frame pointer, if it has been pushed.
+fn slot(walk: &Walk, distance: u64) -> Option<u64> {
+    walk.moment.stack.u64(walk.regs.fp()?.checked_sub(distance).filter(|&address| address >= walk.regs.sp())?)
+}
+
+/// Words that may lead to the current function. It is called with its closure in rdi.
+fn hints(walk: &Walk) -> [u64; 4] {
+    [slot(walk, CLOSURE), slot(walk, FEEDBACK), slot(walk, BYTECODE_OFFSET), walk.regs.get(X86_64::RDI)]
+        .map(Option::unwrap_or_default)
+}
+
+/// The return address and the stack pointer after it, for code that has no frame.
+fn frameless_caller(walk: &Walk, shape: Shape) -> Option<(u64, u64)> {
+    let Shape::Frameless(Some(depth)) = shape else { return None };
+    let slot = walk.regs.sp().wrapping_add(depth);
+    let pc = walk.moment.stack.u64(slot).filter(|&pc| walk.is_return_address(pc))?;
+    Some((pc, slot.wrapping_add(8)))
+}
+
+/// Moves on to the caller of frameless code, or else by the frame pointer.
+///
+/// Deoptimization plants return addresses that follow no call, so any address in code will do.
+fn leave(walk: &mut Walk, frameless_caller: Option<(u64, u64)>) -> Result<(), StackEnd> {
+    if let Some((pc, sp)) = frameless_caller {
+        walk.return_to(pc, sp);
+        return Ok(());
+    }
+    let fp = walk.regs.fp().filter(|&fp| fp >= walk.regs.sp() && fp.is_multiple_of(8)).ok_or(StackEnd::BadMemory)?;
+    let (caller_fp, pc) = (walk.word(fp)?, walk.word(fp.wrapping_add(8))?);
+    walk.space.find(pc).ok_or(StackEnd::BadMemory)?;
+    walk.regs.forget_scratch();
+    walk.regs.set_fp(caller_fp);
+    walk.return_to(pc, fp.wrapping_add(16));
+    Ok(())
+}

@@ -1,0 +1,272 @@
+//! JavaScript functions: their names, scripts and bytecode.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::LIBRARY;
+use super::heap::Heap;
+use super::owners::Owners;
+use super::positions::{self, Position, Row};
+use crate::runtime::generated::{Found, Watched};
+use emberprof_model::{
+    Builder, CodeObject, FileId, Frame, FrameId, FrameKind, Function, FunctionId, Language, ObjectKind, Place,
+};
+
+const SHARED_DATA: u64 = 8;
+const SCRIPT_SOURCE: u64 = 8;
+const SCRIPT_NAME: u64 = 16;
+const SCRIPT_LINE_OFFSET: u64 = 24;
+const SCRIPT_ID: u64 = 64;
+/// A longer script has no lines beyond this many characters.
+const LONGEST_SCRIPT: u64 = 256 << 20;
+/// A script's text cannot be read while the collector moves it, and never in some of its forms.
+const MOST_SCRIPT_READS: u8 = 3;
+/// A scope with this many variables keeps their names in a table of its own.
+const MOST_INLINE_NAMES: u64 = 75;
+/// Constructors of classes and of built-in types have numbers of their own, which follow the plain function's.
+const FUNCTION_TYPES: u16 = 17;
+
+struct Script {
+    file: Option<FileId>,
+    /// The offset at which each line starts. Empty if the source cannot be read.
+    line_starts: Vec<u32>,
+    line_offset: i32,
+    /// How many attempts at reading the source there have been.
+    reads: u8,
+}
+
+/// What all closures of one function in the source share.
+#[derive(Clone)]
+pub struct Source {
+    function: FunctionId,
+    script: Arc<Script>,
+    /// Lines are missing that a later look may find, since V8 runs on while it is read.
+    is_partial: bool,
+}
+
+pub struct Bytecode {
+    pub source: Source,
+    pub length: u64,
+    pub rows: Vec<Row>,
+    frames: FxHashMap<Option<u32>, FrameId>,
+}
+
+#[derive(Default)]
+pub struct Functions {
+    /// By id, name and length, since each worker thread numbers its own scripts.
+    scripts: FxHashMap<(u64, String, u64), Arc<Script>>,
+    sources: Watched<Source>,
+    bytecode: Watched<Bytecode>,
+    owners: Owners,
+}
+
+impl Functions {
+    /// The function with this shared information. A built-in one has no script, and is none.
+    pub fn source(&mut self, shared: u64, time: u64, heap: Heap, builder: &mut Builder) -> Option<Source> {
+        let layout = heap.layout;
+        let stamp = || {
+            Some(heap.field(shared, layout.shared_name)? ^ heap.field(shared, layout.shared_script)?.rotate_left(32))
+        };
+        let read = || {
+            let script = script_of(heap.of_type(shared, layout.types.shared)?, heap)?;
+            self.owners.add_script(script);
+            let path = path_of(heap.text(heap.field(script, SCRIPT_NAME)?).unwrap_or_default());
+            let length = heap.string_length(heap.field(script, SCRIPT_SOURCE)?).unwrap_or(0);
+            let key = (heap.field(script, SCRIPT_ID)?, path.clone(), length);
+            let script = match self.scripts.get(&key) {
+                Some(known) if !known.is_partial() => known.clone(),
+                known => {
+                    let reads = known.map_or(0, |known| known.reads) + 1;
+                    let script = Arc::new(Script::read(script, &path, reads, heap, builder));
+                    self.scripts.insert(key, script.clone());
+                    script
+                }
+            };
+            let mut is_partial = script.is_partial();
+            // Reports add up functions by name, so each one without a name is called after its place.
+            let name = name_of(shared, heap).unwrap_or_else(|| {
+                let start =
+                    bytecode_of(shared, heap).and_then(|bytecode| Some(rows_of(bytecode, heap).first()?.position));
+                let line =
+                    start.and_then(|start| script.line(start)).map(|line| format!(":{line}")).unwrap_or_default();
+                is_partial |= line.is_empty() && !script.line_starts.is_empty();
+                let file = path.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or("eval");
+                format!("<anonymous {file}{line}>")
+            });
+            let function =
+                Function { name, library: LIBRARY.to_owned(), file: script.file, language: Language::JavaScript };
+            let value = Source { function: builder.function(function), script, is_partial };
+            Some(Found { range: shared..shared + 1, stamp: value.lasting(stamp()?), value })
+        };
+        self.sources.at(shared, time, |_, _| stamp(), read).cloned()
+    }
+
+    /// Bytecode does not lead to its function, but a frame's closure and feedback do: those are the `hints`.
+    ///
+    /// Closures are young, and may have been collected since the sample. So a hint counts only if it leads back here.
+    pub fn bytecode(
+        &mut self,
+        array: u64,
+        hints: &[u64],
+        time: u64,
+        heap: Heap,
+        builder: &mut Builder,
+    ) -> Option<&mut Bytecode> {
+        let stamp = || {
+            Some(
+                heap.field(array, heap.layout.bytecode_positions)?
+                    ^ heap.field(array, 0)?.rotate_left(8)
+                    ^ heap.field(array, 8)?,
+            )
+        };
+        if self.bytecode.at(array, time, |_, _| stamp(), || None).is_none() {
+            let offsets = [heap.layout.function_shared, 16, 24];
+            let mut pointers =
+                hints.iter().flat_map(|&hint| offsets.into_iter().filter_map(move |offset| heap.field(hint, offset)));
+            let hinted = pointers.find(|&shared| bytecode_of(shared, heap) == Some(array));
+            let shared = hinted.or_else(|| self.owners.of(array, heap))?;
+            let source = self.source(shared, time, heap, builder)?;
+            let value = Bytecode {
+                source,
+                length: heap.length(array)?,
+                rows: rows_of(array, heap),
+                frames: FxHashMap::default(),
+            };
+            return self.bytecode.at(
+                array,
+                time,
+                |_, _| None,
+                || Some(Found { range: array..array + 1, stamp: value.source.lasting(stamp()?), value }),
+            );
+        }
+        self.bytecode.at(array, time, |_, _| None, || None)
+    }
+}
+
+/// The shared information of a closure.
+pub fn shared_of(closure: u64, heap: Heap) -> Option<u64> {
+    // The collector leaves the new address in the first word of what it has moved.
+    let first = heap.field(closure, 0)?;
+    let kind = if first & 1 == 0 { heap.type_of(first | 1)? } else { heap.described_by(first)? };
+    kind.checked_sub(heap.layout.types.function).filter(|&index| index < FUNCTION_TYPES)?;
+    heap.field(closure, heap.layout.function_shared)
+}
+
+pub fn bytecode_of(shared: u64, heap: Heap) -> Option<u64> {
+    let types = &heap.layout.types;
+    let data = heap.field(heap.of_type(shared, types.shared)?, SHARED_DATA)?;
+    bytecode_in(if heap.type_of(data)? == types.code { heap.field(data, heap.layout.code.data)? } else { data }, heap)
+}
+
+/// `--interpreted-frames-native-stack` wraps bytecode in another object.
+pub fn bytecode_in(data: u64, heap: Heap) -> Option<u64> {
+    let types = &heap.layout.types;
+    heap.of_type(
+        if heap.type_of(data)? == types.interpreter_data { heap.field(data, 8)? } else { data },
+        types.bytecode,
+    )
+}
+
+fn rows_of(bytecode: u64, heap: Heap) -> Vec<Row> {
+    let table = heap.field(bytecode, heap.layout.bytecode_positions).and_then(|table| heap.byte_array(table));
+    positions::source_table(&table.unwrap_or_default(), heap.layout.version)
+}
+
+fn script_of(shared: u64, heap: Heap) -> Option<u64> {
+    /// Before V8 12, a debugger puts its own object in between, with the script here.
+    const DEBUG_INFO_SCRIPT: u64 = 24;
+    let (found, wanted) = (heap.field(shared, heap.layout.shared_script)?, heap.layout.types.script);
+    heap.of_type(found, wanted).or_else(|| heap.of_type(heap.field(found, DEBUG_INFO_SCRIPT)?, wanted))
+}
+
+/// The function's own name, or else the one that V8 has inferred from an assignment.
+fn name_of(shared: u64, heap: Heap) -> Option<String> {
+    let scope = heap.field(shared, heap.layout.shared_name)?;
+    if heap.type_of(scope)? != heap.layout.types.scope {
+        return heap.text(scope).filter(|name| !name.is_empty());
+    }
+    // The variables' names and details come first. Then come the two names, among a few small integers.
+    let variables = u64::try_from(heap.integer(scope, 8 + 8 * 2)?).ok()?;
+    let first = heap.layout.scope_variables + variables + if variables < MOST_INLINE_NAMES { variables } else { 1 };
+    let objects = (first..first + 4).filter_map(|slot| heap.field(scope, 8 + 8 * slot)).filter(|word| word & 1 == 1);
+    objects.map_while(|object| heap.text(object)).find(|name| !name.is_empty())
+}
+
+/// An ES module's name is a URL.
+fn path_of(name: String) -> String {
+    let Some(path) = name.strip_prefix("file://") else { return name };
+    let mut parts = path.split('%');
+    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
+    for part in parts {
+        match part.split_at_checked(2).and_then(|(digits, rest)| Some((hex::decode(digits).ok()?, rest))) {
+            Some((byte, rest)) => bytes.extend(byte.into_iter().chain(rest.bytes())),
+            None => return name,
+        }
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+impl Script {
+    /// V8 finds line ends only when it needs them itself, so they are found here from the source.
+    fn read(script: u64, path: &str, reads: u8, heap: Heap, builder: &mut Builder) -> Self {
+        let (mut line_starts, mut offset, mut previous) = (vec![0], 0, 0);
+        let visit = |unit| {
+            offset += 1;
+            if (previous, unit) == (0x0d, 0x0a) {
+                line_starts.pop();
+            }
+            if matches!(unit, 0x0a | 0x0d | 0x2028 | 0x2029) {
+                line_starts.push(offset);
+            }
+            previous = unit;
+        };
+        if heap.field(script, SCRIPT_SOURCE).and_then(|source| heap.each_unit(source, LONGEST_SCRIPT, visit)).is_none()
+        {
+            line_starts.clear();
+        }
+        let file = (!path.is_empty()).then(|| builder.file(path));
+        Self { file, line_starts, line_offset: heap.integer(script, SCRIPT_LINE_OFFSET).unwrap_or(0), reads }
+    }
+
+    fn is_partial(&self) -> bool {
+        self.line_starts.is_empty() && self.reads < MOST_SCRIPT_READS
+    }
+
+    fn line(&self, position: Position) -> Option<u32> {
+        let offset =
+            position.offset().filter(|&offset| u64::from(offset) < LONGEST_SCRIPT && !self.line_starts.is_empty())?;
+        let line = self.line_starts.partition_point(|&start| start <= offset) as u32;
+        line.checked_add_signed(self.line_offset).filter(|&line| line > 0)
+    }
+}
+
+impl Source {
+    /// The stamp to keep it under. A partial one gets a stamp that does not match, so that it is read again.
+    fn lasting(&self, stamp: u64) -> u64 {
+        if self.is_partial { !stamp } else { stamp }
+    }
+
+    pub fn place(&self, position: Position, bytecode: Option<u32>) -> Place {
+        Place { function: self.function, file: self.script.file, line: self.script.line(position), bytecode }
+    }
+}
+
+impl Bytecode {
+    /// The interpreter's frame at an offset into the bytecode.
+    pub fn frame(&mut self, offset: Option<u32>, builder: &mut Builder) -> FrameId {
+        *self.frames.entry(offset).or_insert_with(|| {
+            let row = offset.map_or(self.rows.first().copied().unwrap_or_default(), |offset| {
+                positions::row_at(&self.rows, offset.into())
+            });
+            position_frame(self.source.place(row.position, offset), builder)
+        })
+    }
+}
+
+/// A frame that has no machine address.
+pub fn position_frame(place: Place, builder: &mut Builder) -> FrameId {
+    let (kind, library, tier) = (ObjectKind::Interpreter, LIBRARY.to_owned(), Some("Ignition".to_owned()));
+    let object = builder.object(CodeObject { kind, library, tier, ..CodeObject::default() });
+    builder.named_frame(Frame { object, address: 0, kind: FrameKind::Position, places: vec![place] })
+}

@@ -1,0 +1,104 @@
+//! The state of one stack walk, which native unwinding and the runtimes share.
+
+use super::{Memory, Module, Modules, Space};
+use crate::arch::registers::Registers;
+use emberprof_model::{Activity, Builder, FrameId, StackEnd};
+
+/// A thread at the instant of a sample.
+#[derive(Clone)]
+pub struct Moment<'a> {
+    pub pid: u32,
+    pub tid: u32,
+    /// `CLOCK_MONOTONIC`, in nanoseconds.
+    pub time: u64,
+    /// The registers of the innermost frame.
+    pub regs: Registers,
+    /// Memory as it was at that instant: only a copy of the top of the stack, unless the thread is held.
+    pub stack: &'a dyn Memory,
+    /// The process as it is now. For a copied stack that is some milliseconds later, so it serves for
+    /// what rarely changes, such as names and code, and never for frames.
+    pub live: &'a dyn Memory,
+    /// The thread stands still, so all that belongs to it can be read through `stack`.
+    pub held: bool,
+    /// We started the program, and may turn on switches in it that change nothing but what can be seen.
+    pub launched: bool,
+}
+
+/// A frame that has been walked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Walked {
+    pub frame: FrameId,
+    /// The instruction and stack pointers that the walk had when the frame was pushed.
+    pub pc: u64,
+    pub sp: u64,
+}
+
+pub struct Walk<'a> {
+    pub moment: Moment<'a>,
+    pub space: &'a Space,
+    pub modules: &'a mut Modules,
+    pub builder: &'a mut Builder,
+    /// The registers of the frame that is to be walked next.
+    pub regs: Registers,
+    /// Whether `regs.pc` is the instruction that was about to run, and not a return address.
+    pub exact: bool,
+    /// Innermost first.
+    pub frames: Vec<Walked>,
+    pub activity: Activity,
+    pub(super) needed_hold: bool,
+    pub(super) left_known_code: bool,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(moment: Moment<'a>, space: &'a Space, modules: &'a mut Modules, builder: &'a mut Builder) -> Self {
+        let (regs, frames) = (moment.regs.clone(), Vec::with_capacity(64));
+        Self {
+            moment,
+            space,
+            modules,
+            builder,
+            regs,
+            exact: true,
+            frames,
+            activity: Activity::Running,
+            needed_hold: false,
+            left_known_code: false,
+        }
+    }
+
+    pub fn push(&mut self, frame: FrameId) {
+        self.frames.push(Walked { frame, pc: self.regs.pc, sp: self.regs.sp() });
+    }
+
+    /// Moves on to the frame that has this return address and stack pointer. Other registers stay.
+    pub fn return_to(&mut self, pc: u64, sp: u64) {
+        (self.regs.pc, self.exact) = (pc, false);
+        self.regs.set_sp(sp);
+    }
+
+    /// The binary that is mapped at `pc`, and the address in that binary's own terms.
+    pub fn binary_at(&self, pc: u64) -> Option<(&Module, u64)> {
+        let region = self.space.find(pc)?;
+        Some((&self.modules[region.module?], pc.wrapping_sub(region.bias)))
+    }
+
+    /// A word of the stack, or the reason with which the walk ends for want of it.
+    pub fn word(&self, address: u64) -> Result<u64, StackEnd> {
+        self.moment.stack.u64(address).ok_or(self.unreadable())
+    }
+
+    /// The end of a walk that needs memory which [`Moment::stack`] does not have.
+    ///
+    /// [`StackEnd::CopyExhausted`] is what makes the sampler hold a thread.
+    pub fn unreadable(&self) -> StackEnd {
+        if self.moment.held { StackEnd::BadMemory } else { StackEnd::CopyExhausted }
+    }
+
+    /// Says that the walk cannot go on from a copy of the stack, however large.
+    ///
+    /// Call this whether the thread is held or not: the sampler weighs a hold by whether a copy would have done.
+    pub fn require_hold(&mut self) -> Result<(), StackEnd> {
+        self.needed_hold = true;
+        if self.moment.held { Ok(()) } else { Err(StackEnd::CopyExhausted) }
+    }
+}
