@@ -13,7 +13,7 @@ use emberprof_analysis::render::number::bytes;
 use emberprof_model::store;
 use emberprof_model::{Note, Profile};
 use emberprof_pipeline::Output;
-use emberprof_symbols::NamerOptions;
+use emberprof_symbols::SymbolizerOptions;
 
 /// Turn other tools' recordings into one small profile that needs neither them nor their binaries
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(short, long)]
     quiet: bool,
     #[command(flatten)]
-    naming: NamerOptions,
+    naming: SymbolizerOptions,
     #[command(flatten)]
     inputs: Inputs,
 }

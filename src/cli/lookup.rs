@@ -12,9 +12,9 @@ use super::output::Output;
 use super::warn;
 use emberprof_model::text::{decode, printable};
 use emberprof_symbols::binary::Binary;
-use emberprof_symbols::{NamerOptions, SourceFrame};
+use emberprof_symbols::{SourceFrame, SymbolizerOptions};
 
-const LONGEST_LINE: u64 = 16 << 20;
+const MAX_LINE: u64 = 16 << 20;
 
 /// Give the function, line and inlined calls at addresses of a binary
 #[derive(clap::Args)]
@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    names: NamerOptions,
+    names: SymbolizerOptions,
     #[command(flatten)]
     output: Output,
 }
@@ -49,19 +49,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 out.flush()?;
             }
             line.clear();
-            if input
-                .by_ref()
-                .take(LONGEST_LINE + 1)
-                .read_until(b'\n', &mut line)
-                .context("cannot read standard input")?
+            if input.by_ref().take(MAX_LINE + 1).read_until(b'\n', &mut line).context("cannot read standard input")?
                 == 0
             {
                 break;
             }
             ensure!(
-                line.len() as u64 <= LONGEST_LINE,
+                line.len() as u64 <= MAX_LINE,
                 "line {number} of standard input is over {} MiB long; give one address a line",
-                LONGEST_LINE >> 20
+                MAX_LINE >> 20
             );
             for word in decode(&line).split_whitespace() {
                 answer(address(word).with_context(|| format!("line {number} of standard input"))?, out)?;

@@ -9,7 +9,7 @@ use emberprof_instrument::alloc::{self, Custom};
 use emberprof_linux::sample::{self, DEFAULT_FREQUENCY, Event};
 
 /// The highest rate of samples, in Hz.
-pub const MOST_FREQUENT: u64 = 100_000;
+pub const HOTTEST: u64 = 100_000;
 
 /// Sample a program: where its CPU time, real time or allocations go
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ pub const MOST_FREQUENT: u64 = 100_000;
 pub struct Args {
     /// Samples a second
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = DEFAULT_FREQUENCY)]
-    #[arg(value_parser = clap::value_parser!(u64).range(1..=MOST_FREQUENT))]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=HOTTEST))]
     frequency: u64,
     /// Sample real time, running or blocked, instead of CPU time
     #[arg(long, group = "what")]

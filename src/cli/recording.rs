@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{DEFAULT_PROFILE, say, summary, values, warn};
 use emberprof_analysis::import;
 use emberprof_linux::record::{self, Error, Outcome, Request, Target};
-use emberprof_symbols::NamerOptions;
+use emberprof_symbols::SymbolizerOptions;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true).args(["pid", "command"]))]
@@ -26,7 +26,7 @@ pub struct Recording {
     #[arg(short, long)]
     pid: Option<u32>,
     #[command(flatten)]
-    naming: NamerOptions,
+    naming: SymbolizerOptions,
     /// The command to run, and its arguments
     #[arg(trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,

@@ -24,7 +24,7 @@ use emberprof_analysis::render::{self, json, overview};
 use emberprof_model::{Mode, Profile};
 
 /// A tree leaves out paths with less than this percentage.
-const LEAST_PERCENT: f64 = 1.0;
+const MIN_PERCENT: f64 = 1.0;
 
 /// Near callers say why a function ran, and far ones are the same for all.
 const CALLER_LEVELS: usize = 8;
@@ -182,7 +182,7 @@ impl Args {
         let focused = |label: &Label| label.function.is_some() && focus.iter().any(|it| it.is_match(&label.name));
         let by_function = matches!(grain, Grain::Function | Grain::Line);
         let pruning = Pruning {
-            least_percent: self.min_percent.unwrap_or(LEAST_PERCENT),
+            least_percent: self.min_percent.unwrap_or(MIN_PERCENT),
             depth: self.depth.map_or(if self.tree { usize::MAX } else { CALLER_LEVELS }, NonZeroUsize::get),
             fold_recursion: !self.unfold,
             keeps: &choice.functions(profile),

@@ -7,7 +7,7 @@ use regex::Regex;
 
 use emberprof_analysis::query::select::{TimeRange, Who};
 
-const MOST_BYTES: u64 = 1 << 40;
+const MAX_BYTES: u64 = 1 << 40;
 
 /// A length of time with its unit, or a bare number of `bare_unit`.
 fn time(text: &str, bare_unit: &str) -> Option<Duration> {
@@ -76,7 +76,7 @@ pub fn bytes(text: &str) -> Result<u64, &'static str> {
     let power = ["", "k", "m", "g"].iter().position(|&known| known == prefix);
     let bytes =
         number.trim().parse().ok().zip(power).map(|(number, power): (f64, _)| number * 1024f64.powi(power as i32));
-    let bytes = bytes.filter(|bytes| (1.0..=MOST_BYTES as f64).contains(bytes));
+    let bytes = bytes.filter(|bytes| (1.0..=MAX_BYTES as f64).contains(bytes));
     bytes.map(|bytes| bytes as u64).ok_or("give a number of bytes from 1 to 1024G, such as 4096, 64K or 1.5M")
 }
 

@@ -17,7 +17,7 @@ use emberprof_model::pattern::{Syntax, simple_name};
 use emberprof_model::store;
 use emberprof_model::{Builder, FrameKind, Profile};
 use emberprof_symbols::binary::Binary;
-use emberprof_symbols::{Namer, demangle};
+use emberprof_symbols::{BackgroundSymbolizer, demangle};
 use emberprof_unwind::arch::registers::{Register, Registers};
 use emberprof_unwind::runtime::perf_map::Catalog;
 use emberprof_unwind::{self as unwind, Module, Modules, Moment, NoMemory, Region, Space, StackCopy, Walk};
@@ -134,9 +134,10 @@ fn binary(bytes: &[u8]) {
         return;
     };
     let (mut builder, mut modules, mut space) = (Builder::default(), Modules::new(), Space::default());
-    let (module, mut namer) = (Module::new(binary.clone(), &mut builder), Namer::new(Default::default()));
+    let (module, mut symbolizer) =
+        (Module::new(binary.clone(), &mut builder), BackgroundSymbolizer::new(Default::default()));
     let object = module.object;
-    namer.add_binary(object, binary.clone());
+    symbolizer.add_binary(object, binary.clone());
     space.map(Region {
         start: code.start,
         end: code.end,
@@ -159,7 +160,7 @@ fn binary(bytes: &[u8]) {
         builder.frame(object, range.start, FrameKind::Exact);
     }
     let leaves: Vec<_> = builder.profile.frames.indices().map(|frame| (frame, 1)).collect();
-    namer.finish(&mut builder, leaves);
+    symbolizer.finish(&mut builder, leaves);
 }
 
 /// The eight bytes at each offset.

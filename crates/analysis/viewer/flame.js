@@ -18,7 +18,7 @@ const EXPLANATIONS = {
   omitted: "These frames were dropped to keep the page small.",
 };
 
-const MOST_FOLDED_NAMES = 12;
+const MAX_FOLDED_NAMES = 12;
 
 /** @param {Model} model */
 export function flameView(model) {
@@ -76,7 +76,7 @@ export function flameView(model) {
 
   /** @param {Box[]} run */
   function describeRun(run) {
-    const names = run.slice(0, MOST_FOLDED_NAMES).map((box) => el("div", {}, briefName(functions[box.function].name)));
+    const names = run.slice(0, MAX_FOLDED_NAMES).map((box) => el("div", {}, briefName(functions[box.function].name)));
     return [...names, run.length > names.length && el("div", {}, "⋯"), el("p", {}, "Click to unfold these frames.")];
   }
 

@@ -11,7 +11,7 @@ import { countName, tally } from "./weights.js";
 
 /** @import { Model } from "./model.js" */
 
-const MOST_LISTED = 100;
+const MAX_LISTED = 100;
 
 /** @param {Model} model */
 export function inspectorView(model) {
@@ -19,7 +19,7 @@ export function inspectorView(model) {
   const render = cached(
     () => [model.functions(), model.base(), model.matches(), model.palette(), model.chosen, state.view],
     () => {
-      fill(element, ...(model.chosen ? functionDetails(model, model.chosen) : topFunctions(model, MOST_LISTED)));
+      fill(element, ...(model.chosen ? functionDetails(model, model.chosen) : topFunctions(model, MAX_LISTED)));
       element.scrollTop = 0;
     },
   );
@@ -78,9 +78,9 @@ function functionDetails(model, func) {
       state.view !== "source" && el("button", { onclick: () => choose({ view: "source" }) }, "Source"),
     ),
     el("h2", {}, "Callers", el("small", {}, "of its total")),
-    rankedList(model, "callers", callers, total[func], MOST_LISTED),
+    rankedList(model, "callers", callers, total[func], MAX_LISTED),
     el("h2", {}, "Callees", el("small", {}, "of its total")),
-    rankedList(model, "callees", callees, total[func], MOST_LISTED),
+    rankedList(model, "callees", callees, total[func], MAX_LISTED),
   ];
 }
 

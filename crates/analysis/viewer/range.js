@@ -7,7 +7,7 @@ import { choose } from "./state.js";
 
 /** @typedef {[number, number]} Range */
 
-const SHORTEST_RANGE = 20;
+const MIN_RANGE = 20;
 
 /** The selection, or else the whole run. @param {Model} model @returns {Range} */
 export function shownRange(model) {
@@ -16,7 +16,7 @@ export function shownRange(model) {
 
 /** Moves a range back inside the run. @param {Model} model @param {Range} range @returns {Range} */
 export function withinRun(model, [start, end]) {
-  const length = clamp(end - start, SHORTEST_RANGE, model.end);
+  const length = clamp(end - start, MIN_RANGE, model.end);
   const first = clamp(start, 0, model.end - length);
   return [Math.round(first), Math.round(first + length)];
 }

@@ -7,8 +7,8 @@
 
 /** @typedef {Cell & {box: Box, folded?: Box[]}} FlameCell A folded cell's `box` is the last that it stands for. */
 
-const LEAST_WIDTH = 0.5;
-const LEAST_FOLDED = 4;
+const MIN_WIDTH = 0.5;
+const MIN_FOLDED = 4;
 /** How many callers of the zoomed box are never folded. */
 const CALLERS_SHOWN = 3;
 
@@ -47,14 +47,14 @@ export function flameRows(graph, { path, sizedBy, mayFold, width, mostRows }) {
   /** @param {FlameCell} cell @param {FlameCell[]} row */
   function addChildren({ box, x, width }, row) {
     const folded = box.depth > 0 ? runUnder(box) : [];
-    if (folded.length >= LEAST_FOLDED) {
+    if (folded.length >= MIN_FOLDED) {
       row.push({ x, width, function: 0, caption: `⋯ ${folded.length} frames`, box: folded[folded.length - 1], folded });
     } else if (box.depth < zoomDepth) {
       row.push(cellOf(path[box.depth + 1], x, width));
     } else {
       for (const child of graph.children(box)) {
         const childWidth = child[sizedBy] * scale;
-        if (childWidth >= LEAST_WIDTH) row.push(cellOf(child, x, childWidth));
+        if (childWidth >= MIN_WIDTH) row.push(cellOf(child, x, childWidth));
         x += childWidth;
       }
     }

@@ -7,7 +7,7 @@ import { factList } from "./tooltip.js";
 
 /** @import { Model } from "./model.js" */
 
-const MOST_SUMMARISED = 15;
+const MAX_SUMMARISED = 15;
 
 /** @param {Model} model @param {HTMLElement[]} buttons */
 export function pageHeader({ page: { title, summary } }, buttons) {
@@ -38,7 +38,7 @@ export function summaryView(model) {
     fill(
       element,
       el("section", {}, el("h2", {}, "Recording"), factList(facts), ...noteList),
-      el("section", {}, ...topFunctions(model, MOST_SUMMARISED)),
+      el("section", {}, ...topFunctions(model, MAX_SUMMARISED)),
       model.palette().groups.length > 0 &&
         el("section", {}, el("h2", {}, `By ${model.grouping}`, el("small", {}, "self")), groupList(model)),
     );

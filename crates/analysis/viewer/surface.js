@@ -31,7 +31,7 @@ import { hideTooltip, showTooltip } from "./tooltip.js";
 /** @template T @typedef {{row: number, cell: T}} Cursor */
 
 const ROW_HEIGHT = 19;
-const LEAST_LABELLED_WIDTH = 24;
+const MIN_LABELLED_WIDTH = 24;
 const ROWS_ABOVE_REVEALED = 10;
 
 /** @template {Cell} T */
@@ -134,7 +134,7 @@ export class Surface {
     for (const { cell, y, isFaint } of marked) {
       if (chosen > 0 && cell.function === chosen)
         context.strokeRect(cell.x + 0.5, y + 0.5, cell.width - 2, ROW_HEIGHT - 2);
-      if (cell.width < LEAST_LABELLED_WIDTH) continue;
+      if (cell.width < MIN_LABELLED_WIDTH) continue;
       [context.font, context.fillStyle] = [`${cell.inlined ? "italic " : ""}12px ${font}`, isFaint ? muted : text];
       const forms = cell.caption === undefined ? nameForms(page.functions[cell.function].name) : [cell.caption];
       context.fillText(fitted(context, forms, cell.width - 8), cell.x + 4, y + ROW_HEIGHT / 2, cell.width - 7);

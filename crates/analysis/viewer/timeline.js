@@ -11,7 +11,7 @@ import { hideTooltip, showTooltip } from "./tooltip.js";
 /** @import { Model } from "./model.js" */
 /** @import { Range } from "./range.js" */
 
-const LEAST_DRAG = 4;
+const MIN_DRAG = 4;
 
 /** @param {Model} model */
 export function timelineView(model) {
@@ -62,7 +62,7 @@ export function timelineView(model) {
   let pressed = null;
   /** @param {PointerEvent} event @returns {Range | null} */
   function dragged(event) {
-    if (!pressed || Math.abs(event.clientX - pressed.clientX) < LEAST_DRAG) return null;
+    if (!pressed || Math.abs(event.clientX - pressed.clientX) < MIN_DRAG) return null;
     return [Math.min(timeAt(pressed), timeAt(event)), Math.max(timeAt(pressed), timeAt(event))];
   }
 

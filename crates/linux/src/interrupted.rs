@@ -17,9 +17,9 @@ const RESTARTS: std::ops::RangeInclusive<i64> = -516..=-512;
 /// Restart, unless a signal handler runs first: then fail with `EINTR`, as the call would have anyway.
 const RESTART_UNLESS_HANDLED: i64 = -514;
 /// The most pieces that a vectored call takes.
-const MOST_PIECES: u64 = 1024;
+const MAX_PIECES: u64 = 1024;
 /// The most bytes that the kernel transfers in one call.
-const LONGEST_TRANSFER: i64 = 0x7fff_f000;
+const MAX_TRANSFER: i64 = 0x7fff_f000;
 
 /// Whether the thread was asleep in this call, or about to be, when it was stopped.
 pub fn was_waiting(call: &SystemCall) -> bool {
@@ -84,7 +84,7 @@ pub struct Remainder {
 
 impl Remainder {
     pub fn of(tid: u32, registers: &UserRegisters) -> Option<Self> {
-        let call = context::system_call(registers).filter(|call| (1..LONGEST_TRANSFER).contains(&call.result))?;
+        let call = context::system_call(registers).filter(|call| (1..MAX_TRANSFER).contains(&call.result))?;
         let ([descriptor, buffer, length, flags, ..], memory) = (call.arguments, Remote(tid));
         let file = || std::fs::metadata(format!("/proc/{tid}/fd/{}", descriptor as u32)).ok();
         // Only a fatal signal interrupts a write to a regular file, so a short one has another cause.
@@ -179,7 +179,7 @@ impl Remainder {
 }
 
 fn pieces(memory: Remote, vector: u64, count: u64) -> Option<Vec<(u64, u64)>> {
-    let bytes = memory.bytes(vector, count.min(MOST_PIECES) as usize * 16)?;
+    let bytes = memory.bytes(vector, count.min(MAX_PIECES) as usize * 16)?;
     let words: Vec<_> = bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
     Some(words.chunks(2).map(|piece| (piece[0], piece[1])).collect())
 }

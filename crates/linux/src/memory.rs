@@ -36,9 +36,9 @@ impl Memory for Remote {
 
 const PAGE: u64 = 4096;
 /// The most pages that one system call reads ahead.
-const LONGEST_RUN: u64 = 64;
+const MAX_RUN: u64 = 64;
 /// A walk that reads more than this starts its cache afresh, which bounds our memory.
-const MOST_CACHED: usize = 32 << 20;
+const MAX_CACHED: usize = 32 << 20;
 
 /// A process's memory for the length of one stack walk: each page is read once.
 ///
@@ -88,10 +88,10 @@ impl Pages {
     }
 
     fn fetch(&mut self, remote: Remote, page: u64) -> Option<usize> {
-        if self.used > MOST_CACHED {
+        if self.used > MAX_CACHED {
             self.clear();
         }
-        let run = if page == self.ahead.0 { (self.ahead.1 * 2).clamp(1, LONGEST_RUN) } else { 1 };
+        let run = if page == self.ahead.0 { (self.ahead.1 * 2).clamp(1, MAX_RUN) } else { 1 };
         let (start, end) = (self.used, self.used + (run * PAGE) as usize);
         self.bytes.resize(end.max(self.bytes.len()), 0);
         let got = remote.read_some(page * PAGE, &mut self.bytes[start..end]) as u64 / PAGE;

@@ -15,7 +15,7 @@ use emberprof_model::Arch;
 use emberprof_unwind::arch::registers::Registers;
 
 /// A record's size is a 16-bit number, so this is the most stack that fits beside the other fields.
-pub const LARGEST_STACK_COPY: u32 = 65_000;
+pub const MAX_STACK_COPY: u32 = 65_000;
 
 /// One of the things that the kernel or the processor can count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

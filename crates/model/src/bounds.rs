@@ -4,7 +4,7 @@ use super::{FlatCounts, Profile};
 
 /// The greatest time, and the greatest sum of weights or of counts. It is 146 years of nanoseconds, and leaves
 /// readers room to add two such numbers or to take their difference.
-pub const GREATEST: u64 = 1 << 62;
+pub const MAX_NUMBER: u64 = 1 << 62;
 
 /// A number that no recording has.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,5 +38,5 @@ impl Profile {
 }
 
 fn check_sum(what: &'static str, numbers: impl IntoIterator<Item = u64>) -> Result<(), OutOfBounds> {
-    if numbers.into_iter().fold(0, u64::saturating_add) > GREATEST { Err(OutOfBounds::Numbers(what)) } else { Ok(()) }
+    if numbers.into_iter().fold(0, u64::saturating_add) > MAX_NUMBER { Err(OutOfBounds::Numbers(what)) } else { Ok(()) }
 }

@@ -9,7 +9,7 @@ use super::*;
 pub struct SampleNumber(pub u64);
 
 /// Nobody reads more, and an input could cause one for each of its records.
-const MOST_NOTES: usize = 1000;
+const MAX_NOTES: usize = 1000;
 
 /// A profile under construction.
 #[derive(Debug, Default)]
@@ -108,11 +108,11 @@ impl Builder {
 
     fn add_note(&mut self, note: Note) {
         let notes = &mut self.profile.notes;
-        if notes.len() > MOST_NOTES || notes.contains(&note) {
+        if notes.len() > MAX_NOTES || notes.contains(&note) {
             return;
         }
-        let overflow = || Note { warning: true, text: format!("only the first {MOST_NOTES} notes are kept") };
-        notes.push(if notes.len() < MOST_NOTES { note } else { overflow() });
+        let overflow = || Note { warning: true, text: format!("only the first {MAX_NOTES} notes are kept") };
+        notes.push(if notes.len() < MAX_NOTES { note } else { overflow() });
     }
 
     /// Takes the samples so far, and the frees of samples that an earlier call took.

@@ -3,15 +3,15 @@
 use std::io::{self, Read};
 
 /// What is compressed may unpack to this many times its size.
-pub const MOST_EXPANSION: usize = 256;
+pub const MAX_EXPANSION: usize = 256;
 /// What is smaller has the allowance of this size.
-const SMALLEST_SIZE: usize = 256 << 10;
+const MIN_SIZE: usize = 256 << 10;
 /// The most that is taken into memory from a pipe or a device, which may never end.
-const LARGEST_STREAM: usize = 256 << 20;
+const MAX_STREAM: usize = 256 << 20;
 
 /// How many bytes an input of `size` bytes may unpack to.
 pub fn allowance(size: usize) -> usize {
-    size.max(SMALLEST_SIZE).saturating_mul(MOST_EXPANSION)
+    size.max(MIN_SIZE).saturating_mul(MAX_EXPANSION)
 }
 
 /// All of `source`, unless it has more than `most` bytes.
@@ -24,8 +24,8 @@ pub fn read_at_most(source: impl Read, most: usize) -> io::Result<Option<Vec<u8>
 
 /// All of an input that may be a pipe or a device.
 pub fn read_stream(source: impl Read) -> io::Result<Vec<u8>> {
-    let too_long = || io::Error::other(format!("it goes on for more than {} MiB", LARGEST_STREAM >> 20));
-    read_at_most(source, LARGEST_STREAM)?.ok_or_else(too_long)
+    let too_long = || io::Error::other(format!("it goes on for more than {} MiB", MAX_STREAM >> 20));
+    read_at_most(source, MAX_STREAM)?.ok_or_else(too_long)
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::fmt;
 use emberprof_model::Language;
 
 /// A short C++ symbol can stand for a name that doubles with every few letters. Past this it stays mangled.
-const LONGEST_NAME: usize = 1 << 16;
+const MAX_NAME: usize = 1 << 16;
 
 /// What compilers append, after a dot, to the parts and copies that they make of a function.
 const CLONE_MARKS: [&str; 13] = [
@@ -72,13 +72,13 @@ fn cpp(symbol: &str) -> Option<String> {
     Some(name.0.replace(", ,", ",").replace(", >", ">").replace(", )", ")"))
 }
 
-/// Text that refuses to grow past [`LONGEST_NAME`].
+/// Text that refuses to grow past [`MAX_NAME`].
 struct Bounded(String);
 
 impl fmt::Write for Bounded {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.0.push_str(text);
-        if self.0.len() > LONGEST_NAME { Err(fmt::Error) } else { Ok(()) }
+        if self.0.len() > MAX_NAME { Err(fmt::Error) } else { Ok(()) }
     }
 }
 

@@ -12,7 +12,7 @@ use crate::disassemble::{Reference, Text, Usage, disassemble};
 use emberprof_model::{Builder, Code, CodeLine, Frame, FrameKind, ObjectId};
 
 /// How many characters of a string a label shows.
-const LONGEST_STRING: usize = 40;
+const MAX_STRING: usize = 40;
 
 /// Whether `code` has the instruction that `frame` stands for. A return address can lie just past its end.
 pub fn holds(code: &Code, frame: &Frame) -> bool {
@@ -89,7 +89,7 @@ impl Symbolizer {
 /// The value of a constant that has no name.
 fn show_constant(bytes: &[u8], usage: Usage) -> Option<String> {
     let Usage::Memory { size, count, float } = usage else {
-        let start = &bytes[..bytes.len().min(LONGEST_STRING)];
+        let start = &bytes[..bytes.len().min(MAX_STRING)];
         let (text, more) = CStr::from_bytes_until_nul(start).map_or((start, "…"), |text| (text.to_bytes(), ""));
         let is_text = text.len() > 1 && text.iter().all(|byte| matches!(byte, b' '..=b'~' | b'\n' | b'\t'));
         return is_text.then(|| format!("{:?}{more}", String::from_utf8_lossy(text)));

@@ -40,7 +40,7 @@ mod record {
 const INLINE_INDEX: usize = 2;
 const INLINE_TREE: usize = 3;
 /// A damaged tree can have a cycle.
-const DEEPEST_INLINING: usize = 1000;
+const MAX_INLINING_DEPTH: usize = 1000;
 
 /// What moved in Go 1.20.
 struct Layout {
@@ -153,7 +153,7 @@ impl<'a> GoFunction<'a> {
     pub(super) fn frames(&self, mut address: u64) -> Vec<RawFrame<'a>> {
         let mut frames = Vec::new();
         loop {
-            let inlined = self.inlined_at(address).filter(|_| frames.len() < DEEPEST_INLINING);
+            let inlined = self.inlined_at(address).filter(|_| frames.len() < MAX_INLINING_DEPTH);
             frames.push(RawFrame {
                 name: Some(inlined.map_or_else(|| self.name(), |(name, _)| name).into()),
                 file: self.file(address),

@@ -12,7 +12,7 @@ use emberprof_model::{Builder, FileId, FrameId, ObjectId, SourceDigest};
 /// interpreter loop is kept whole, and a profile with no hot spot stays small.
 const BYTES_FOR_ALL_WEIGHT: u64 = 1 << 20;
 /// Every kept function costs names and lines beside its code, however short it is.
-const MOST_FUNCTIONS: usize = 24;
+const MAX_FUNCTIONS: usize = 24;
 
 /// The binaries of a profile.
 pub(super) type Symbolizers<'a> = BTreeMap<ObjectId, &'a mut Symbolizer>;
@@ -34,7 +34,7 @@ pub(super) fn hottest_code(builder: &mut Builder, symbolizers: &mut Symbolizers,
         u128::from(end - start) * total <= weight * u128::from(BYTES_FOR_ALL_WEIGHT)
     });
     functions.sort_by_key(|&(_, weight)| Reverse(weight));
-    for ((object, start, end), _) in functions.into_iter().take(MOST_FUNCTIONS) {
+    for ((object, start, end), _) in functions.into_iter().take(MAX_FUNCTIONS) {
         let code = symbolizers.get_mut(&object).and_then(|symbolizer| symbolizer.excerpt(start..end, object, builder));
         builder.profile.code.extend(code);
     }

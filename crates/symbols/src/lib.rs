@@ -1,6 +1,7 @@
 //! From an address in a binary to its function, line and inlined calls.
 
 mod advice;
+mod background;
 pub mod binary;
 mod demangle;
 pub mod disassemble;
@@ -9,16 +10,15 @@ mod excerpt;
 pub mod ghc;
 mod go;
 mod keep;
-mod namer;
 mod reread;
 mod scopes;
 mod sources;
 mod symbolizer;
 
+pub use background::{BackgroundSymbolizer, SymbolizerOptions};
 pub use demangle::demangle;
 pub use excerpt::holds;
 pub use go::{GoFunction, GoTable};
-pub use namer::{Namer, NamerOptions};
 pub use reread::{CodeReader, NoCode};
 pub use sources::{NoSource, Source, SourcePaths};
 pub use symbolizer::{SourceFrame, Symbolizer};

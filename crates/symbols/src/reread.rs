@@ -12,7 +12,7 @@ use emberprof_model::mapped::open_regular;
 use emberprof_model::{Builder, Frame, FrameId, FrameKind, ObjectId, ObjectKind, Profile};
 
 /// No function is this large, so a symbol that says so is damaged.
-const LARGEST_FUNCTION: u64 = 16 << 20;
+const MAX_FUNCTION: u64 = 16 << 20;
 
 /// Why some machine code cannot be shown.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -65,7 +65,7 @@ impl CodeReader {
         }
         let (symbolizer, builder) = self.open(frame.object)?;
         let range = symbolizer.function_range(symbolizer.address_of(frame.address, frame.kind));
-        let range = range.filter(|range| range.end - range.start <= LARGEST_FUNCTION).ok_or(NoCode::NoBounds)?;
+        let range = range.filter(|range| range.end - range.start <= MAX_FUNCTION).ok_or(NoCode::NoBounds)?;
         let code = symbolizer.excerpt(range, frame.object, builder).ok_or(NoCode::NoBounds)?;
         builder.profile.code.push(code);
         Ok(())
@@ -74,7 +74,7 @@ impl CodeReader {
     /// The stretches of data among the instructions in `range` of one function, if its binary can still be read.
     pub fn data_within(&mut self, object: ObjectId, range: Range<u64>) -> Vec<(u64, u64)> {
         match self.open(object) {
-            Ok((symbolizer, _)) if range.end.saturating_sub(range.start) <= LARGEST_FUNCTION => {
+            Ok((symbolizer, _)) if range.end.saturating_sub(range.start) <= MAX_FUNCTION => {
                 symbolizer.data_within(range)
             }
             _ => Vec::new(),

@@ -8,7 +8,7 @@ use gimli::{AttributeValue, UnitOffset, UnitRef};
 use crate::binary::Reader;
 
 /// A definition leads to its abstract instance and that to its declaration, so a longer chain is damaged.
-const LONGEST_CHAIN: usize = 8;
+const MAX_CHAIN: usize = 8;
 
 /// The namespaces, types and functions of a unit that hold other entries, in the unit's order.
 pub struct Scopes(Vec<Scope>);
@@ -48,7 +48,7 @@ impl Scopes {
     /// What stands before the name of the function at `entry`, such as `grid::Row::`.
     pub fn prefix(&self, unit: UnitRef<Reader>, mut entry: UnitOffset) -> String {
         let mut names = Vec::new();
-        while let Some(scope) = self.around(declaration(unit, entry)).filter(|_| names.len() < LONGEST_CHAIN * 4) {
+        while let Some(scope) = self.around(declaration(unit, entry)).filter(|_| names.len() < MAX_CHAIN * 4) {
             let Ok(declared) = unit.entry(declaration(unit, scope)) else { break };
             let name = declared.attr_value(gimli::DW_AT_name).and_then(|name| unit.attr_string(name).ok());
             names.push(name.map_or(unnamed(declared.tag()).unwrap_or_default().into(), |name| name.to_string_lossy()));
@@ -83,5 +83,5 @@ fn declaration(unit: UnitRef<Reader>, entry: UnitOffset) -> UnitOffset {
             _ => None,
         }
     };
-    std::iter::successors(Some(entry), origin).take(LONGEST_CHAIN).last().unwrap_or(entry)
+    std::iter::successors(Some(entry), origin).take(MAX_CHAIN).last().unwrap_or(entry)
 }

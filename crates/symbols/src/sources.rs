@@ -11,7 +11,7 @@ use emberprof_model::mapped::{link_to, open_regular};
 use emberprof_model::text::decode;
 use emberprof_model::{Profile, Run};
 
-const LARGEST_SOURCE: u64 = 16 << 20;
+const MAX_SOURCE: u64 = 16 << 20;
 
 /// The extensions by which a file is taken for source although it is private.
 const EXTENSIONS: &str = "c h cc hh cpp hpp cxx hxx tcc inc inl ipp m mm s asm y l rs go zig swift d f f90 cs \
@@ -82,18 +82,18 @@ impl SourcePaths {
         let mapped = self.maps.iter().filter_map(|(from, to)| Some(to.join(recorded.strip_prefix(from).ok()?)));
         let parts: Vec<_> = recorded.strip_prefix("/").unwrap_or(recorded).components().collect();
         let ends: Vec<PathBuf> =
-            (0..parts.len()).rev().take(DEEPEST_END).rev().map(|skip| parts[skip..].iter().collect()).collect();
+            (0..parts.len()).rev().take(MAX_END_DEPTH).rev().map(|skip| parts[skip..].iter().collect()).collect();
         let searched = ends.iter().flat_map(|end| self.folders.iter().map(move |folder| folder.join(end)));
         mapped.chain([recorded.to_owned()]).chain(searched).collect()
     }
 }
 
 /// How many folders of a recorded path are looked for under a search folder.
-const DEEPEST_END: usize = 32;
+const MAX_END_DEPTH: usize = 32;
 
 /// All of a source file. Files under `/proc` state no size and can block, so only the stated size is read.
 pub(super) fn read_source(file: &File) -> Result<Vec<u8>, NoSource> {
-    let facts = file.metadata().ok().filter(|facts| facts.len() <= LARGEST_SOURCE).ok_or(NoSource::Missing)?;
+    let facts = file.metadata().ok().filter(|facts| facts.len() <= MAX_SOURCE).ok_or(NoSource::Missing)?;
     let real_path = link_to(file).read_link().map_err(|_| NoSource::Missing)?;
     if may_be_secret(&real_path, facts.mode()) {
         return Err(NoSource::Private);

@@ -1,7 +1,7 @@
 //! Memory of a profiled program, from wherever it comes.
 
 /// The longest read that [`Memory::bytes`] makes. Lengths are read from memory that may hold anything.
-const LONGEST_READ: usize = 16 << 20;
+const MAX_READ: usize = 16 << 20;
 
 macro_rules! integer_readers {
     ($($type:ident)*) => {$(
@@ -30,7 +30,7 @@ pub trait Memory {
     }
 
     fn bytes(&self, address: u64, length: usize) -> Option<Vec<u8>> {
-        let mut bytes = (length <= LONGEST_READ).then(|| vec![0; length])?;
+        let mut bytes = (length <= MAX_READ).then(|| vec![0; length])?;
         self.read(address, &mut bytes).map(|()| bytes)
     }
 

@@ -82,8 +82,8 @@ impl Walk<'_> {
     /// Moves on to the caller by the frame pointer, if that leads to a true return address.
     pub fn step_frame_pointer(&mut self) -> Result<(), StackEnd> {
         /// A frame pointer that is further than this from the stack pointer is some other value.
-        const LARGEST_FRAME: u64 = 8 << 20;
-        let plausible = |fp: &u64| fp.is_multiple_of(8) && fp.wrapping_sub(self.regs.sp()) < LARGEST_FRAME;
+        const MAX_FRAME: u64 = 8 << 20;
+        let plausible = |fp: &u64| fp.is_multiple_of(8) && fp.wrapping_sub(self.regs.sp()) < MAX_FRAME;
         let fp = self.regs.fp().filter(plausible).ok_or(StackEnd::NoUnwindInfo)?;
         let (caller_fp, pc) = (self.word(fp)?, self.word(fp.wrapping_add(8))?);
         if !self.is_return_address(pc) {

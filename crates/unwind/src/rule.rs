@@ -8,7 +8,7 @@ use crate::arch::x86_64::epilogue::Layout;
 use emberprof_model::Arch;
 
 /// Expressions come from the profiled binary, and can loop.
-const MOST_OPERATIONS: u32 = 1000;
+const MAX_OPERATIONS: u32 = 1000;
 
 /// How a value is worked out from the callee's frame.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -129,7 +129,7 @@ impl Formula {
 fn evaluate(bytes: &[u8], frame: Option<u64>, regs: &Registers, memory: &dyn Memory) -> Result<u64, Failure> {
     let encoding = Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
     let mut evaluation = gimli::Expression(EndianSlice::new(bytes, LittleEndian)).evaluation(encoding);
-    evaluation.set_max_iterations(MOST_OPERATIONS);
+    evaluation.set_max_iterations(MAX_OPERATIONS);
     if let Some(frame) = frame {
         evaluation.set_initial_value(frame);
     }

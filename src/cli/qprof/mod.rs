@@ -13,7 +13,7 @@ use clap::Parser;
 use self::settings::{Clock, Flags, Settings};
 use super::input::Reading;
 use super::output::write_file;
-use super::record::MOST_FREQUENT;
+use super::record::HOTTEST;
 use super::recording::conclude;
 use super::{printable_lines, say, warn};
 use emberprof_analysis::query::facts::Facts;
@@ -33,7 +33,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         Err(error) if error.use_stderr() => return refuse(error.to_string().trim_start_matches("error: ").trim_end()),
         Err(help) => return Err(help.into()),
     };
-    let settings = match flags.settle(|name| std::env::var_os(name)) {
+    let settings = match flags.resolve(|name| std::env::var_os(name)) {
         Ok(settings) => settings,
         Err(error) => return refuse(&error.to_string()),
     };
@@ -79,7 +79,7 @@ fn sampling(Settings { clock, interval, .. }: &Settings) -> anyhow::Result<sampl
             Some(Event { period: Some(interval * if event.is_clock() { MICROSECOND } else { 1 }), ..event })
         }
     };
-    let frequency = (SECOND / MICROSECOND / interval).clamp(1, MOST_FREQUENT);
+    let frequency = (SECOND / MICROSECOND / interval).clamp(1, HOTTEST);
     Ok(sample::Options { frequency, wall: event.is_none(), event, ..sample::Options::default() })
 }
 

@@ -143,7 +143,7 @@ impl Given {
 
 impl Flags {
     /// `variable` reads the environment. An empty variable counts as unset.
-    pub fn settle(&self, variable: impl Fn(&str) -> Option<OsString>) -> Result<Settings, Error> {
+    pub fn resolve(&self, variable: impl Fn(&str) -> Option<OsString>) -> Result<Settings, Error> {
         let inherited = |name| variable(name).filter(|value| !value.is_empty()).map(|value| Given { name, value });
         let given = |flag: &Option<OsString>, name, variable| {
             flag.clone().map(|value| Given { name, value }).or_else(|| inherited(variable))
@@ -191,25 +191,25 @@ impl Flags {
 mod tests {
     use super::*;
 
-    fn settle(flags: &str, variables: &[(&str, &str)]) -> Result<Settings, Error> {
+    fn resolve(flags: &str, variables: &[(&str, &str)]) -> Result<Settings, Error> {
         let variable = |name: &str| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.into());
-        Flags::parse_from(flags.split(' ')).settle(variable)
+        Flags::parse_from(flags.split(' ')).resolve(variable)
     }
 
     #[test]
     fn flags_combine_and_override_variables() {
         let variables = [("QPROF_INTERVAL", "70"), ("QPROF_GRANULARITY", " Line\r"), ("QPROF_REAL", "1"), ("QDIR", "")];
-        let settings = settle("-vs -i500 -c 43 ls -l", &variables).unwrap();
+        let settings = resolve("-vs -i500 -c 43 ls -l", &variables).unwrap();
         assert_eq!((settings.clock, settings.interval, settings.notes.len()), (Clock::User, 500, 0));
         assert_eq!(settings.layout, Layout { grain: Grain::Line, stack: true, width: 73, colour: Some(43) });
-        assert_eq!(settle("ls", &variables).unwrap().clock, Clock::Real);
-        assert_eq!(settle("-r -v ls", &[]).unwrap().clock, Clock::User);
-        assert_eq!(settle("-c mauve ls", &[]).unwrap().layout.colour, Some(34));
+        assert_eq!(resolve("ls", &variables).unwrap().clock, Clock::Real);
+        assert_eq!(resolve("-r -v ls", &[]).unwrap().clock, Clock::User);
+        assert_eq!(resolve("-c mauve ls", &[]).unwrap().layout.colour, Some(34));
     }
 
     #[test]
     fn a_refusal_names_the_flag_or_the_variable() {
-        let message = |flags, variables| settle(flags, variables).unwrap_err().to_string();
+        let message = |flags, variables| resolve(flags, variables).unwrap_err().to_string();
         assert_eq!(message("-i 0 ls", &[]), "-i is `0`, but must be a whole number from 10 to 60000000");
         assert!(message("ls", &[("QPROF_GRANULARITY", "page")]).starts_with("QPROF_GRANULARITY is `page`"));
         assert!(message("-q out ls", &[]).starts_with("-q is not supported"));

@@ -15,15 +15,15 @@ use emberprof_model::Profile;
 use emberprof_model::text::printable;
 
 /// Unless functions are chosen, a graph has about this many at most, since more cannot be read or laid out.
-const MOST_NODES: usize = 60;
+const MAX_NODES: usize = 60;
 
 /// Nor does it then have a function with less than this percentage, or a side edge with less than a fifth of it.
-const LEAST_PERCENT: f64 = 0.5;
+const MIN_PERCENT: f64 = 0.5;
 
-const WIDEST_NAME: usize = 48;
+const MAX_NAME_WIDTH: usize = 48;
 
 /// Graphviz refuses a string of more than 16 kB.
-const WIDEST_TOOLTIP: usize = 1000;
+const MAX_TOOLTIP_WIDTH: usize = 1000;
 
 /// Draws the chosen functions, or else the heaviest. Shade shows a function's total, and type size its self weight.
 pub fn write(profile: &Profile, choice: &Choice, title: &str, out: &mut dyn Write) -> io::Result<()> {
@@ -53,15 +53,15 @@ pub fn write(profile: &Profile, choice: &Choice, title: &str, out: &mut dyn Writ
     for (at, Node { row, position }) in shown.nodes.iter().enumerate() {
         let total = row.total.weight.max(row.own.weight);
         let lines = [
-            Some(shorten(&row.label.name, WIDEST_NAME).into_owned()),
-            row.label.host.as_ref().map(|host| format!("inlined in {}", shorten(host, WIDEST_NAME))),
+            Some(shorten(&row.label.name, MAX_NAME_WIDTH).into_owned()),
+            row.label.host.as_ref().map(|host| format!("inlined in {}", shorten(host, MAX_NAME_WIDTH))),
             position.clone().filter(|_| row.label.line.is_some()),
             (row.own.weight > 0).then(|| format!("self {}", weigh(row.own.weight))),
             (total > row.own.weight).then(|| format!("total {}", weigh(total))),
             (row.total.gc > 0).then(|| format!("GC {}", weigh(row.total.gc))),
         ];
         let label = quoted(&lines.into_iter().flatten().collect::<Vec<_>>());
-        let tooltip = quoted(&[&*shorten(&row.label.name, WIDEST_TOOLTIP), position.as_deref().unwrap_or_default()]);
+        let tooltip = quoted(&[&*shorten(&row.label.name, MAX_TOOLTIP_WIDTH), position.as_deref().unwrap_or_default()]);
         let (shade, size) = (0.75 * root_share(total, whole), 10.0 + 14.0 * root_share(row.own.weight, whole));
         writeln!(
             out,
@@ -114,9 +114,9 @@ fn heaviest(graph: &Graph) -> Expression {
         let mut weights: Vec<u64> = graph.functions.iter().map(|node| share.of(&node.row)).collect();
         weights.sort_unstable_by_key(|&weight| Reverse(weight));
         let first_out = weights.get(count).map_or(0.0, |&weight| percent(weight, graph.total.weight).next_up());
-        Expression::AtLeast(share, first_out.max(LEAST_PERCENT))
+        Expression::AtLeast(share, first_out.max(MIN_PERCENT))
     };
-    Expression::Or(vec![at_least(Share::Own, MOST_NODES / 3), at_least(Share::Stack, MOST_NODES * 2 / 3)])
+    Expression::Or(vec![at_least(Share::Own, MAX_NODES / 3), at_least(Share::Stack, MAX_NODES * 2 / 3)])
 }
 
 /// Drops the light edges, but for the heaviest into each node.
@@ -127,7 +127,7 @@ fn drop_light_edges(edges: &mut Vec<Edge>, whole: u64) {
         *heaviest = edge.weight.max(*heaviest);
     }
     edges.retain(|edge| {
-        let heavy = edge.weight.is_none_or(|weight| percent(weight, whole) >= LEAST_PERCENT / 5.0);
+        let heavy = edge.weight.is_none_or(|weight| percent(weight, whole) >= MIN_PERCENT / 5.0);
         heavy || heaviest_into.get(&edge.to) == Some(&edge.weight)
     });
 }

@@ -26,7 +26,7 @@ const COLOURS: [CategoryColor; 8] = [
 ];
 
 /// The Firefox Profiler keeps a category in one byte.
-const MOST_CATEGORIES: usize = 250;
+const MAX_CATEGORIES: usize = 250;
 
 /// What a function has in place of its library, which is its category here.
 const NO_RESOURCE: i32 = -1;
@@ -165,7 +165,7 @@ impl<'a> Writer<'a> {
 
     fn frame(&mut self, id: LabelId) -> FrameInfo {
         let (label, known) = (&self.tree.labels[id], self.categories.len());
-        if !label.library.is_empty() && known < MOST_CATEGORIES {
+        if !label.library.is_empty() && known < MAX_CATEGORIES {
             let add = || self.document.add_category(&label.library, COLOURS[known % COLOURS.len()]);
             self.categories.entry(&label.library).or_insert_with(add);
         }

@@ -11,7 +11,7 @@ use emberprof_model::{Profile, Unit};
 /// A frame with less than one part in this many of the weight is too narrow to draw.
 const FINEST: u64 = 10_000;
 /// inferno takes whole stacks as text, which grows with the square of their depth.
-const DEEPEST: usize = 1_000;
+const MAX_DEPTH: usize = 1_000;
 
 // inferno splits names at these characters, so control characters, which a printable name lacks, stand in for them.
 const STAND_INS: [(char, &str); 2] = [(';', "\u{1}"), (' ', "\u{2}")];
@@ -30,7 +30,7 @@ pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> io::Result<
     let (lines, is_too_deep) = visible_stacks(&tree);
     let mut options = Options::default();
     options.title = xml_safe(title);
-    options.subtitle = is_too_deep.then(|| format!("Frames deeper than {DEEPEST} are not drawn"));
+    options.subtitle = is_too_deep.then(|| format!("Frames deeper than {MAX_DEPTH} are not drawn"));
     options.count_name = match profile.run.unit {
         Unit::Nanoseconds => "ns",
         Unit::Bytes => "bytes",
@@ -50,12 +50,12 @@ pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> io::Result<
 fn visible_stacks(tree: &CallTree) -> (Vec<String>, bool) {
     let is_wide = |node: NodeId| tree.total_of(node).weight > tree.total().weight / FINEST;
     let (mut lines, mut path, mut is_too_deep) = (Vec::new(), Vec::new(), false);
-    for (node, depth) in tree.walk().filter(|&(node, depth)| depth < DEEPEST && is_wide(node)) {
+    for (node, depth) in tree.walk().filter(|&(node, depth)| depth < MAX_DEPTH && is_wide(node)) {
         path.truncate(depth);
         path.push(disguised(&tree.label(node).name));
         let mut weight = tree.total_of(node).weight;
         for &child in tree.children(node).iter().filter(|&&child| is_wide(child)) {
-            if depth + 1 < DEEPEST {
+            if depth + 1 < MAX_DEPTH {
                 weight = weight.saturating_sub(tree.total_of(child).weight);
             } else {
                 is_too_deep = true;

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use emberprof_model::text;
 use emberprof_model::{
-    Builder, CodeObject, Frame, FrameId, FrameKind, Function, GREATEST, Mode, NO_STACK, Place, Profile, Run, Sample,
+    Builder, CodeObject, Frame, FrameId, FrameKind, Function, MAX_NUMBER, Mode, NO_STACK, Place, Profile, Run, Sample,
     StackEnd, StackId, Thread, Unit,
 };
 
@@ -38,7 +38,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile, Error> {
     for (number, line) in lines(&text) {
         let (path, weight) = split(line).ok_or(Error::NoWeight(number))?;
         let weight = whole_number(weight).ok_or_else(|| Error::BadWeight(number, weight.chars().take(40).collect()))?;
-        total = total.checked_add(weight).filter(|&total| total <= GREATEST).ok_or(Error::Overflow(number))?;
+        total = total.checked_add(weight).filter(|&total| total <= MAX_NUMBER).ok_or(Error::Overflow(number))?;
 
         let mut names = path.split(';').map(str::trim).filter(|name| !name.is_empty() && *name != NO_STACK).peekable();
         let end = names.next_if(|name| StackEnd::from_mark(name).is_some()).and_then(StackEnd::from_mark);

@@ -8,7 +8,7 @@ use emberprof_model::limits;
 use emberprof_model::mapped::{self, Mmap};
 
 /// About an hour of one busy thread, recorded with `--call-graph dwarf -F 999`.
-const LARGEST_PERF_DATA: u64 = 32 << 30;
+const MAX_PERF_DATA: u64 = 32 << 30;
 /// Enough of a stream to tell perf's by.
 const START: u64 = 8;
 
@@ -24,7 +24,7 @@ impl Kept {
         stream.by_ref().take(START).read_to_end(&mut start)?;
         let whole = start.as_slice().chain(stream);
         if perf::recognises(&start) {
-            Ok(Self::OnDisk(mapped::map(&spool(whole, LARGEST_PERF_DATA)?)?))
+            Ok(Self::OnDisk(mapped::map(&spool(whole, MAX_PERF_DATA)?)?))
         } else {
             limits::read_stream(whole).map(Self::InMemory).map_err(Cause::Stream)
         }

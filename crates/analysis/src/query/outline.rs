@@ -8,16 +8,16 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::label::{Label, LabelId};
 use super::rows::Row;
 use super::tally::{Tally, percent};
-use super::tree::{CallTree, Growing, NodeId};
+use super::tree::{CallTree, CallTreeBuilder, NodeId};
 
 /// The most functions in a cycle of calls that is recognised as recursion.
-const LONGEST_CYCLE: usize = 16;
+const MAX_CYCLE: usize = 16;
 
 /// A path of callers with this part of its function's weight is shown, however light that is in the whole.
 const MAIN_CALLER: f64 = 0.1;
 
 /// So many direct callers are shown even of a function that is called a little from everywhere.
-const FEWEST_CALLERS: usize = 3;
+const MIN_CALLERS: usize = 3;
 
 /// What to leave out of an outline.
 #[derive(Clone, Copy)]
@@ -80,7 +80,7 @@ pub fn callers(tree: &CallTree, pruning: Pruning<'_>) -> Vec<Line> {
             .collect();
         groups.sort_by_key(|&(label, total, ..)| (total.weight, Reverse(tree.labels[label].order())));
         let light = groups.partition_point(|(_, total, ..)| percent(total.weight, tree.total().weight) < least_percent);
-        let spared = if depth == 1 { FEWEST_CALLERS } else { 0 };
+        let spared = if depth == 1 { MIN_CALLERS } else { 0 };
         groups.split_off(light.min(groups.len().saturating_sub(spared)))
     };
     let mut pending = heavy_groups(&mut innermost(&tree, pruning.starts), 0, pruning.least_percent);
@@ -120,7 +120,7 @@ fn innermost<'a>(
 fn reshape(tree: &CallTree, pruning: Pruning<'_>, absorb: bool) -> (CallTree, FxHashSet<NodeId>) {
     let test = |test: &dyn Fn(&Label) -> bool| tree.labels.iter().map(test).collect::<IndexVec<LabelId, bool>>();
     let (kept, starts) = (test(pruning.keeps), test(pruning.starts.unwrap_or(&|_| true)));
-    let mut shaped = Growing::new(tree.nodes[NodeId::ROOT].label);
+    let mut shaped = CallTreeBuilder::new(tree.nodes[NodeId::ROOT].label);
     let mut recursive = FxHashSet::default();
     // For each level of the path: its node in the new tree, and whether a start has been passed.
     let mut path = vec![(NodeId::ROOT, false)];
@@ -144,7 +144,7 @@ fn reshape(tree: &CallTree, pruning: Pruning<'_>, absorb: bool) -> (CallTree, Fx
 }
 
 /// If calling `label` from `parent` ends a second round of some cycle, the node that ended the first.
-fn earlier_round(tree: &Growing, parent: NodeId, label: LabelId) -> Option<NodeId> {
+fn earlier_round(tree: &CallTreeBuilder, parent: NodeId, label: LabelId) -> Option<NodeId> {
     let ancestors = |from| {
         std::iter::successors(Some(from), |&node: &NodeId| Some(tree.nodes[node].parent))
             .take_while(|&node| node != NodeId::ROOT)
@@ -153,5 +153,5 @@ fn earlier_round(tree: &Growing, parent: NodeId, label: LabelId) -> Option<NodeI
     let repeats = |&(between, node): &(usize, NodeId)| {
         tree.nodes[node].label == label && labels(parent, between).eq(labels(tree.nodes[node].parent, between))
     };
-    ancestors(parent).take(LONGEST_CYCLE).enumerate().find(repeats).map(|(_, node)| node)
+    ancestors(parent).take(MAX_CYCLE).enumerate().find(repeats).map(|(_, node)| node)
 }

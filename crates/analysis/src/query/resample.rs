@@ -13,12 +13,12 @@ use super::sum::add_calls;
 use emberprof_model::{CallEvent, CallEvents, CallTotal, FrameId, Profile, Sample, StackId, Step, ThreadId};
 
 /// A stretch is cut into at least this many slices, and fewer than ten times as many.
-const FEWEST_SLICES: u64 = 100;
+const MIN_SLICES: u64 = 100;
 
 /// How long the slices of `range` are. A power of ten divides every round length that a timeline may choose.
 pub fn slice_length(profile: &Profile, range: TimeRange) -> u64 {
     let range = within_run(profile, range);
-    10u64.pow((range.end.saturating_sub(range.start) / FEWEST_SLICES).max(1).ilog10())
+    10u64.pow((range.end.saturating_sub(range.start) / MIN_SLICES).max(1).ilog10())
 }
 
 fn within_run(profile: &Profile, range: TimeRange) -> TimeRange {

@@ -72,7 +72,7 @@ impl CallTree {
     /// The tree of some samples whose stacks are a profile's.
     pub fn of_samples(profile: &Profile, samples: &[Sample], grain: Grain) -> Self {
         let mut labeller = Labeller::new(profile, grain);
-        let mut tree = Growing::new(labeller.other("all"));
+        let mut tree = CallTreeBuilder::new(labeller.other("all"));
         let mut top = |sample: &Sample| {
             let mut node = NodeId::ROOT;
             if grain == Grain::Thread {
@@ -170,31 +170,31 @@ impl CallTree {
 }
 
 /// A tree to which nodes are still added.
-pub(super) struct Growing {
+pub(super) struct CallTreeBuilder {
     pub nodes: IndexVec<NodeId, Node>,
     tallies: IndexVec<TallyId, Tally>,
     /// The first child of each node, or the root if it has none. Most nodes have no other, and so need no hashing.
-    eldest: IndexVec<NodeId, NodeId>,
+    first_child: IndexVec<NodeId, NodeId>,
     younger: FxHashMap<(NodeId, LabelId), NodeId>,
 }
 
-impl Growing {
+impl CallTreeBuilder {
     pub fn new(root: LabelId) -> Self {
         let (nodes, tallies) = (IndexVec::new(), index_vec![Tally::default()]);
-        let mut tree = Self { nodes, tallies, eldest: IndexVec::new(), younger: FxHashMap::default() };
+        let mut tree = Self { nodes, tallies, first_child: IndexVec::new(), younger: FxHashMap::default() };
         tree.add_node(NodeId::ROOT, root);
         tree
     }
 
     /// The child of `parent` that has this label, which is added if there is none.
     pub fn child(&mut self, parent: NodeId, label: LabelId) -> NodeId {
-        let (eldest, next) = (self.eldest[parent], self.nodes.next_idx());
-        let child = match eldest {
+        let (first_child, next) = (self.first_child[parent], self.nodes.next_idx());
+        let child = match first_child {
             NodeId::ROOT => {
-                self.eldest[parent] = next;
+                self.first_child[parent] = next;
                 next
             }
-            _ if self.nodes[eldest].label == label => eldest,
+            _ if self.nodes[first_child].label == label => first_child,
             _ => *self.younger.entry((parent, label)).or_insert(next),
         };
         if child == next {
@@ -205,7 +205,7 @@ impl Growing {
 
     fn add_node(&mut self, parent: NodeId, label: LabelId) {
         self.nodes.push(Node { parent, label, own: TallyId::NOTHING, total: TallyId::NOTHING });
-        self.eldest.push(NodeId::ROOT);
+        self.first_child.push(NodeId::ROOT);
     }
 
     /// Counts samples whose stacks end at `node`.
@@ -220,8 +220,8 @@ impl Growing {
 
     /// Adds up the totals and orders the children.
     pub fn finish(self, labels: Labels) -> CallTree {
-        let Self { mut nodes, mut tallies, eldest, younger } = self;
-        drop((eldest, younger));
+        let Self { mut nodes, mut tallies, first_child, younger } = self;
+        drop((first_child, younger));
         let (mut children, starts) = group_by_parent(&nodes);
         for id in nodes.indices().rev() {
             let group = &mut children[starts[id.index()] as usize..starts[id.index() + 1] as usize];

@@ -16,7 +16,7 @@ const MUCH_UNSAMPLED: f64 = 10.0;
 /// Less unsampled time than this many samples' worth says nothing.
 const FEW_SAMPLES: u64 = 5;
 /// A command is shortened to this many columns where there is no other limit.
-const WIDEST_COMMAND: usize = 200;
+const MAX_COMMAND_WIDTH: usize = 200;
 
 /// The profiled command as a shell would take it, if it is known.
 pub fn command(profile: &Profile) -> Option<String> {
@@ -76,7 +76,7 @@ pub fn heap(profile: &Profile) -> Option<String> {
 /// The lines above a table.
 pub fn write_heading(profile: &Profile, facts: &Facts, style: &TextStyle, out: &mut dyn Write) -> io::Result<()> {
     if let Some(command) = command(profile) {
-        writeln!(out, "{}", style.paint(HEADING, fit(&command, style.width.unwrap_or(WIDEST_COMMAND))))?;
+        writeln!(out, "{}", style.paint(HEADING, fit(&command, style.width.unwrap_or(MAX_COMMAND_WIDTH))))?;
     }
     for line in [Some(measure(profile, facts)), heap(profile)].into_iter().flatten() {
         writeln!(out, "{line}")?;

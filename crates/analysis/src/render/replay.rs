@@ -13,7 +13,7 @@ use emberprof_model::text::printable;
 use emberprof_model::{FrameId, ObjectKind, Profile, Step, ThreadId, Value};
 
 /// Deeper calls show their depth as a number, so that a listing grows in step with its calls.
-const MOST_INDENTS: usize = 200;
+const MAX_INDENTS: usize = 200;
 
 /// A column to the left of the calls. uftrace shows them in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
@@ -170,8 +170,8 @@ impl Listing<'_> {
             self.field(field, first, close, delta)?;
         }
         self.line.push_str(if self.layout.fields.is_empty() { "" } else { " | " });
-        self.line.extend(std::iter::repeat_n("  ", levels.saturating_add(first.depth).min(MOST_INDENTS)));
-        if first.depth > MOST_INDENTS {
+        self.line.extend(std::iter::repeat_n("  ", levels.saturating_add(first.depth).min(MAX_INDENTS)));
+        if first.depth > MAX_INDENTS {
             write!(self.line, "[{}] ", first.depth)?;
         }
         self.call(first.frame, open, close)?;

@@ -16,7 +16,7 @@ use emberprof_model::{Mode, Profile, Unit};
 /// A level of a tree is indented by two columns, and about a quarter of a line may go to that.
 const COLUMNS_FOR_A_LEVEL: usize = 8;
 const LEVELS_IN_A_FILE: usize = 32;
-const FEWEST_LEVELS: usize = 4;
+const MIN_LEVELS: usize = 4;
 
 /// What the tables of one report have in common.
 pub struct Report<'a> {
@@ -114,7 +114,7 @@ impl Report<'_> {
         let [_, addresses, positions] = location_columns(rows.iter().map(|row| &row.label));
         columns.extend([addresses, positions]);
 
-        let levels = self.style.width.map_or(LEVELS_IN_A_FILE, |width| width / COLUMNS_FOR_A_LEVEL).max(FEWEST_LEVELS);
+        let levels = self.style.width.map_or(LEVELS_IN_A_FILE, |width| width / COLUMNS_FOR_A_LEVEL).max(MIN_LEVELS);
         let compact = lines.iter().any(|line| line.depth > levels);
         let mut names: Vec<Name<'_>> = rows.iter().map(|row| Name::of(&row.label)).collect();
         for ((name, line), branches) in names.iter_mut().zip(lines).zip(branches(lines, compact, levels)) {

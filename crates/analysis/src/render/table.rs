@@ -16,7 +16,7 @@ const GAP: &str = "  ";
 const ROOM_FOR_NAMES: usize = 32;
 
 /// The widest that a column of text gets where width is limited.
-const WIDEST_TEXT: usize = 24;
+const MAX_TEXT_WIDTH: usize = 24;
 
 /// One column before the names. One whose cells are all empty is left out.
 pub struct Column {
@@ -47,7 +47,7 @@ impl Column {
 
     fn width(&self, style: &TextStyle) -> usize {
         let widest = self.cells.iter().map(|(text, _)| text.width()).max().unwrap_or(0).max(self.heading.width());
-        if self.is_text && style.width.is_some() { widest.min(WIDEST_TEXT) } else { widest }
+        if self.is_text && style.width.is_some() { widest.min(MAX_TEXT_WIDTH) } else { widest }
     }
 
     fn padded(&self, text: &str, width: usize) -> String {

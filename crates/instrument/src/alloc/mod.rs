@@ -1,16 +1,16 @@
 //! Records a program's allocations, as `docs/allocation.md` describes.
 //!
 //! The [`planner`] hooks the [`functions`] of each binary's allocators. The [`recorder`] reads what
-//! the hooks sample from each thread's [`lane`], gives it a stack with [`stacks`] and a weight from a
-//! [`tape`], and keeps it in its process's [`heap`] until it is freed.
+//! the hooks sample from each thread's [`thread_state`], gives it a stack with [`stacks`] and a weight from a
+//! [`byte_sampler`], and keeps it in its process's [`heap`] until it is freed.
 
+mod byte_sampler;
 mod functions;
 mod heap;
-mod lane;
 mod planner;
 mod recorder;
 mod stacks;
-mod tape;
+mod thread_state;
 
 pub use functions::Custom;
 

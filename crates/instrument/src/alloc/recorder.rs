@@ -6,11 +6,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::Options;
+use super::byte_sampler::{self, ByteSampler};
 use super::heap::Heap;
-use super::lane::Lane;
 use super::planner::Planner;
 use super::stacks::{self, Stacks};
-use super::tape::{self, Tape};
+use super::thread_state::ThreadState;
 use crate::arch::x86_64::alloc::fields::CELLS;
 use crate::arch::x86_64::alloc::ring::{self, Allocation, Event, Record};
 use crate::arch::x86_64::patch::Patch;
@@ -27,8 +27,8 @@ pub struct AllocRecorder<'a> {
     planner: Planner<'a>,
     processes: FxHashMap<SpaceId, Process>,
     spaces: FxHashMap<u32, SpaceId>,
-    /// The tapes that no thread has.
-    tapes: Vec<Tape>,
+    /// The byte samplers that no thread has.
+    byte_samplers: Vec<ByteSampler>,
 }
 
 /// What the records of all processes go into.
@@ -45,7 +45,7 @@ struct Shared {
 /// The threads that share one heap.
 struct Process {
     pid: u32,
-    lanes: FxHashMap<u32, Lane>,
+    thread_states: FxHashMap<u32, ThreadState>,
     heap: Heap,
     /// The area with the watch list, which is kept when its thread ends.
     watcher: Rc<Area>,
@@ -67,7 +67,7 @@ impl<'a> AllocRecorder<'a> {
             planner: Planner::new(&options.custom),
             processes: FxHashMap::default(),
             spaces: FxHashMap::default(),
-            tapes: Vec::new(),
+            byte_samplers: Vec::new(),
         }
     }
 
@@ -84,7 +84,7 @@ impl<'a> AllocRecorder<'a> {
         walker.rescan(session, process.pid, tid);
         let (builder, program) = (&mut session.builder, all.iter().find(|module| module.is_program)?.binary.name());
         if walker.has_runtime(builder, process.pid) {
-            process.lanes.values().for_each(stacks::forbid_copies);
+            process.thread_states.values().for_each(stacks::forbid_copies);
             builder.note(format!(
                 "{program} has a managed runtime: the profile shows what that takes from malloc and mmap, \
                  not the objects in its own heap"
@@ -110,22 +110,22 @@ impl Process {
     fn drain(&mut self, shared: &mut Shared, ended: Option<u32>) -> bool {
         shared.clock.update();
         let (now, mut records, mut urgent) = (shared.clock.ticks(), Vec::new(), false);
-        for (&tid, lane) in &mut self.lanes {
+        for (&tid, thread_state) in &mut self.thread_states {
             let until = if ended == Some(tid) { u64::MAX } else { now };
-            urgent |= lane.take(until, |ticks, cell| records.push((ticks, tid, cell))) > CELLS as u64 / 4;
+            urgent |= thread_state.take(until, |ticks, cell| records.push((ticks, tid, cell))) > CELLS as u64 / 4;
         }
         records.sort_unstable();
         for (ticks, tid, cell) in records {
             let time = shared.clock.time(ticks.wrapping_sub(now) as i64);
-            if let Some(event) = Record::at(self.lanes[&tid].area.records(), cell).event() {
+            if let Some(event) = Record::at(self.thread_states[&tid].area.records(), cell).event() {
                 urgent |= matches!(&event, Event::Allocated(block) if block.stack.is_none());
                 self.apply(shared, tid, time, event);
             }
         }
-        let floor = if shared.interval.is_none() { tape::floor(shared.totals.sampled) } else { 0 };
-        for lane in self.lanes.values() {
-            tape::raise(&lane.area, floor);
-            lane.release();
+        let floor = if shared.interval.is_none() { byte_sampler::floor(shared.totals.sampled) } else { 0 };
+        for thread_state in self.thread_states.values() {
+            byte_sampler::raise(&thread_state.area, floor);
+            thread_state.release();
         }
         urgent
     }
@@ -133,7 +133,7 @@ impl Process {
     fn apply(&mut self, shared: &mut Shared, tid: u32, time: u64, event: Event) -> Option<()> {
         let (address, is_listed) = match event {
             Event::Allocated(block) => {
-                let sample = shared.sample(self.lanes.get_mut(&tid)?, (self.pid, tid), time, &block);
+                let sample = shared.sample(self.thread_states.get_mut(&tid)?, (self.pid, tid), time, &block);
                 if block.is_mapping {
                     self.heap.map(&mut shared.session.builder, block.address, block.size, sample);
                     return None;
@@ -154,20 +154,26 @@ impl Process {
 }
 
 impl Shared {
-    fn sample(&mut self, lane: &mut Lane, (pid, tid): (u32, u32), time: u64, block: &Allocation) -> Sample {
+    fn sample(
+        &mut self,
+        thread_state: &mut ThreadState,
+        (pid, tid): (u32, u32),
+        time: u64,
+        block: &Allocation,
+    ) -> Sample {
         let clock = self.session.builder.profile.run.clock_origin.saturating_add(time);
         let at = Snapshot { pid, tid, time: clock, regs: block.registers.clone() };
-        let mut unwound = self.stacks.walk(&mut self.session, lane, &at, block.stack.as_deref());
+        let mut unwound = self.stacks.walk(&mut self.session, thread_state, &at, block.stack.as_deref());
         // Bytes belong to the function that asked for them. A mapping keeps its frame, which tells it from the heap.
         if !block.is_mapping && unwound.frames.len() > 1 {
             unwound.frames.remove(0);
         }
-        let weight = block.position.map_or(block.size, |position| lane.tape.mark(position));
+        let weight = block.position.map_or(block.size, |position| thread_state.byte_sampler.mark(position));
         let count = weight.saturating_add(block.size / 2).checked_div(block.size).unwrap_or(1).max(1);
         let builder = &mut self.session.builder;
-        let sample = Sample::new(lane.id(builder), time, unwound.intern(builder), weight);
+        let sample = Sample::new(thread_state.id(builder), time, unwound.intern(builder), weight);
         let sample = Sample { count, end: unwound.end, ..sample };
-        lane.tape.last = block.position.and(Some(sample)).or(lane.tape.last);
+        thread_state.byte_sampler.last = block.position.and(Some(sample)).or(thread_state.byte_sampler.last);
         self.totals.bytes = self.totals.bytes.saturating_add(weight);
         self.totals.sampled += 1;
         sample
@@ -188,11 +194,12 @@ impl Client for AllocRecorder<'_> {
         let Began { pid, tid, space, .. } = thread;
         let process = self.processes.entry(space).or_insert_with(|| {
             self.shared.stacks.walker.rescan(&mut self.shared.session, pid, tid);
-            let (lanes, heap, modules) = Default::default();
-            Process { pid, lanes, heap, watcher: Rc::clone(&thread.area), modules }
+            let (thread_states, heap, modules) = Default::default();
+            Process { pid, thread_states, heap, watcher: Rc::clone(&thread.area), modules }
         });
-        let tape = self.tapes.pop().unwrap_or_else(|| Tape::new(self.shared.interval, self.spaces.len()));
-        process.lanes.insert(tid, Lane::new(thread, tape, &process.watcher));
+        let byte_sampler =
+            self.byte_samplers.pop().unwrap_or_else(|| ByteSampler::new(self.shared.interval, self.spaces.len()));
+        process.thread_states.insert(tid, ThreadState::new(thread, byte_sampler, &process.watcher));
         self.spaces.insert(tid, space);
     }
 
@@ -201,14 +208,14 @@ impl Client for AllocRecorder<'_> {
         let Some(process) = self.processes.get_mut(&space) else { return };
         process.drain(&mut self.shared, Some(tid));
         let Shared { session: Session { builder, .. }, stacks, clock, totals, .. } = &mut self.shared;
-        if let Some(lane) = process.lanes.remove(&tid) {
+        if let Some(thread_state) = process.thread_states.remove(&tid) {
             if ending == Ending::Left {
-                lane.rename(builder);
+                thread_state.rename(builder);
             }
-            lane.count(totals);
-            self.tapes.push(lane.into_tape(builder, clock.time(0)));
+            thread_state.count(totals);
+            self.byte_samplers.push(thread_state.into_byte_sampler(builder, clock.time(0)));
         }
-        if process.lanes.is_empty() {
+        if process.thread_states.is_empty() {
             stacks.walker.forget(builder, process.pid);
             // The next process to get the area should find its list empty.
             process.heap.blocks().for_each(|address| ring::unwatch(process.watcher.records(), address));
@@ -230,21 +237,21 @@ impl Recorder for AllocRecorder<'_> {
         &mut self.shared.session
     }
 
-    fn settle(&mut self) {
+    fn flush(&mut self) {
         let (builder, mut totals) = (&mut self.shared.session.builder, self.shared.totals);
-        for lane in self.processes.values().flat_map(|process| process.lanes.values()) {
-            lane.rename(builder);
-            lane.count(&mut totals);
+        for thread_state in self.processes.values().flat_map(|process| process.thread_states.values()) {
+            thread_state.rename(builder);
+            thread_state.count(&mut totals);
         }
         builder.profile.run.heap = Some(totals);
     }
 
     fn into_session(mut self) -> Session {
-        for sample in self.tapes.iter().filter_map(Tape::rest) {
+        for sample in self.byte_samplers.iter().filter_map(ByteSampler::rest) {
             self.shared.totals.bytes = self.shared.totals.bytes.saturating_add(sample.weight);
             self.shared.session.builder.sample(sample);
         }
-        self.settle();
+        self.flush();
         for name in self.planner.missing() {
             let warning = format!("--allocator `{name}` matches no function; it may be misspelt, inlined or stripped");
             self.shared.session.builder.warn(warning);

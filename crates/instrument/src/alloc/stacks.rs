@@ -6,8 +6,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::lane::Lane;
-use crate::arch::x86_64::alloc::fields::{LONGEST_COPY, STACK_SPAN, STACK_TOP};
+use super::thread_state::ThreadState;
+use crate::arch::x86_64::alloc::fields::{MAX_COPY, STACK_SPAN, STACK_TOP};
 use emberprof_linux::record::{Session, Snapshot, Walker};
 use emberprof_linux::{maps, now};
 use emberprof_model::StackEnd;
@@ -32,7 +32,13 @@ impl Stacks {
     }
 
     /// Walks the copy of a stack, or else the stack of a thread that stands still.
-    pub fn walk(&mut self, session: &mut Session, lane: &mut Lane, at: &Snapshot, copy: Option<&[u8]>) -> Unwound {
+    pub fn walk(
+        &mut self,
+        session: &mut Session,
+        thread_state: &mut ThreadState,
+        at: &Snapshot,
+        copy: Option<&[u8]>,
+    ) -> Unwound {
         let walk = |walker: &mut Walker, session: &mut Session| match copy {
             Some(bytes) => walker.walk_copy(&mut session.builder, at, &StackCopy { address: at.regs.sp(), bytes }),
             None => walker.walk_held(&mut session.builder, at, &|_| ()),
@@ -43,15 +49,15 @@ impl Stacks {
             unwound = walk(&mut self.walker, session);
         }
         if copy.is_none() {
-            lane.holds += 1;
+            thread_state.holds += 1;
             // A thread that lives on coroutines' stacks may never show its own.
-            let (began, is_its_turn) = (now(), lane.holds.is_power_of_two());
+            let (began, is_its_turn) = (now(), thread_state.holds.is_power_of_two());
             if is_its_turn && began >= self.next_allowance && !self.walker.has_runtime(&mut session.builder, at.pid) {
-                allow_copies(lane, at, &unwound);
+                allow_copies(thread_state, at, &unwound);
                 self.next_allowance = began + ALLOWANCE_PACE * (now() - began);
             }
         } else if unwound.end == StackEnd::CopyExhausted {
-            forbid_copies(lane);
+            forbid_copies(thread_state);
         }
         unwound
     }
@@ -67,12 +73,12 @@ impl Stacks {
     }
 }
 
-pub fn forbid_copies(lane: &Lane) {
-    lane.area.field(STACK_SPAN).store(0, Relaxed);
+pub fn forbid_copies(thread_state: &ThreadState) {
+    thread_state.area.field(STACK_SPAN).store(0, Relaxed);
 }
 
 /// Lets a thread copy its stack from now on, if a walk has just gone to the end of the one that it keeps for life.
-fn allow_copies(lane: &Lane, at: &Snapshot, unwound: &Unwound) -> Option<()> {
+fn allow_copies(thread_state: &ThreadState, at: &Snapshot, unwound: &Unwound) -> Option<()> {
     let outermost = unwound.frames.last().filter(|_| unwound.end == StackEnd::Root)?.sp;
     let mapping = maps::read(at.tid).ok()?.into_iter().find(|mapping| mapping.end > at.regs.sp())?;
     // C libraries put a new thread's own storage right above its stack.
@@ -80,7 +86,7 @@ fn allow_copies(lane: &Lane, at: &Snapshot, unwound: &Unwound) -> Option<()> {
         || at.regs.thread_pointer.is_some_and(|pointer| (outermost..mapping.end).contains(&pointer));
     (is_own && (at.regs.sp()..mapping.end).contains(&outermost)).then(|| {
         let top = mapping.end.min((outermost + OUTERMOST_FRAME) & !7);
-        lane.area.field(STACK_TOP).store(top, Relaxed);
-        lane.area.field(STACK_SPAN).store(top.saturating_sub(mapping.start).min(LONGEST_COPY as u64), Relaxed);
+        thread_state.area.field(STACK_TOP).store(top, Relaxed);
+        thread_state.area.field(STACK_SPAN).store(top.saturating_sub(mapping.start).min(MAX_COPY as u64), Relaxed);
     })
 }

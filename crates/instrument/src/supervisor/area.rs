@@ -16,7 +16,7 @@ use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::futex;
 
-use super::Obstacle;
+use super::HookError;
 use super::held::Held;
 use crate::arch::x86_64::patch::area as layout;
 use emberprof_linux::checked;
@@ -41,11 +41,11 @@ pub(super) struct Chunk {
 }
 
 impl Chunk {
-    pub fn map(held: &mut Held, count: usize) -> Result<Rc<Self>, Obstacle> {
+    pub fn map(held: &mut Held, count: usize) -> Result<Rc<Self>, HookError> {
         let size = count * layout::SIZE + PAGE;
         // SAFETY: the mapping is new.
         let ours = unsafe { mmap_anonymous(null_mut(), size + PAGE, ACCESS, MapFlags::PRIVATE) };
-        let ours = NonNull::new(ours.map_err(Obstacle::system(SHARING))?.cast()).ok_or(Obstacle::NoRoom)?;
+        let ours = NonNull::new(ours.map_err(HookError::system(SHARING))?.cast()).ok_or(HookError::NoRoom)?;
         let mut chunk = Self { ours, theirs: 0..0, count, free: RefCell::new((0..count).rev().collect()) };
         let fits_in_a_file = getrlimit(Resource::Fsize).current.is_none_or(|limit| limit >= size as u64);
         let theirs = if fits_in_a_file { chunk.share_file(held, size)? } else { chunk.share_segment(held, size)? };
@@ -58,7 +58,7 @@ impl Chunk {
     }
 
     /// Shares the first `size` bytes through a file that the program makes, which works across namespaces and users.
-    fn share_file(&self, held: &mut Held, size: usize) -> Result<u64, Obstacle> {
+    fn share_file(&self, held: &mut Held, size: usize) -> Result<u64, HookError> {
         let (name, flags) = (held.stash(NAME.as_bytes())?, libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING);
         let descriptor = held.call(SHARING, libc::SYS_memfd_create, &[name, flags.into()])?;
         let file = File::options().read(true).write(true).open(format!("/proc/{}/fd/{descriptor}", held.tid));
@@ -71,15 +71,15 @@ impl Chunk {
         });
         let arguments = [0, size as u64, ACCESS.bits().into(), libc::MAP_SHARED as u64, descriptor];
         let theirs =
-            ours.map_err(Obstacle::system(SHARING)).and_then(|_| held.call(SHARING, libc::SYS_mmap, &arguments));
+            ours.map_err(HookError::system(SHARING)).and_then(|_| held.call(SHARING, libc::SYS_mmap, &arguments));
         held.call(SHARING, libc::SYS_close, &[descriptor]).and(theirs)
     }
 
     /// Shares them as a System V segment, which `ulimit -f` does not count. It goes when the last process unmaps it.
-    fn share_segment(&self, held: &mut Held, size: usize) -> Result<u64, Obstacle> {
+    fn share_segment(&self, held: &mut Held, size: usize) -> Result<u64, HookError> {
         let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/ipc")).ok();
         if namespace("self") != namespace(&held.tid.to_string()) {
-            return Err(Obstacle::System(SHARING, std::io::ErrorKind::FileTooLarge.into()));
+            return Err(HookError::System(SHARING, std::io::ErrorKind::FileTooLarge.into()));
         }
         // SAFETY: the segment replaces part of a mapping that `self` owns and has not used yet.
         let segment = unsafe {
@@ -89,7 +89,7 @@ impl Chunk {
                 attached.map(|_| segment)
             })
         };
-        held.call(SHARING, libc::SYS_shmat, &[segment.map_err(Obstacle::system(SHARING))? as u64])
+        held.call(SHARING, libc::SYS_shmat, &[segment.map_err(HookError::system(SHARING))? as u64])
     }
 
     /// Maps the pages of the first area now, so that their faults do not count as the time of the program's first calls.

@@ -7,7 +7,7 @@ use super::held::{Held, change_registers, registers};
 use super::space::Space;
 use super::transfer::is_ignored;
 use super::waiting::{consume, peek};
-use super::{Began, Client, Ending, Errand, JobControl, Mode, Obstacle, SpaceId, Supervisor, complain};
+use super::{Began, Client, Ending, HookError, JobControl, Mode, PendingAction, SpaceId, Supervisor, complain};
 use crate::arch::x86_64::patch::remote::{self, Registers};
 use emberprof_linux::memory::Remote;
 use emberprof_linux::ptrace::{self, Report};
@@ -15,12 +15,12 @@ use emberprof_linux::{interrupted, procfs};
 use emberprof_unwind::Memory;
 
 /// How many reports are handled before the rings are read again.
-const MOST_REPORTS: usize = 32;
+const MAX_REPORTS: usize = 32;
 
 impl Supervisor {
     /// Tells whether there were any.
     pub(super) fn handle_reports(&mut self, client: &mut impl Client) -> bool {
-        let reports = std::iter::from_fn(|| peek(None).ok()?).take(MOST_REPORTS);
+        let reports = std::iter::from_fn(|| peek(None).ok()?).take(MAX_REPORTS);
         reports.map(|(tid, report)| self.handle(tid, report, client)).count() > 0
     }
 
@@ -53,7 +53,7 @@ impl Supervisor {
             Report::Syscall => {}
         }
         // Any stop uses up a request to stop.
-        if self.mode == Mode::Holding || self.threads.get(&tid).is_some_and(|thread| thread.errand.is_some()) {
+        if self.mode == Mode::Holding || self.threads.get(&tid).is_some_and(|thread| thread.pending_action.is_some()) {
             let _ = ptrace::interrupt(tid);
         }
         let _ = ptrace::resume(tid, signal);
@@ -93,7 +93,7 @@ impl Supervisor {
         self.forget(pid, Ending::Replaced, client);
         self.has_executed |= pid == self.root;
         let space = self.add_space(Space::default());
-        self.add_thread(pid, pid, space, Some(Errand::Settle));
+        self.add_thread(pid, pid, space, Some(PendingAction::Settle));
     }
 
     fn cloned(&mut self, parent: u32, client: &mut impl Client) -> Option<()> {
@@ -104,9 +104,9 @@ impl Supervisor {
         if !has(libc::CLONE_VM) {
             space = self.add_space(self.spaces.get(&space)?.fork());
         }
-        self.add_thread(pid, tid, space, Some(Errand::Join { forked_from: (!has_new_stack).then_some(parent) }));
+        self.add_thread(pid, tid, space, Some(PendingAction::Join { forked_from: (!has_new_stack).then_some(parent) }));
         // Its creator waits meanwhile, so that the two stacks are still the same.
-        let job = self.early.remove(&tid).or_else(|| match self.bell.next_stop(tid)? {
+        let job = self.early.remove(&tid).or_else(|| match self.waker.next_stop(tid)? {
             Report::Event { event: libc::PTRACE_EVENT_STOP, signal } => Some(JobControl::of(signal)),
             _ => None,
         });
@@ -125,14 +125,14 @@ impl Supervisor {
             return;
         };
         (thread.held, thread.is_suspended) = (Some(job), job == JobControl::Stopped);
-        let (space, errand) = (thread.space, thread.errand.take().filter(|_| !self.leaving));
+        let (space, pending_action) = (thread.space, thread.pending_action.take().filter(|_| !self.leaving));
         let _ = self.mend_transfer(tid, || job == JobControl::Stopped);
         let _ = change_registers(tid, |registers| job == JobControl::Running && hide_interruption(registers));
-        match errand {
-            Some(Errand::Settle) if self.run_privileged(tid, client) => return,
-            Some(Errand::Settle) => self.settle(space, client),
-            Some(Errand::Join { forked_from }) => self.join(tid, forked_from, client),
-            Some(Errand::Load) => self.load(tid, client),
+        match pending_action {
+            Some(PendingAction::Settle) if self.run_privileged(tid, client) => return,
+            Some(PendingAction::Settle) => self.patch_space(space, client),
+            Some(PendingAction::Join { forked_from }) => self.join(tid, forked_from, client),
+            Some(PendingAction::Load) => self.load(tid, client),
             None => {}
         }
         if self.mode == Mode::Holding {
@@ -161,22 +161,22 @@ impl Supervisor {
     pub(super) fn with_held<T>(
         &mut self,
         tid: u32,
-        work: impl FnOnce(&mut Space, &mut Held) -> Result<T, Obstacle>,
-    ) -> Result<T, Obstacle> {
-        let thread = self.threads.get_mut(&tid).ok_or(Obstacle::Gone)?;
-        let space = self.spaces.get_mut(&thread.space).ok_or(Obstacle::Gone)?;
-        work(space, &mut Held::new(tid, thread.held.as_mut().ok_or(Obstacle::Unstoppable)?, &self.bell)?)
+        work: impl FnOnce(&mut Space, &mut Held) -> Result<T, HookError>,
+    ) -> Result<T, HookError> {
+        let thread = self.threads.get_mut(&tid).ok_or(HookError::Gone)?;
+        let space = self.spaces.get_mut(&thread.space).ok_or(HookError::Gone)?;
+        work(space, &mut Held::new(tid, thread.held.as_mut().ok_or(HookError::Unstoppable)?, &self.waker)?)
     }
 
     /// Hooks a space that is new to us, whose threads are all stopped.
-    pub(super) fn settle(&mut self, id: SpaceId, client: &mut impl Client) {
+    pub(super) fn patch_space(&mut self, id: SpaceId, client: &mut impl Client) {
         let Some(space) = self.spaces.get(&id).filter(|space| !space.incomplete && !space.is_hooked()) else { return };
         let mut threads: Vec<_> = space.threads.iter().copied().collect();
         threads.sort_unstable();
         let Some(&first) = threads.first() else { return };
         let is_running = |tid: &u32| self.threads[tid].held.is_none();
         let attached = self.mode == Mode::Holding;
-        let settled = (if threads.iter().any(is_running) { Err(Obstacle::Unstoppable) } else { Ok(()) })
+        let settled = (if threads.iter().any(is_running) { Err(HookError::Unstoppable) } else { Ok(()) })
             .and_then(|()| threads.iter().try_for_each(|&tid| Space::check_thread(tid)))
             .and_then(|()| threads.iter().try_for_each(|&tid| self.give_area(tid, None, client)))
             .and_then(|()| {
@@ -188,7 +188,7 @@ impl Supervisor {
                     }
                 })
             });
-        settled.unwrap_or_else(|obstacle| complain(client, first, obstacle));
+        settled.unwrap_or_else(|error| complain(client, first, error));
     }
 
     fn join(&mut self, tid: u32, forked_from: Option<u32>, client: &mut impl Client) {
@@ -203,19 +203,19 @@ impl Supervisor {
             });
         }
         match self.give_area(tid, forked_from, client) {
-            Ok(()) | Err(Obstacle::Gone) => {}
-            Err(obstacle) => {
+            Ok(()) | Err(HookError::Gone) => {}
+            Err(error) => {
                 let name = procfs::name(tid, tid).unwrap_or_default();
-                client.warn(format!("some threads of {name} were not recorded: {obstacle}"));
+                client.warn(format!("some threads of {name} were not recorded: {error}"));
             }
         }
     }
 
-    fn give_area(&mut self, tid: u32, forked_from: Option<u32>, client: &mut impl Client) -> Result<(), Obstacle> {
-        let thread = self.threads.get_mut(&tid).ok_or(Obstacle::Gone)?;
-        let space = self.spaces.get_mut(&thread.space).ok_or(Obstacle::Gone)?;
-        let job = thread.held.as_mut().ok_or(Obstacle::Unstoppable)?;
-        let area = space.give_area(tid, || Held::new(tid, job, &self.bell))?;
+    fn give_area(&mut self, tid: u32, forked_from: Option<u32>, client: &mut impl Client) -> Result<(), HookError> {
+        let thread = self.threads.get_mut(&tid).ok_or(HookError::Gone)?;
+        let space = self.spaces.get_mut(&thread.space).ok_or(HookError::Gone)?;
+        let job = thread.held.as_mut().ok_or(HookError::Unstoppable)?;
+        let area = space.give_area(tid, || Held::new(tid, job, &self.waker))?;
         thread.area = Some(area.clone());
         client.began(Began { pid: thread.pid, tid, space: thread.space, area, forked_from });
         Ok(())
@@ -223,7 +223,7 @@ impl Supervisor {
 
     fn load(&mut self, tid: u32, client: &mut impl Client) {
         let updated = self.with_held(tid, |space, held| space.update(held, &[], client));
-        updated.unwrap_or_else(|obstacle| complain(client, tid, obstacle));
+        updated.unwrap_or_else(|error| complain(client, tid, error));
         self.threads[&tid].area.iter().for_each(|area| area.acknowledge_load());
     }
 
@@ -242,7 +242,7 @@ impl Supervisor {
         let restarted = self.with_held(tid, |_, held| {
             // A new program's stack begins with the number of its arguments, then their list, then its environment's.
             let stack = registers(tid)?.stack_pointer();
-            let count = Remote(tid).u64(stack).ok_or(Obstacle::Gone)?;
+            let count = Remote(tid).u64(stack).ok_or(HookError::Gone)?;
             let path = held.stash(path.as_os_str().as_bytes())?;
             held.prepare_call(libc::SYS_execve, &[path, stack + 8, stack + 8 * (count + 2)])
         });

@@ -26,7 +26,7 @@ pub use area::Area;
 use self::job::OnSuspend;
 use self::space::Space;
 use self::transfer::Transfer;
-use self::waiting::Bell;
+use self::waiting::Waker;
 use crate::arch::x86_64::patch::Patch;
 use emberprof_linux::maps::Mapping;
 use emberprof_linux::signals::Suspension;
@@ -34,8 +34,8 @@ use emberprof_linux::{procfs, ptrace};
 use emberprof_symbols::binary::Binary;
 
 /// A thread fills its ring in about this time, and does not wake us when it has.
-const LONGEST_NAP: Duration = Duration::from_micros(600);
-const SHORTEST_NAP: Duration = Duration::from_micros(40);
+const MAX_NAP: Duration = Duration::from_micros(600);
+const MIN_NAP: Duration = Duration::from_micros(40);
 
 const OPTIONS: i32 = libc::PTRACE_O_TRACECLONE
     | libc::PTRACE_O_TRACEFORK
@@ -102,7 +102,7 @@ pub struct Module {
 
 /// Why a process or one of its binaries is left as it is.
 #[derive(Debug, thiserror::Error)]
-pub enum Obstacle {
+pub enum HookError {
     #[error("it has ended")]
     Gone,
     #[error("it is not a 64-bit program")]
@@ -124,7 +124,7 @@ pub enum Obstacle {
     System(&'static str, io::Error),
 }
 
-impl Obstacle {
+impl HookError {
     /// For `map_err`: a system call failed while we were `doing` something.
     fn system<E: Into<io::Error>>(doing: &'static str) -> impl FnOnce(E) -> Self {
         move |error| match error.into() {
@@ -140,7 +140,7 @@ struct Thread {
     space: SpaceId,
     area: Option<Rc<Area>>,
     /// What is to be done at its next stop.
-    errand: Option<Errand>,
+    pending_action: Option<PendingAction>,
     /// While it is stopped for us, whether job control has stopped it too.
     held: Option<JobControl>,
     /// Whether job control had stopped it when we last heard of it.
@@ -149,7 +149,7 @@ struct Thread {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Errand {
+enum PendingAction {
     /// It has replaced its program.
     Settle,
     /// It is new.
@@ -185,7 +185,7 @@ pub struct Supervisor {
     mode: Mode,
     /// Set once nothing new is to be hooked.
     leaving: bool,
-    bell: Bell,
+    waker: Waker,
     nap: Duration,
     suspension: Suspension,
     on_suspend: OnSuspend,
@@ -206,13 +206,13 @@ impl Supervisor {
         for member in procfs::family(pid).into_iter().filter(|&member| member != std::process::id()) {
             match supervisor.seize_process(member) {
                 Err(error) if member == pid => return Err(error),
-                Err(error) => complain(client, member, Obstacle::system("trace it")(error)),
+                Err(error) => complain(client, member, HookError::system("trace it")(error)),
                 Ok(()) => {}
             }
         }
         supervisor.hold_all(client);
         for space in supervisor.spaces.keys().copied().collect::<Vec<_>>() {
-            supervisor.settle(space, client);
+            supervisor.patch_space(space, client);
         }
         supervisor.resume_all();
         Ok(supervisor)
@@ -232,8 +232,8 @@ impl Supervisor {
     pub fn step(&mut self, client: &mut impl Client) {
         let mut busy = self.handle_reports(client) | client.poll();
         for (&tid, thread) in &mut self.threads {
-            if thread.errand.is_none() && thread.area.as_ref().is_some_and(|area| area.has_loaded()) {
-                thread.errand = Some(Errand::Load);
+            if thread.pending_action.is_none() && thread.area.as_ref().is_some_and(|area| area.has_loaded()) {
+                thread.pending_action = Some(PendingAction::Load);
                 busy |= ptrace::interrupt(tid).is_ok();
             }
         }
@@ -241,10 +241,10 @@ impl Supervisor {
             self.follow_suspension();
         }
         if busy {
-            self.nap = SHORTEST_NAP;
+            self.nap = MIN_NAP;
         } else if self.status.is_none() || self.mode == Mode::Holding {
-            self.bell.wait(self.nap);
-            self.nap = LONGEST_NAP.min(self.nap * 5 / 4);
+            self.waker.wait(self.nap);
+            self.nap = MAX_NAP.min(self.nap * 5 / 4);
         }
     }
 
@@ -259,8 +259,8 @@ impl Supervisor {
             next_space: 0,
             mode: Mode::Running,
             leaving: false,
-            bell: Bell::new()?,
-            nap: SHORTEST_NAP,
+            waker: Waker::new()?,
+            nap: MIN_NAP,
             suspension: Suspension::defer()?,
             on_suspend,
         })
@@ -272,8 +272,8 @@ impl Supervisor {
         SpaceId(self.next_space)
     }
 
-    fn add_thread(&mut self, pid: u32, tid: u32, space: SpaceId, errand: Option<Errand>) {
-        let thread = Thread { pid, space, area: None, errand, held: None, is_suspended: false, transfer: None };
+    fn add_thread(&mut self, pid: u32, tid: u32, space: SpaceId, pending_action: Option<PendingAction>) {
+        let thread = Thread { pid, space, area: None, pending_action, held: None, is_suspended: false, transfer: None };
         self.threads.insert(tid, thread);
         self.spaces.entry(space).or_default().threads.insert(tid);
     }
@@ -307,9 +307,9 @@ impl Supervisor {
 }
 
 /// Tells the client that a process is left alone.
-fn complain(client: &mut impl Client, tid: u32, obstacle: Obstacle) {
+fn complain(client: &mut impl Client, tid: u32, error: HookError) {
     // A process that is being killed loses its memory before it ends.
-    if !matches!(obstacle, Obstacle::Gone) && procfs::status::<u64>(tid, "VmSize").is_some() {
-        client.warn(format!("{} was not recorded: {obstacle}", procfs::name(tid, tid).unwrap_or_default()));
+    if !matches!(error, HookError::Gone) && procfs::status::<u64>(tid, "VmSize").is_some() {
+        client.warn(format!("{} was not recorded: {error}", procfs::name(tid, tid).unwrap_or_default()));
     }
 }

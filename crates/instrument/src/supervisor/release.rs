@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::held::registers;
 use super::waiting::is_dead;
-use super::{Client, Ending, Mode, Obstacle, Supervisor};
+use super::{Client, Ending, HookError, Mode, Supervisor};
 use emberprof_linux::ptrace;
 
 /// How long a thread gets to stop, before the others are let run in case it waits for one, as a parent does in `vfork`.
@@ -55,8 +55,8 @@ impl Supervisor {
         self.hold_all(client);
         self.leaving = true;
         for threads in self.stopped_spaces() {
-            if let Err(obstacle) = self.with_held(threads[0], |space, held| space.revert(held, &threads)) {
-                self.warn_of_leftovers(threads[0], obstacle, client);
+            if let Err(error) = self.with_held(threads[0], |space, held| space.revert(held, &threads)) {
+                self.warn_of_leftovers(threads[0], error, client);
             }
         }
         self.spaces.values().for_each(|space| space.cut_lifelines());
@@ -113,11 +113,10 @@ impl Supervisor {
         registers(tid).is_ok_and(|registers| space.is_some_and(|space| space.patch_at(registers.pc()).is_some()))
     }
 
-    fn warn_of_leftovers(&mut self, tid: u32, obstacle: Obstacle, client: &mut impl Client) {
+    fn warn_of_leftovers(&mut self, tid: u32, error: HookError, client: &mut impl Client) {
         self.spaces.entry(self.threads[&tid].space).and_modify(|space| space.incomplete = true);
         if !is_dead(tid) {
-            client
-                .warn(format!("process {} keeps its hooks, which now do nothing: {obstacle}", self.threads[&tid].pid));
+            client.warn(format!("process {} keeps its hooks, which now do nothing: {error}", self.threads[&tid].pid));
         }
     }
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use super::area::{self, Chunk};
 use super::held::{Held, change_registers, registers};
 use super::text::Installed;
-use super::{Area, Client, Module, Obstacle};
+use super::{Area, Client, HookError, Module};
 use crate::arch::x86_64::patch::area::{LIFELINE, LoaderHook};
 use crate::arch::x86_64::patch::{self, Extent, Image, Patch, Survey};
 use emberprof_linux::maps::{self, Mapping};
@@ -53,7 +53,7 @@ impl Space {
     }
 
     /// Checks that a thread can be given an area.
-    pub fn check_thread(tid: u32) -> Result<(), Obstacle> {
+    pub fn check_thread(tid: u32) -> Result<(), HookError> {
         let registers = registers(tid)?;
         // A recorder that let go in order may have left an area, with its lifeline cut and not broken.
         let is_spent = |address: u64| {
@@ -62,9 +62,9 @@ impl Space {
             Some(ours && Remote(tid).u32(Remote(tid).u64(address + LIFELINE as u64)?)? == 0)
         };
         match registers.area() {
-            _ if !registers.is_64_bit() => Err(Obstacle::Not64Bit),
-            _ if has_shadow_stack(tid) => Err(Obstacle::ShadowStack),
-            address if address != 0 && is_spent(address) != Some(true) => Err(Obstacle::AreaInUse),
+            _ if !registers.is_64_bit() => Err(HookError::Not64Bit),
+            _ if has_shadow_stack(tid) => Err(HookError::ShadowStack),
+            address if address != 0 && is_spent(address) != Some(true) => Err(HookError::AreaInUse),
             _ => Ok(()),
         }
     }
@@ -73,22 +73,22 @@ impl Space {
     pub fn give_area<'a>(
         &mut self,
         tid: u32,
-        hold: impl FnOnce() -> Result<Held<'a>, Obstacle>,
-    ) -> Result<Rc<Area>, Obstacle> {
+        hold: impl FnOnce() -> Result<Held<'a>, HookError>,
+    ) -> Result<Rc<Area>, HookError> {
         let area = self.chunks.iter().find_map(Chunk::take).map_or_else(|| self.grow(&mut hold()?), Ok);
         let address = area.as_ref().map(Area::address).ok().or(self.chunks.first().map(|chunk| chunk.sink()));
         change_registers(tid, |registers| address.map(|address| registers.set_area(address)).is_some())?;
         area.map(Rc::new)
     }
 
-    fn grow(&mut self, held: &mut Held) -> Result<Area, Obstacle> {
+    fn grow(&mut self, held: &mut Held) -> Result<Area, HookError> {
         let doubled = self.chunks.last().map_or(0, |chunk| 2 * chunk.capacity());
         let chunk = Chunk::map(held, doubled.clamp(*CHUNK_AREAS.start(), *CHUNK_AREAS.end()))?;
         if self.chunks.is_empty() {
             chunk.prefault(held);
         }
         self.chunks.push(Rc::clone(&chunk));
-        chunk.take().ok_or(Obstacle::NoRoom)
+        chunk.take().ok_or(HookError::NoRoom)
     }
 
     /// Has the loader tell us of each library from now on, and tells whether there is a loader.
@@ -97,7 +97,7 @@ impl Space {
         held: &mut Held,
         stopped: &[u32],
         client: &mut impl Client,
-    ) -> Result<bool, Obstacle> {
+    ) -> Result<bool, HookError> {
         let modules = find_modules(held.tid, &[], client)?;
         let Some((module, patch)) = modules.iter().find_map(|(_, module)| Some((module, plan_loader_hook(module)?)))
         else {
@@ -107,7 +107,7 @@ impl Space {
     }
 
     /// Patches the modules that are new, and forgets those that have gone.
-    pub fn update(&mut self, held: &mut Held, stopped: &[u32], client: &mut impl Client) -> Result<(), Obstacle> {
+    pub fn update(&mut self, held: &mut Held, stopped: &[u32], client: &mut impl Client) -> Result<(), HookError> {
         let present = find_modules(held.tid, &self.modules, client)?;
         let before = std::mem::replace(&mut self.modules, present.clone());
         let is_among = |list: &[(Mapping, Module)], mapping| list.iter().any(|(other, _)| same_place(other, mapping));
@@ -120,15 +120,21 @@ impl Space {
         for (_, module) in present.iter().filter(|(mapping, _)| !is_among(&before, mapping)) {
             let Some(patch) = client.patch(held.tid, module, &all).filter(|patch| !patch.is_empty()) else { continue };
             match self.install(held, module, patch, stopped) {
-                Err(Obstacle::Gone) => return Err(Obstacle::Gone),
-                Err(obstacle) => client.warn(format!("{} was not recorded: {obstacle}", module.binary.name())),
+                Err(HookError::Gone) => return Err(HookError::Gone),
+                Err(error) => client.warn(format!("{} was not recorded: {error}", module.binary.name())),
                 Ok(()) => {}
             }
         }
         Ok(())
     }
 
-    fn install(&mut self, held: &mut Held, module: &Module, patch: Rc<Patch>, stopped: &[u32]) -> Result<(), Obstacle> {
+    fn install(
+        &mut self,
+        held: &mut Held,
+        module: &Module,
+        patch: Rc<Patch>,
+        stopped: &[u32],
+    ) -> Result<(), HookError> {
         let installed = Installed::map(held, module, patch)?;
         installed.apply(held, stopped)?;
         self.patches.push((module.bias, installed));
@@ -141,9 +147,9 @@ impl Space {
     }
 
     /// Restores the code, while all threads are stopped.
-    pub fn revert(&mut self, held: &Held, stopped: &[u32]) -> Result<(), Obstacle> {
+    pub fn revert(&mut self, held: &Held, stopped: &[u32]) -> Result<(), HookError> {
         // A library may have been unmapped without the loader having told us yet.
-        let mappings = maps::read(held.tid).map_err(Obstacle::system("read its mappings"))?;
+        let mappings = maps::read(held.tid).map_err(HookError::system("read its mappings"))?;
         let gone = self.modules.iter().filter(|(known, _)| !mappings.iter().any(|mapping| same_place(known, mapping)));
         let gone: Vec<_> = gone.map(|(_, module)| module.bias).collect();
         let mut present = self.patches.iter().rev().filter(|(bias, _)| !gone.contains(bias));
@@ -155,7 +161,7 @@ impl Space {
     }
 
     /// Takes out all that is left, once no thread can reach it.
-    pub fn clear(&mut self, held: &mut Held) -> Result<(), Obstacle> {
+    pub fn clear(&mut self, held: &mut Held) -> Result<(), HookError> {
         for &tid in &self.threads {
             change_registers(tid, |registers| {
                 registers.set_area(0);
@@ -176,7 +182,7 @@ fn has_shadow_stack(tid: u32) -> bool {
         || procfs::status::<String>(tid, "x86_Thread_features").is_some_and(|feature| feature == "shstk")
 }
 
-fn unmap(held: &mut Held, range: &std::ops::Range<u64>) -> Result<(), Obstacle> {
+fn unmap(held: &mut Held, range: &std::ops::Range<u64>) -> Result<(), HookError> {
     held.call("unmap memory in it", libc::SYS_munmap, &[range.start, range.end - range.start]).map(drop)
 }
 
@@ -189,8 +195,8 @@ fn find_modules(
     tid: u32,
     known: &[(Mapping, Module)],
     client: &mut impl Client,
-) -> Result<Vec<(Mapping, Module)>, Obstacle> {
-    let mut mappings = maps::read(tid).map_err(Obstacle::system("read its mappings"))?;
+) -> Result<Vec<(Mapping, Module)>, HookError> {
+    let mut mappings = maps::read(tid).map_err(HookError::system("read its mappings"))?;
     mappings.retain(|mapping| mapping.executable && !mapping.shared && mapping.path().is_some());
     let entry = auxiliary_value(tid, libc::AT_ENTRY);
     let mut modules: Vec<(Mapping, Module)> = Vec::new();

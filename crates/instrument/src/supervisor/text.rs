@@ -6,7 +6,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::held::{Held, change_registers, registers};
-use super::{Module, Obstacle};
+use super::{HookError, Module};
 use crate::arch::x86_64::patch::{Edit, Patch, remote};
 use emberprof_linux::maps::{self, Mapping};
 use emberprof_linux::memory::Remote;
@@ -30,7 +30,7 @@ pub(super) struct Installed {
 
 impl Installed {
     /// Maps the trampolines. Nothing leads to them yet.
-    pub fn map(held: &mut Held, module: &Module, patch: Rc<Patch>) -> Result<Self, Obstacle> {
+    pub fn map(held: &mut Held, module: &Module, patch: Rc<Patch>) -> Result<Self, HookError> {
         let size = (patch.size() as u64).next_multiple_of(PAGE);
         let segments = module.binary.segments().iter();
         let (low, high) = segments.fold((u64::MAX, 0), |(low, high), segment| {
@@ -40,8 +40,8 @@ impl Installed {
         let access = (libc::PROT_READ | libc::PROT_EXEC) as u64;
         let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE) as u64;
         let mut attempt = || {
-            let mappings = maps::read(held.tid).map_err(Obstacle::system("read its mappings"))?;
-            let start = find_gap(&mappings, &near, size).ok_or(Obstacle::NoRoom)?;
+            let mappings = maps::read(held.tid).map_err(HookError::system("read its mappings"))?;
+            let start = find_gap(&mappings, &near, size).ok_or(HookError::NoRoom)?;
             held.call("map trampolines", libc::SYS_mmap, &[start, size, access, flags, u64::MAX])
         };
         // Another thread can take the gap first.
@@ -52,14 +52,14 @@ impl Installed {
     }
 
     /// Makes the edits. `stopped` are the threads that may be in the middle of the code.
-    pub fn apply(&self, held: &Held, stopped: &[u32]) -> Result<(), Obstacle> {
+    pub fn apply(&self, held: &Held, stopped: &[u32]) -> Result<(), HookError> {
         let stages = self.patch.stages(self.origin());
         let mut all: Vec<_> = stages.iter().flatten().map(|edit| self.original(edit)).collect();
         all.sort_unstable_by_key(|edit| edit.address);
         for run in runs(&all) {
             let (start, found) = self.read_run(held, run)?;
             if run.iter().any(|edit| found[(edit.address - start) as usize..][..edit.bytes.len()] != edit.bytes) {
-                return Err(Obstacle::CodeDiffers);
+                return Err(HookError::CodeDiffers);
             }
         }
         self.redirect(held, stopped, self.patch.moved())?;
@@ -67,7 +67,7 @@ impl Installed {
     }
 
     /// Restores the code. All threads must be among the `stopped`; some may be in the trampolines afterwards.
-    pub fn revert(&self, held: &Held, stopped: &[u32]) -> Result<(), Obstacle> {
+    pub fn revert(&self, held: &Held, stopped: &[u32]) -> Result<(), HookError> {
         self.redirect(held, stopped, self.patch.slots())?;
         let originals = |edits: &Vec<Edit>| edits.iter().map(|edit| self.original(edit)).collect::<Vec<_>>();
         self.patch.stages(self.origin()).iter().rev().try_for_each(|edits| self.write(held, &originals(edits)))
@@ -93,7 +93,7 @@ impl Installed {
         held: &Held,
         stopped: &[u32],
         places: impl Iterator<Item = (u64, usize)>,
-    ) -> Result<(), Obstacle> {
+    ) -> Result<(), HookError> {
         if stopped.is_empty() {
             return Ok(());
         }
@@ -112,12 +112,12 @@ impl Installed {
     }
 
     /// The link address and the present bytes of all that a run of edits spans.
-    fn read_run(&self, held: &Held, run: &[Edit]) -> Result<(u64, Vec<u8>), Obstacle> {
+    fn read_run(&self, held: &Held, run: &[Edit]) -> Result<(u64, Vec<u8>), HookError> {
         let (start, end) = (run[0].address, run[run.len() - 1].range().end);
         Ok((start, held.read(start.wrapping_add(self.module.bias), (end - start) as usize)?))
     }
 
-    fn write(&self, held: &Held, edits: &[Edit]) -> Result<(), Obstacle> {
+    fn write(&self, held: &Held, edits: &[Edit]) -> Result<(), HookError> {
         // Our death ends a long write between two pages. An edit that lies on both goes first, in a write of its own.
         let straddling = edits.iter().filter(|edit| edit.address / PAGE != (edit.range().end - 1) / PAGE);
         for run in straddling.map(std::slice::from_ref).chain(runs(edits)) {

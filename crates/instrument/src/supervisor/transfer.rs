@@ -4,7 +4,7 @@
 //! that, so it can be let go, and we can be killed, while it still waits for a reader.
 
 use super::held::{Held, registers, set_registers};
-use super::{JobControl, Obstacle, Supervisor};
+use super::{HookError, JobControl, Supervisor};
 use crate::arch::x86_64::patch::remote::Registers;
 use emberprof_linux::arch::x86_64 as context;
 use emberprof_linux::interrupted::{self, Remainder};
@@ -21,8 +21,8 @@ pub(super) struct Transfer {
 
 impl Supervisor {
     /// Mends a stopped thread's transfer, unless the program `would_notice` the cause of the stop without us too.
-    pub(super) fn mend_transfer(&mut self, tid: u32, would_notice: impl FnOnce() -> bool) -> Result<(), Obstacle> {
-        let thread = self.threads.get_mut(&tid).ok_or(Obstacle::Gone)?;
+    pub(super) fn mend_transfer(&mut self, tid: u32, would_notice: impl FnOnce() -> bool) -> Result<(), HookError> {
+        let thread = self.threads.get_mut(&tid).ok_or(HookError::Gone)?;
         let mut now = registers(tid)?;
         // A signal's handler must find the program where it was.
         if let Some((back, can_go_on)) = thread.transfer.take().and_then(|transfer| transfer.called_off(&now)) {
@@ -33,7 +33,7 @@ impl Supervisor {
             }
         }
         let Some(rest) = Remainder::of(tid, &now.0).filter(|_| !would_notice()) else { return Ok(()) };
-        let sent = Held::new(tid, &mut JobControl::Running, &self.bell)?.prepare_transfer(&rest)?;
+        let sent = Held::new(tid, &mut JobControl::Running, &self.waker)?.prepare_transfer(&rest)?;
         thread.transfer = Some(Transfer { cut_short: now, sent });
         Ok(())
     }

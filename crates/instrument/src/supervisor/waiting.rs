@@ -10,12 +10,12 @@ use emberprof_linux::procfs;
 use emberprof_linux::ptrace::{self, Report};
 
 /// Rings when a tracee has something to report.
-pub(super) struct Bell {
+pub(super) struct Waker {
     line: UnixStream,
     handler: signal_hook::SigId,
 }
 
-impl Bell {
+impl Waker {
     pub fn new() -> io::Result<Self> {
         let (line, ringer) = UnixStream::pair()?;
         line.set_nonblocking(true)?;
@@ -46,7 +46,7 @@ impl Bell {
     }
 }
 
-impl Drop for Bell {
+impl Drop for Waker {
     fn drop(&mut self) {
         signal_hook::low_level::unregister(self.handler);
     }

@@ -2,19 +2,19 @@
 
 use std::rc::Rc;
 
+use super::aggregator::{CallAggregator, Rules};
 use super::batch::Event;
 use super::catalog::{Meaning, Shortcut, TracedId};
-use super::ledger::{Ledger, Rules};
+use super::fast_path::FastPath;
 use super::nesting::{Nest, Parked, Sink};
-use super::paths::Books;
-use super::sprint::Sprint;
+use super::paths::CallTables;
 use crate::arch::x86_64::patch::probe::Record;
 use crate::supervisor::Module;
 use emberprof_model::{Step, Value};
 
 /// Words whose event never came, because a signal handler left by `longjmp`, are dropped past this number.
-const MOST_WORDS: usize = 1 << 16;
-/// A short sprint costs more than it saves, so one starts only after this many plain events in a row.
+const MAX_WORDS: usize = 1 << 16;
+/// A short fast path costs more than it saves, so one starts only after this many plain events in a row.
 const RUN_UP: usize = 16;
 
 /// What the events of a process's threads are read against.
@@ -30,78 +30,88 @@ pub struct Calls {
     /// The values of events that are yet to come. Those of a signal handler lie on top.
     words: Vec<u64>,
     pub nest: Nest,
-    pub ledger: Ledger,
+    pub aggregator: CallAggregator,
     /// How many events in a row have been plain calls and returns.
     plain: usize,
 }
 
 impl Calls {
     /// `inherited` holds the calls that a forked child continues.
-    pub fn new(rules: Rules, time: u64, inherited: Nest, books: &mut Books) -> Self {
-        let mut ledger = Ledger::new(rules, time);
-        inherited.functions().for_each(|function| ledger.inherit(function, books));
-        Self { words: Vec::new(), nest: inherited, ledger, plain: 0 }
+    pub fn new(rules: Rules, time: u64, inherited: Nest, tables: &mut CallTables) -> Self {
+        let mut aggregator = CallAggregator::new(rules, time);
+        inherited.functions().for_each(|function| aggregator.inherit(function, tables));
+        Self { words: Vec::new(), nest: inherited, aggregator, plain: 0 }
     }
 
-    pub fn take(&mut self, mut events: &[Event], sprint: &mut Sprint, stacks: &mut Stacks, books: &mut Books) {
+    pub fn take(
+        &mut self,
+        mut events: &[Event],
+        fast_path: &mut FastPath,
+        stacks: &mut Stacks,
+        tables: &mut CallTables,
+    ) {
         while let Some(Event { record, time }) = events.split_off_first() {
-            self.ledger.advance(*time);
+            self.aggregator.advance(*time);
             self.plain += 1;
-            match books.catalog.shortcuts.get(record.meaning() as usize) {
+            match tables.catalog.shortcuts.get(record.meaning() as usize) {
                 Some(&Shortcut::Enter { stack_drop, function })
                     if self.nest.try_enter(function, record.place(stack_drop)) =>
                 {
-                    self.ledger.open(function, Step::Enter, 0, &[], books);
-                    if self.plain >= RUN_UP && self.ledger.keeps_every_call() {
-                        let taken =
-                            self.ledger.sprint(sprint, record.place(stack_drop), events, &books.catalog.shortcuts);
-                        sprint.open().iter().for_each(|call| _ = self.nest.try_enter(call.function, call.place));
+                    self.aggregator.open(function, Step::Enter, 0, &[], tables);
+                    if self.plain >= RUN_UP && self.aggregator.keeps_every_call() {
+                        let taken = self.aggregator.fast_path(
+                            fast_path,
+                            record.place(stack_drop),
+                            events,
+                            &tables.catalog.shortcuts,
+                        );
+                        fast_path.open().iter().for_each(|call| _ = self.nest.try_enter(call.function, call.place));
                         events = &events[taken..];
                     }
                 }
                 Some(&Shortcut::Return { stack_drop }) if self.nest.try_return(record.place(stack_drop)) => {
-                    self.ledger.close(Step::Return, &[], books);
+                    self.aggregator.close(Step::Return, &[], tables);
                 }
-                _ => self.take_any(record, stacks, books),
+                _ => self.take_any(record, stacks, tables),
             }
         }
     }
 
     #[inline(never)]
-    fn take_any(&mut self, record: &Record, stacks: &mut Stacks, books: &mut Books) {
+    fn take_any(&mut self, record: &Record, stacks: &mut Stacks, tables: &mut CallTables) {
         self.plain = 0;
         if record.meaning() == 0 {
             return self.keep_word(record.word());
         }
-        let Some(&Meaning { happening, stack_drop, values }) = books.catalog.meanings.get(record.meaning() as usize)
+        let Some(&Meaning { happening, stack_drop, values }) = tables.catalog.meanings.get(record.meaning() as usize)
         else {
-            books.builder.profile.run.lost += 1;
+            tables.builder.profile.run.lost += 1;
             return;
         };
-        let signature = values.and_then(|function| books.catalog.functions[function].signature(happening));
+        let signature = values.and_then(|function| tables.catalog.functions[function].signature(happening));
         let values = &signature.map(|signature| signature.take(&mut self.words, &stacks.modules)).unwrap_or_default();
-        let mut entries = Entries { ledger: &mut self.ledger, books, values, opening: happening.opens() };
+        let mut entries = Entries { aggregator: &mut self.aggregator, tables, values, opening: happening.opens() };
         self.nest.event(happening, record.place(stack_drop), &mut stacks.parked, &mut entries);
     }
 
     fn keep_word(&mut self, word: u64) {
-        if self.words.len() == MOST_WORDS {
-            self.words.drain(..MOST_WORDS / 2);
+        if self.words.len() == MAX_WORDS {
+            self.words.drain(..MAX_WORDS / 2);
         }
         self.words.push(word);
     }
 
     /// Closes all calls, at the end of the thread.
-    pub fn finish(&mut self, time: u64, books: &mut Books) {
-        self.ledger.advance(time);
-        self.nest.finish(&mut Entries { ledger: &mut self.ledger, books, values: &[], opening: false });
+    pub fn finish(&mut self, time: u64, tables: &mut CallTables) {
+        self.aggregator.advance(time);
+        self.nest.finish(&mut Entries { aggregator: &mut self.aggregator, tables, values: &[], opening: false });
     }
 }
 
-/// Passes the calls that one event opens and closes on to a ledger.
+/// Passes the calls that one event opens and closes on to a aggregator.
 struct Entries<'a, 'b> {
-    ledger: &'a mut Ledger,
-    books: &'a mut Books<'b>,
+    aggregator: &'a mut CallAggregator,
+    tables: &'a mut CallTables<'b>,
     values: &'a [Value],
     /// Whether the values are arguments.
     opening: bool,
@@ -111,12 +121,12 @@ impl Sink for Entries<'_, '_> {
     #[inline(never)]
     fn open(&mut self, function: TracedId, step: Step, lasted: u64) {
         let values = if self.opening && step == Step::Enter { self.values } else { &[] };
-        self.ledger.open(function, step, lasted, values, self.books);
+        self.aggregator.open(function, step, lasted, values, self.tables);
     }
 
     #[inline(never)]
     fn close(&mut self, step: Step) -> u64 {
-        self.ledger.close(step, if self.opening { &[] } else { self.values }, self.books)
+        self.aggregator.close(step, if self.opening { &[] } else { self.values }, self.tables)
     }
 }
 
@@ -155,18 +165,18 @@ mod tests {
             depth = after;
             Event { record: Record([0x10000 - 64 * level, u64::from(meaning) << 32]), time }
         });
-        let books = &mut Books { catalog: &mut catalog, builder: &mut builder };
+        let tables = &mut CallTables { catalog: &mut catalog, builder: &mut builder };
         let (mut calls, thread) =
-            (Calls::new(Rules::new(&Options::default()), 0, Nest::default(), books), ThreadId::new(0));
-        let (mut sprint, mut stacks) = Default::default();
-        events.chunks(at_once).for_each(|events| calls.take(events, &mut sprint, &mut stacks, books));
-        calls.ledger.hand_over(thread, books);
-        let block = calls.ledger.encoder.take_block(thread, &mut Packer::new().unwrap()).unwrap();
+            (Calls::new(Rules::new(&Options::default()), 0, Nest::default(), tables), ThreadId::new(0));
+        let (mut fast_path, mut stacks) = Default::default();
+        events.chunks(at_once).for_each(|events| calls.take(events, &mut fast_path, &mut stacks, tables));
+        calls.aggregator.hand_over(thread, tables);
+        let block = calls.aggregator.encoder.take_block(thread, &mut Packer::new().unwrap()).unwrap();
         format!("{block:?} {:?} {:?}", builder.profile.samples, builder.profile.trace.totals)
     }
 
     #[test]
-    fn sprints_give_what_single_events_give() {
+    fn the_fast_path_gives_what_single_events_give() {
         for seed in 0..10 {
             assert!(outcome(seed, LENGTH) == outcome(seed, 1), "seed {seed}");
         }

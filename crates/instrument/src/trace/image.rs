@@ -46,7 +46,7 @@ pub fn of(binary: &Arc<Binary>) -> (Image<'_>, Vec<Evidence>) {
     {
         let fragment = Some(is_fragment(symbol.name));
         match symbol.size {
-            0 => add(Evidence::Label, symbol.address..symbol.address.saturating_add(LONGEST_LABEL), fragment),
+            0 => add(Evidence::Label, symbol.address..symbol.address.saturating_add(MAX_LABEL), fragment),
             _ => add(Evidence::Symbol, symbol.range(), fragment),
         }
     }
@@ -82,7 +82,7 @@ pub fn of(binary: &Arc<Binary>) -> (Image<'_>, Vec<Evidence>) {
 }
 
 /// How much code after a label is looked at.
-const LONGEST_LABEL: u64 = 64 << 10;
+const MAX_LABEL: u64 = 64 << 10;
 
 enum Finding {
     /// Code that begins with a frame already built, which no function does.

@@ -2,21 +2,21 @@
 //!
 //! [`planner`] hooks each binary and enters what its hooks mean in the [`catalog`]. The [`reader`]
 //! takes their events from the threads' rings, a [`batch`] at a time. For each thread's [`calls`], [`nesting`] works
-//! out which the events open and close, and a [`ledger`] filters them, sums them by [`paths`] and stores them.
-//! A [`sprint`] does the same for long runs of plain calls, faster.
+//! out which the events open and close, and a [`aggregator`] filters them, sums them by [`paths`] and stores them.
+//! A [`fast_path`] does the same for long runs of plain calls, faster.
 
+mod aggregator;
 mod batch;
 mod calls;
 mod catalog;
 pub mod clock;
+mod fast_path;
 pub mod image;
-mod ledger;
 mod nesting;
 mod paths;
 mod planner;
 mod reader;
 mod selector;
-mod sprint;
 pub mod supervised;
 mod tracer;
 mod values;

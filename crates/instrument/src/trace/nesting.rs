@@ -16,7 +16,7 @@ const NEAR: u64 = 64 << 10;
 /// A function that switches stacks calls others no further below its frame than this.
 const SWITCH_FRAME: u64 = 2048;
 /// The most calls that tail calls can pile on one return address.
-const LONGEST_CHAIN: usize = 8;
+const MAX_CHAIN: usize = 8;
 /// Go moves a stack by a multiple of its smallest size, so these bits of a place stay the same.
 const GO_BITS: u64 = 0x7ff;
 /// Puts Go's calls above any of C that they make.
@@ -265,7 +265,7 @@ impl Nest {
         let over = match top.state {
             State::Jumped(callee) if callee.is_none_or(|callee| callee == function) => {
                 let repeated = chain().position(|call| call.function == function);
-                repeated.map_or(usize::from(chain().count() >= LONGEST_CHAIN), |above| above + 1)
+                repeated.map_or(usize::from(chain().count() >= MAX_CHAIN), |above| above + 1)
             }
             _ => chain().count(),
         };

@@ -17,7 +17,7 @@ impl PathId {
 }
 
 /// What all ledgers write to.
-pub struct Books<'a> {
+pub struct CallTables<'a> {
     pub catalog: &'a mut Catalog,
     pub builder: &'a mut Builder,
 }
@@ -72,17 +72,17 @@ impl Paths {
 
     /// The path of a call of `function` from `caller`.
     #[inline(always)]
-    pub fn extend(&mut self, caller: PathId, function: TracedId, books: &mut Books) -> PathId {
+    pub fn extend(&mut self, caller: PathId, function: TracedId, tables: &mut CallTables) -> PathId {
         match self.known(caller, function) {
             Some(path) => path,
-            None => self.add(caller, function, books),
+            None => self.add(caller, function, tables),
         }
     }
 
     #[cold]
-    fn add(&mut self, caller: PathId, function: TracedId, books: &mut Books) -> PathId {
-        let frame = books.catalog.functions[function].frame(books.builder);
-        let path = self.all.push(Path::new(books.builder.push(self.all[caller].stack, frame), frame));
+    fn add(&mut self, caller: PathId, function: TracedId, tables: &mut CallTables) -> PathId {
+        let frame = tables.catalog.functions[function].frame(tables.builder);
+        let path = self.all.push(Path::new(tables.builder.push(self.all[caller].stack, frame), frame));
         self.callees.insert((caller, function), path);
         path
     }

@@ -7,14 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
 
+use super::aggregator::Rules;
 use super::batch::Batch;
 use super::calls::{Calls, Stacks};
 use super::catalog::Catalog;
 use super::clock::Clock;
-use super::ledger::Rules;
+use super::fast_path::FastPath;
 use super::nesting::Nest;
-use super::paths::Books;
-use super::sprint::Sprint;
+use super::paths::CallTables;
 use crate::arch::x86_64::patch::area::{DROPPED, WAITED};
 use crate::supervisor::{Area, Began};
 use emberprof_linux::procfs;
@@ -33,21 +33,21 @@ pub struct Shared {
     pub rules: Rules,
     pub packer: Packer,
     pub batch: Batch,
-    pub sprint: Box<Sprint>,
+    pub fast_path: Box<FastPath>,
     /// The nanoseconds that threads have waited for room in their rings.
     pub waited: u64,
 }
 
 impl Shared {
-    fn books(&mut self) -> Books<'_> {
-        Books { catalog: &mut self.catalog, builder: &mut self.session.builder }
+    fn tables(&mut self) -> CallTables<'_> {
+        CallTables { catalog: &mut self.catalog, builder: &mut self.session.builder }
     }
 }
 
 /// The threads that share an address space.
 #[derive(Default)]
 pub struct Process {
-    pub lanes: FxHashMap<u32, Lane>,
+    pub thread_states: FxHashMap<u32, ThreadState>,
     pub stacks: Stacks,
 }
 
@@ -55,24 +55,25 @@ impl Process {
     /// Reads all that happened before the clock's last update, and gives the most records that one ring held.
     pub fn drain(&mut self, shared: &mut Shared) -> u64 {
         self.stacks.migrate |= !self.stacks.parked.is_empty();
-        let mut busy: Vec<_> = self.lanes.values_mut().filter(|lane| lane.unread() > 0).collect();
-        let fullest = busy.iter().map(|lane| lane.unread()).max().unwrap_or(0);
+        let mut busy: Vec<_> =
+            self.thread_states.values_mut().filter(|thread_state| thread_state.unread() > 0).collect();
+        let fullest = busy.iter().map(|thread_state| thread_state.unread()).max().unwrap_or(0);
         if !self.stacks.migrate {
-            busy.iter_mut().for_each(|lane| _ = lane.read(i64::MAX, &mut self.stacks, shared));
+            busy.iter_mut().for_each(|thread_state| _ = thread_state.read(i64::MAX, &mut self.stacks, shared));
             return fullest;
         }
-        let mut turns: BinaryHeap<_> = (0..busy.len()).map(|lane| Reverse((i64::MIN, lane))).collect();
-        while let Some(Reverse((_, lane))) = turns.pop() {
+        let mut turns: BinaryHeap<_> = (0..busy.len()).map(|thread_state| Reverse((i64::MIN, thread_state))).collect();
+        while let Some(Reverse((_, thread_state))) = turns.pop() {
             let until = turns.peek().map_or(0, |Reverse((next, _))| *next);
-            let next = busy[lane].read(until, &mut self.stacks, shared);
-            turns.extend(next.filter(|&next| next <= 0).map(|next| Reverse((next, lane))));
+            let next = busy[thread_state].read(until, &mut self.stacks, shared);
+            turns.extend(next.filter(|&next| next <= 0).map(|next| Reverse((next, thread_state))));
         }
         fullest
     }
 }
 
 /// One thread.
-pub struct Lane {
+pub struct ThreadState {
     area: Rc<Area>,
     /// How many records have been read, and how many of those the thread has been told of.
     tail: u64,
@@ -83,15 +84,15 @@ pub struct Lane {
     id: Option<ThreadId>,
 }
 
-impl Lane {
+impl ThreadState {
     /// `inherited` holds the calls that a forked child continues.
     pub fn new(began: Began, inherited: Nest, shared: &mut Shared) -> Self {
-        let calls = Calls::new(shared.rules, shared.clock.time(0), inherited, &mut shared.books());
+        let calls = Calls::new(shared.rules, shared.clock.time(0), inherited, &mut shared.tables());
         let (pid, tid) = (began.pid, began.tid);
         let thread = Thread { pid, tid, process: procfs::name(pid, pid).unwrap_or_default(), name: String::new() };
-        let mut lane = Self { area: began.area, tail: 0, released: 0, calls, thread, id: None };
-        lane.rename();
-        lane
+        let mut thread_state = Self { area: began.area, tail: 0, released: 0, calls, thread, id: None };
+        thread_state.rename();
+        thread_state
     }
 
     fn unread(&self) -> u64 {
@@ -108,11 +109,11 @@ impl Lane {
                 self.released = self.tail;
                 self.area.release(self.tail);
             }
-            if self.calls.ledger.encoder.is_full() {
+            if self.calls.aggregator.encoder.is_full() {
                 self.write_calls(shared);
             }
-            if self.calls.ledger.is_crowded() {
-                self.settle(shared);
+            if self.calls.aggregator.is_crowded() {
+                self.flush(shared);
             }
         }
         next
@@ -120,11 +121,11 @@ impl Lane {
 
     #[inline(never)]
     fn read_batch(&mut self, end: u64, until: i64, stacks: &mut Stacks, shared: &mut Shared) -> Option<i64> {
-        let Shared { session, catalog, clock, batch, sprint, .. } = shared;
+        let Shared { session, catalog, clock, batch, fast_path, .. } = shared;
         let next = batch.fill(self.area.records(), self.tail..end, clock, until);
         self.tail += batch.events().len() as u64;
-        let books = &mut Books { catalog, builder: &mut session.builder };
-        self.calls.take(batch.events(), sprint, stacks, books);
+        let tables = &mut CallTables { catalog, builder: &mut session.builder };
+        self.calls.take(batch.events(), fast_path, stacks, tables);
         next
     }
 
@@ -140,7 +141,7 @@ impl Lane {
 
     fn write_calls(&mut self, shared: &mut Shared) {
         let thread = self.id(shared);
-        match self.calls.ledger.encoder.take_block(thread, &mut shared.packer) {
+        match self.calls.aggregator.encoder.take_block(thread, &mut shared.packer) {
             Ok(block) => block.iter().for_each(|block| shared.session.append_calls(block)),
             Err(error) => shared.session.builder.warn(format!("some calls could not be compressed: {error}")),
         }
@@ -149,16 +150,16 @@ impl Lane {
     /// Brings the profile up to the clock's last update.
     pub fn catch_up(&mut self, shared: &mut Shared) {
         if self.unread() == 0 {
-            self.calls.ledger.advance(shared.clock.time(0));
+            self.calls.aggregator.advance(shared.clock.time(0));
         }
-        self.settle(shared);
+        self.flush(shared);
     }
 
-    fn settle(&mut self, shared: &mut Shared) {
-        if self.calls.ledger.has_calls() {
+    fn flush(&mut self, shared: &mut Shared) {
+        if self.calls.aggregator.has_calls() {
             let thread = self.id(shared);
             shared.session.builder.profile.threads[thread].clone_from(&self.thread);
-            self.calls.ledger.hand_over(thread, &mut shared.books());
+            self.calls.aggregator.hand_over(thread, &mut shared.tables());
             self.write_calls(shared);
         }
     }
@@ -166,8 +167,8 @@ impl Lane {
     /// Reads what is left of a thread that runs no more hooks, and closes its calls.
     pub fn finish(mut self, stacks: &mut Stacks, shared: &mut Shared) {
         self.read(i64::MAX, stacks, shared);
-        self.calls.finish(shared.clock.time(0), &mut shared.books());
-        self.settle(shared);
+        self.calls.finish(shared.clock.time(0), &mut shared.tables());
+        self.flush(shared);
         let lost = &mut shared.session.builder.profile.run.lost;
         *lost = lost.saturating_add(self.area.field(DROPPED).load(Relaxed));
         let waited = shared.clock.span(self.area.field(WAITED).load(Relaxed) as i64);

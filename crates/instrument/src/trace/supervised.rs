@@ -10,7 +10,7 @@ pub trait Recorder: Client {
     fn session(&mut self) -> &mut Session;
 
     /// Puts into the session's builder what has only been summed so far, since it is about to be written.
-    fn settle(&mut self);
+    fn flush(&mut self);
 
     /// Gives the session back, after every thread has ended.
     fn into_session(self) -> Session;
@@ -42,7 +42,7 @@ pub fn record<R: Recorder>(
     while !supervisor.is_done() && !recorder.session().should_stop(&program) {
         supervisor.step(&mut recorder);
         if recorder.session().flush_is_due() {
-            recorder.settle();
+            recorder.flush();
         }
         recorder.session().tick();
     }

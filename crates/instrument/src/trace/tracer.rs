@@ -6,12 +6,12 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::Options;
+use super::aggregator::Rules;
 use super::batch::Batch;
 use super::catalog::Catalog;
 use super::clock::{self, Clock};
-use super::ledger::Rules;
 use super::planner::Planner;
-use super::reader::{Lane, Process, Shared};
+use super::reader::{Process, Shared, ThreadState};
 use super::supervised::Recorder;
 use crate::arch::x86_64::patch::Patch;
 use crate::arch::x86_64::patch::area::RECORDS;
@@ -42,7 +42,7 @@ impl<'a> Tracer<'a> {
             rules: Rules::new(options),
             packer: Packer::new().map_err(Error::system("start compressing"))?,
             batch: Batch::default(),
-            sprint: Box::default(),
+            fast_path: Box::default(),
             waited: 0,
         };
         let (processes, spaces) = Default::default();
@@ -74,30 +74,30 @@ impl Client for Tracer<'_> {
     fn began(&mut self, thread: Began) {
         let parent = thread.forked_from.and_then(|parent| {
             let (process, _) = self.drained(parent)?;
-            Some((process.lanes.get(&parent)?.calls.nest.clone(), process.stacks.clone()))
+            Some((process.thread_states.get(&parent)?.calls.nest.clone(), process.stacks.clone()))
         });
         let (inherited, stacks) = parent.unwrap_or_default();
         self.shared.clock.update();
         self.spaces.insert(thread.tid, thread.space);
         let process = self.processes.entry(thread.space).or_insert(Process { stacks, ..Process::default() });
-        process.lanes.insert(thread.tid, Lane::new(thread, inherited, &mut self.shared));
+        process.thread_states.insert(thread.tid, ThreadState::new(thread, inherited, &mut self.shared));
     }
 
     fn ended(&mut self, tid: u32, ending: Ending) {
         let Some((process, shared)) = self.drained(tid) else { return };
-        if let Some(mut lane) = process.lanes.remove(&tid) {
+        if let Some(mut thread_state) = process.thread_states.remove(&tid) {
             if ending == Ending::Left {
-                lane.rename();
+                thread_state.rename();
             }
-            lane.finish(&mut process.stacks, shared);
+            thread_state.finish(&mut process.stacks, shared);
         }
-        let is_last = process.lanes.is_empty();
+        let is_last = process.thread_states.is_empty();
         self.spaces.remove(&tid).filter(|_| is_last).and_then(|space| self.processes.remove(&space));
     }
 
     fn signalled(&mut self, tid: u32) {
-        if let Some(lane) = self.drained(tid).and_then(|(process, _)| process.lanes.get_mut(&tid)) {
-            lane.calls.nest.signalled();
+        if let Some(thread_state) = self.drained(tid).and_then(|(process, _)| process.thread_states.get_mut(&tid)) {
+            thread_state.calls.nest.signalled();
         }
     }
 
@@ -117,11 +117,11 @@ impl Recorder for Tracer<'_> {
         &mut self.shared.session
     }
 
-    fn settle(&mut self) {
+    fn flush(&mut self) {
         self.poll();
-        for lane in self.processes.values_mut().flat_map(|process| process.lanes.values_mut()) {
-            lane.rename();
-            lane.catch_up(&mut self.shared);
+        for thread_state in self.processes.values_mut().flat_map(|process| process.thread_states.values_mut()) {
+            thread_state.rename();
+            thread_state.catch_up(&mut self.shared);
         }
     }
 

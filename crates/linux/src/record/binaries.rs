@@ -16,15 +16,15 @@ use emberprof_symbols::binary::Binary;
 use emberprof_unwind::Memory;
 
 /// The largest binary that is put together from a process's memory.
-const LARGEST_REBUILT: u64 = 512 << 20;
+const MAX_REBUILT: u64 = 512 << 20;
 /// The start of a binary holds its headers and its build id, which tell it from any other.
 const FINGERPRINT: usize = 1024;
 
 /// A binary that was built lately may soon be overwritten in place, as `cp` does it, which would change or
 /// remove the pages of a mapping under us. So within these limits such a binary is copied instead.
 const FRESH: Duration = Duration::from_secs(24 * 3600);
-const LARGEST_COPIED: u64 = 8 << 20;
-const MOST_COPIED: u64 = 64 << 20;
+const MAX_COPIED_FILE: u64 = 8 << 20;
+const MAX_COPIED_TOTAL: u64 = 64 << 20;
 
 /// What tells one file from another, and from itself after it was overwritten.
 #[derive(PartialEq, Eq, Hash)]
@@ -72,8 +72,8 @@ impl Binaries {
                 let identity = Identity::File { device: found.dev(), inode: found.ino(), size, modified };
                 let is_fresh = found.modified().is_ok_and(|time| time.elapsed().unwrap_or_default() < FRESH);
                 let copy = is_fresh
-                    && size <= LARGEST_COPIED
-                    && self.copied < MOST_COPIED
+                    && size <= MAX_COPIED_FILE
+                    && self.copied < MAX_COPIED_TOTAL
                     && !self.opened.contains_key(&identity);
                 self.copied += if copy { size } else { 0 };
                 let open = || match copy {
@@ -118,7 +118,7 @@ fn rebuild(pid: u32, code: &Mapping) -> Option<Vec<u8>> {
     parts.retain(|part| part.inode == code.inode && part.path() == code.path() && part.readable);
     let first = parts.iter().find(|part| part.offset == 0)?;
     let size = parts.iter().map(|part| part.offset.saturating_add(part.end - part.start)).max()?;
-    if size > LARGEST_REBUILT || Remote(pid).bytes(first.start, 4)? != object::elf::ELFMAG {
+    if size > MAX_REBUILT || Remote(pid).bytes(first.start, 4)? != object::elf::ELFMAG {
         return None;
     }
     let mut file = vec![0; size as usize];

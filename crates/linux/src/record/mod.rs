@@ -18,7 +18,7 @@ pub use session::Session;
 pub use walker::{Snapshot, Walker};
 
 use crate::launch::Unrunnable;
-use emberprof_symbols::NamerOptions;
+use emberprof_symbols::SymbolizerOptions;
 
 /// The program to record.
 #[derive(Clone, Debug)]
@@ -34,7 +34,7 @@ pub struct Request {
     pub output: PathBuf,
     /// Recording stops after this. A launched program runs on to its end.
     pub duration: Option<Duration>,
-    pub naming: NamerOptions,
+    pub naming: SymbolizerOptions,
 }
 
 /// What became of a recording that started.

@@ -10,7 +10,7 @@ use super::{Error, Program, Request, Target};
 use crate::{now, procfs};
 use emberprof_model::{Builder, Code, FrameId, Run, Sample};
 use emberprof_pipeline::Output;
-use emberprof_symbols::Namer;
+use emberprof_symbols::BackgroundSymbolizer;
 
 /// A killed recorder loses no more than this much of its profile.
 const FLUSH_INTERVAL: u64 = 1_000_000_000;
@@ -18,7 +18,7 @@ const FLUSH_INTERVAL: u64 = 1_000_000_000;
 /// One recording, from before the program starts until its file is whole.
 pub struct Session {
     pub builder: Builder,
-    pub namer: Namer,
+    pub symbolizer: BackgroundSymbolizer,
     path: PathBuf,
     /// After a failure to write, nothing more is written and the recording should stop.
     output: io::Result<Output>,
@@ -51,7 +51,7 @@ impl Session {
             origin: run.clock_origin,
             generated: None,
             builder: Builder::new(run),
-            namer: Namer::new(request.naming.clone()),
+            symbolizer: BackgroundSymbolizer::new(request.naming.clone()),
             path: request.output.clone(),
             output: Output::create(&request.output),
             leaves: FxHashMap::default(),
@@ -88,7 +88,7 @@ impl Session {
 
     /// Keeps names coming and the file up to date. Call it many times a second.
     pub fn tick(&mut self) {
-        self.namer.poll(&mut self.builder);
+        self.symbolizer.poll(&mut self.builder);
         if self.flush_is_due() {
             self.flush();
         }
@@ -116,7 +116,7 @@ impl Session {
     pub fn continue_in(&mut self, path: PathBuf, pending: Vec<&mut Sample>) {
         let clock = now();
         self.prepare(clock);
-        self.namer.settle(&mut self.builder, self.leaves.drain());
+        self.symbolizer.symbolize_all(&mut self.builder, self.leaves.drain());
         self.write(|output, builder| output.writer.flush(builder));
         let next = Output::create_in_place_of(&path);
         if let Err(error) = std::mem::replace(&mut self.output, next).and_then(|full| full.writer.finish()) {
@@ -142,7 +142,7 @@ impl Session {
     pub fn finish(mut self, clock: u64) -> Result<PathBuf, Error> {
         self.prepare(clock);
         let closed = self.output.and_then(|mut output| {
-            self.namer.finish(&mut self.builder, self.leaves);
+            self.symbolizer.finish(&mut self.builder, self.leaves);
             output.writer.flush(&mut self.builder)?;
             output.writer.finish()
         });

@@ -195,7 +195,7 @@ impl Walker {
     fn module(&mut self, session: &mut Session, binary: Arc<Binary>) -> ModuleId {
         *self.module_ids.entry(Arc::as_ptr(&binary).addr()).or_insert_with(|| {
             let module = Module::new(Arc::clone(&binary), &mut session.builder);
-            session.namer.add_binary(module.object, binary);
+            session.symbolizer.add_binary(module.object, binary);
             self.modules.push(module)
         })
     }

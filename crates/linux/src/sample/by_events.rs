@@ -21,7 +21,7 @@ use emberprof_unwind::{StackCopy, Unwound};
 const EARLY_HOLDS: u64 = 32;
 const EARLY_HASTE: u64 = 4;
 /// Records are taken to have been handled once they are this old.
-const LONGEST_LAG: u64 = 2_000_000_000;
+const MAX_LAG: u64 = 2_000_000_000;
 /// A function may keep this much below its stack pointer.
 const RED_ZONE: u64 = 128;
 
@@ -181,7 +181,7 @@ impl ByEvents {
 
     fn settle(&mut self, recorder: &mut Recorder) {
         // A quiet ring sends no round, so time passes without one too.
-        let known = recorder.session.time(self.known.max(now().saturating_sub(LONGEST_LAG)));
+        let known = recorder.session.time(self.known.max(now().saturating_sub(MAX_LAG)));
         for thread in self.deep.values_mut().filter(|thread| !thread.ledger.is_empty()) {
             let reach = thread.reach();
             self.replaced += thread.ledger.settle(known, reach, |sample| _ = recorder.session.builder.sample(sample));

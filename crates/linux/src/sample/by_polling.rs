@@ -22,16 +22,16 @@ use emberprof_unwind::Unwound;
 
 /// A blocked thread is looked at again after this part of the time that it has been blocked, which bounds the error in that time.
 const BACK_OFF: u64 = 32;
-const LONGEST_WAIT: u64 = 250_000_000;
+const MAX_WAIT: u64 = 250_000_000;
 /// A long wait is written in pieces, so that a killed recorder or a range of time loses little of it.
-const LONGEST_SAMPLE: u64 = 500_000_000;
+const MAX_SAMPLE: u64 = 500_000_000;
 /// Looking for new threads and processes takes at most one part in this many of our time.
 const SEARCH_SHARE: u64 = 20;
-const MOST_FRAME_POINTERS: usize = 256;
+const MAX_FRAME_POINTERS: usize = 256;
 /// A thread whose hold had to make way for another's is looked at again this soon.
 const RETRY: u64 = 1_000_000;
 /// A hold that would start a timeout afresh is given up once the wait has been seen to last this long.
-const LONGEST_RESTART: u64 = 10_000_000;
+const MAX_RESTART: u64 = 10_000_000;
 const NO_STACKS: &str = "their time has no stacks";
 
 pub struct ByPolling {
@@ -133,8 +133,8 @@ impl ByPolling {
             && sleep.schedule.map_or_else(|| procfs::state(pid, tid).ok() == Some(sleep.state), |then| then == schedule)
         {
             sleep.schedule = Some(schedule);
-            sleep.extend(recorder, elapsed, LONGEST_SAMPLE);
-            let wait = wait.max((clock - sleep.since) / BACK_OFF).min(LONGEST_WAIT);
+            sleep.extend(recorder, elapsed, MAX_SAMPLE);
+            let wait = wait.max((clock - sleep.since) / BACK_OFF).min(MAX_WAIT);
             let wants_hold = sleep.hold_by.is_some_and(|deadline| clock < deadline);
             return Some(if wants_hold && !self.hold(recorder, holder, pid, tid) { wait.min(RETRY) } else { wait });
         }
@@ -204,7 +204,7 @@ impl ByPolling {
                         unwound = walk(recorder, &mut self.processes, &at);
                     }
                     _ if can_hold && !(is_timed && thread.inherited) => {
-                        let deadline = if is_timed { sleep.since + LONGEST_RESTART } else { u64::MAX };
+                        let deadline = if is_timed { sleep.since + MAX_RESTART } else { u64::MAX };
                         (sleep.stuck_at, sleep.hold_by) = (Some(last), Some(deadline));
                     }
                     _ => {}
@@ -232,7 +232,7 @@ impl ByPolling {
             if unwound.frames.iter().any(|walked| (walked.pc, walked.sp) == *stuck_at) || unwound.needed_hold {
                 (sample.stack, sample.end, *schedule) =
                     (unwound.intern(&mut recorder.session.builder), unwound.end, None);
-                if thread.frame_pointers.len() < MOST_FRAME_POINTERS {
+                if thread.frame_pointers.len() < MAX_FRAME_POINTERS {
                     thread.frame_pointers.insert(*stuck_at, at.regs.fp());
                 }
             }
@@ -280,7 +280,7 @@ impl Watched {
     fn linger(&mut self) -> u64 {
         let state = State::Ended;
         self.sleep = Some(Sleep { since: now(), state, schedule: None, sample: None, stuck_at: None, hold_by: None });
-        LONGEST_WAIT
+        MAX_WAIT
     }
 }
 

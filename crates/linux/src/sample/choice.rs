@@ -16,12 +16,12 @@ const BESIDE_EVENTS: f64 = 0.015;
 const REAL_TIME: f64 = 0.03;
 const ALONE: f64 = 0.08;
 /// The kernel's timer fires no more often than this, whatever period is asked of it.
-const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
+const MIN_CLOCK_PERIOD: u64 = 10_000;
 
 pub fn choose(program: &Program, options: &Options, builder: &mut Builder) -> Result<Box<dyn Sampler>, Error> {
     let event = options.event.clone().unwrap_or_default();
     let interval = event.period.filter(|_| event.is_clock()).unwrap_or(1_000_000_000 / options.frequency);
-    let interval = interval.max(SHORTEST_CLOCK_PERIOD);
+    let interval = interval.max(MIN_CLOCK_PERIOD);
     let pace = |usual| Pace::new(interval, options.hold_budget.unwrap_or(usual));
     let polling = |builder: &mut Builder, usual| -> Result<Box<dyn Sampler>, Error> {
         procfs::state(program.pid, program.pid).map_err(|_| program.denied())?;

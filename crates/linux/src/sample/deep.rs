@@ -4,8 +4,8 @@ use super::ledger::Ledger;
 use super::pace::Pace;
 
 /// The bounds of [`DeepThread::reach`], and the number of holds that it is meant to span.
-const LEAST_REACH: f64 = 250e6;
-const GREATEST_REACH: u64 = 5_000_000_000;
+const MIN_REACH: f64 = 250e6;
+const MAX_REACH: u64 = 5_000_000_000;
 const HOLDS_IN_REACH: f64 = 16.0;
 /// How busy a thread is, is judged over about this long.
 const MEMORY: f64 = 1e9;
@@ -37,8 +37,8 @@ impl DeepThread {
     ///
     /// Only a running thread is held, so one that mostly sleeps, as a server's does, needs a longer reach.
     pub fn reach(&self) -> u64 {
-        let running = (self.pace.interval() as f64 * HOLDS_IN_REACH).max(LEAST_REACH);
-        ((running / self.busy) as u64).min(GREATEST_REACH)
+        let running = (self.pace.interval() as f64 * HOLDS_IN_REACH).max(MIN_REACH);
+        ((running / self.busy) as u64).min(MAX_REACH)
     }
 
     pub fn wants_holds(&self, clock: u64) -> bool {

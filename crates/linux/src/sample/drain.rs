@@ -22,9 +22,9 @@ use emberprof_model::Arch;
 use emberprof_unwind::arch::registers::Registers;
 
 /// Binaries are opened and runtimes read when their records arrive, so records must not wait for a ring to fill.
-const LONGEST_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 8_000_000 };
+const MAX_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 8_000_000 };
 /// Samples are dropped, and counted as lost, while this many bytes of stack wait to be unwound.
-const LONGEST_QUEUE: usize = 128 << 20;
+const MAX_QUEUE: usize = 128 << 20;
 
 /// Something that the kernel has reported.
 pub enum Record {
@@ -149,7 +149,7 @@ impl Drainer {
         loop {
             let descriptors = self.rings.iter().map(Ring::as_fd).chain([self.shared.stop.as_fd()]);
             let mut watched: Vec<_> = descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-            let _ = poll(&mut watched, Some(&LONGEST_WAIT));
+            let _ = poll(&mut watched, Some(&MAX_WAIT));
             // Whatever led to a record from before this instant, such as the mapping that a sample
             // is in, is in its own processor's ring by now. Later records wait for the next round.
             let last = self.shared.stopping.load(Ordering::Relaxed);
@@ -180,7 +180,7 @@ impl Drainer {
                             }) {
                                 return;
                             }
-                            let has_room = self.shared.queued.load(Ordering::Relaxed) < LONGEST_QUEUE;
+                            let has_room = self.shared.queued.load(Ordering::Relaxed) < MAX_QUEUE;
                             has_room.then(|| sampled(&sample)).flatten().or(Some(Record::Dropped))
                         }
                         Ok(other) => side_band(&raw, other),

@@ -36,7 +36,7 @@ use emberprof_unwind::Unwound;
 /// Just under a round number, so that samples do not fall in step with a program's own timers.
 pub const DEFAULT_FREQUENCY: u64 = 999;
 /// Time limits, Ctrl-C and the file are attended to at least this often.
-const LONGEST_SLEEP: u64 = 20_000_000;
+const MAX_SLEEP: u64 = 20_000_000;
 
 /// What to sample.
 #[derive(Clone, Debug)]
@@ -191,7 +191,7 @@ fn run(
         }
         let descriptors = [program.as_fd(), holder.as_fd()].into_iter().chain(sampler.bell());
         let mut watched: Vec<_> = descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        let sleep = Duration::from_nanos(due.saturating_sub(now()).min(LONGEST_SLEEP));
+        let sleep = Duration::from_nanos(due.saturating_sub(now()).min(MAX_SLEEP));
         let _admitted = ChildSignal::admit();
         let _ = poll(&mut watched, Timespec::try_from(sleep).ok().as_ref());
         if !watched[0].revents().is_empty() {

@@ -6,16 +6,16 @@ use std::os::fd::OwnedFd;
 use rustc_hash::FxHashSet;
 
 use super::drain::Drain;
-use crate::perf::{LARGEST_STACK_COPY, Ring, Sampling};
+use crate::perf::{MAX_STACK_COPY, Ring, Sampling};
 use crate::procfs;
 
 /// Room for 64 whole stack copies, which at the usual rate is 64 ms in which the drain need not run.
-const LARGEST_RING: usize = 4 << 20;
-const SMALLEST_RING: usize = 32 << 10;
+const MAX_RING: usize = 4 << 20;
+const MIN_RING: usize = 32 << 10;
 /// A ring holds at least this many samples, even if that makes each copy less of the stack.
-const FEWEST_SAMPLES: usize = 16;
+const MIN_SAMPLES: usize = 16;
 /// New threads inherit their events, so only those that start while we attach need another pass.
-const MOST_PASSES: usize = 4;
+const MAX_PASSES: usize = 4;
 
 /// Events that are open. They stop when this is dropped.
 pub struct Events {
@@ -33,7 +33,7 @@ pub fn open(pid: u32, sampling: Sampling) -> io::Result<Events> {
     let stack = stack_copy(&rings);
     let sampling = Sampling { stack, ..sampling };
     let (mut seen, mut followed, mut descriptors) = (FxHashSet::default(), Vec::new(), Vec::new());
-    for _ in 0..MOST_PASSES {
+    for _ in 0..MAX_PASSES {
         let family = procfs::family(pid).into_iter();
         let threads = family.flat_map(|pid| procfs::threads(pid).into_iter().map(move |tid| (pid, tid)));
         let fresh: Vec<_> = threads.filter(|&(_, tid)| seen.insert(tid)).collect();
@@ -59,16 +59,16 @@ pub fn open(pid: u32, sampling: Sampling) -> io::Result<Events> {
 
 /// The bytes of stack that a sample would have now, and whether that is the most that one can.
 pub fn stack_copy_allowed() -> io::Result<(u64, bool)> {
-    largest_rings().map(|rings| stack_copy(&rings)).map(|stack| (stack.into(), stack == LARGEST_STACK_COPY))
+    largest_rings().map(|rings| stack_copy(&rings)).map(|stack| (stack.into(), stack == MAX_STACK_COPY))
 }
 
 fn stack_copy(rings: &[Ring]) -> u32 {
-    rings.iter().map(|ring| (ring.size() / FEWEST_SAMPLES) as u32).fold(LARGEST_STACK_COPY, u32::min)
+    rings.iter().map(|ring| (ring.size() / MIN_SAMPLES) as u32).fold(MAX_STACK_COPY, u32::min)
 }
 
 /// One ring for each processor. The kernel says whether a size is allowed only by refusing it.
 fn largest_rings() -> io::Result<Vec<Ring>> {
-    let (cpus, mut size) = (procfs::online_cpus(), LARGEST_RING);
+    let (cpus, mut size) = (procfs::online_cpus(), MAX_RING);
     if cpus.is_empty() {
         return Err(io::Error::other("/sys does not list the processors"));
     }
@@ -78,7 +78,7 @@ fn largest_rings() -> io::Result<Vec<Ring>> {
     }
     loop {
         match cpus.iter().map(|&cpu| Ring::new(cpu, size)).collect() {
-            Err(_) if size > SMALLEST_RING => size /= 2,
+            Err(_) if size > MIN_RING => size /= 2,
             rings => return rings,
         }
     }

@@ -18,12 +18,12 @@ use crate::{CallEvent, CallEvents, CallSource, FrameId, Profile, Step, ThreadId,
 /// A block is worth writing once it holds this many bytes.
 const FULL: usize = 256 << 10;
 /// No column unpacks to more than this.
-const LARGEST_COLUMN: usize = 16 << 20;
+const MAX_COLUMN: usize = 16 << 20;
 /// Strings, and lists of values, are cut to these lengths, so that a column stays within its limit.
-const LONGEST_TEXT: usize = 4096;
-const MOST_VALUES: usize = 256;
+const MAX_TEXT: usize = 4096;
+const MAX_VALUES: usize = 256;
 /// A stack of 128 MB could hold this many calls.
-const DEEPEST: usize = 8 << 20;
+const MAX_DEPTH: usize = 8 << 20;
 /// Packing competes with reading the rings, and a higher level gains little.
 const COMPRESSION_LEVEL: i32 = 1;
 
@@ -106,7 +106,7 @@ impl Encoder {
     }
 
     fn push_values(&mut self, values: &[Value]) {
-        let (values, out) = (&values[..values.len().min(MOST_VALUES)], &mut self.values);
+        let (values, out) = (&values[..values.len().min(MAX_VALUES)], &mut self.values);
         put(&mut self.steps, code::VALUES);
         put(out, values.len() as u64);
         for value in values {
@@ -118,12 +118,12 @@ impl Encoder {
                 // Round numbers end in zero bits.
                 Value::Float(number) => (4, number.to_bits().swap_bytes(), ""),
                 Value::Char(byte) => (5, byte.into(), ""),
-                Value::Text(ref text) => (6, text.len().min(LONGEST_TEXT) as u64, &**text),
-                Value::Word(ref text) => (7, text.len().min(LONGEST_TEXT) as u64, &**text),
+                Value::Text(ref text) => (6, text.len().min(MAX_TEXT) as u64, &**text),
+                Value::Word(ref text) => (7, text.len().min(MAX_TEXT) as u64, &**text),
             };
             out.push(kind);
             put(out, number);
-            out.extend(text.bytes().take(LONGEST_TEXT));
+            out.extend(text.bytes().take(MAX_TEXT));
         }
     }
 
@@ -227,7 +227,7 @@ impl Column {
     fn unpack(block: &mut &[u8]) -> Result<Self, Error> {
         let bytes = match take(block)? as usize {
             0 => Vec::new(),
-            length @ ..=LARGEST_COLUMN => zstd::bulk::decompress(take_bytes(block)?, length).map_err(Error::invalid)?,
+            length @ ..=MAX_COLUMN => zstd::bulk::decompress(take_bytes(block)?, length).map_err(Error::invalid)?,
             _ => return Err(Error::invalid("a block of calls is too large")),
         };
         Ok(Self { bytes, read: 0 })
@@ -292,7 +292,7 @@ impl Decoder<'_> {
         let [steps, delays, stored_values] = &mut self.columns;
         let (mut code, mut values) = (steps.number()?, Vec::new());
         if code == code::VALUES {
-            let count = stored_values.number()?.min(MOST_VALUES as u64);
+            let count = stored_values.number()?.min(MAX_VALUES as u64);
             values = (0..count).map(|_| stored_values.value()).collect::<Result<_, _>>()?;
             code = steps.number()?;
         }
@@ -302,7 +302,7 @@ impl Decoder<'_> {
             code::UNWIND => (Step::Unwind, self.open.pop()),
             code::SUSPEND => (Step::Suspend, self.open.pop()),
             code::VALUES => return Err(Error::invalid("values belong to no call")),
-            _ if self.open.len() == DEEPEST => return Err(Error::invalid("calls nest too deeply")),
+            _ if self.open.len() == MAX_DEPTH => return Err(Error::invalid("calls nest too deeply")),
             _ => {
                 let index = Some((code - code::OPEN) as usize / 2).filter(|&index| index < self.stored.frames);
                 self.open.extend(index.map(FrameId::new));

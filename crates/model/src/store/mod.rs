@@ -27,7 +27,7 @@ pub enum Error {
     NothingWhole(chunk::Break),
     #[error("its contents are invalid ({0}); record it again")]
     Invalid(String),
-    #[error("it unpacks to more than {} times its size, which no recording does", crate::limits::MOST_EXPANSION)]
+    #[error("it unpacks to more than {} times its size, which no recording does", crate::limits::MAX_EXPANSION)]
     TooLarge,
 }
 

@@ -12,7 +12,7 @@ use super::{Error, sectionless};
 use emberprof_model::mapped::{self, Mmap};
 
 /// A file up to this size is copied, which costs no more than mapping it and cannot change under us.
-const LARGEST_COPIED: u64 = 512 << 10;
+const MAX_COPIED: u64 = 512 << 10;
 
 pub enum Bytes {
     /// With the state that the file was in.
@@ -23,7 +23,7 @@ pub enum Bytes {
 impl Bytes {
     pub fn of(file: &fs::File) -> io::Result<Self> {
         let state = file.metadata()?;
-        if state.len() > LARGEST_COPIED {
+        if state.len() > MAX_COPIED {
             return Ok(Self::Mapped(mapped::map(file)?, state));
         }
         let mut bytes = vec![0; state.len() as usize];

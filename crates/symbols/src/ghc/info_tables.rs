@@ -9,9 +9,9 @@ const SIZE: u64 = 16;
 const CLOSURE_TYPES: RangeInclusive<u32> = 1..=22;
 const FRAME_TYPES: [RangeInclusive<u32>; 3] = [29..=36, 55..=57, 65..=65];
 /// No closure has this many fields, so a larger count is a piece of an instruction.
-const MOST_FIELDS: u32 = 1000;
+const MAX_FIELDS: u32 = 1000;
 /// How far to look for the ends of a procedure.
-const LARGEST_PROCEDURE: u64 = 1 << 16;
+const MAX_PROCEDURE: u64 = 1 << 16;
 
 /// The two halves of the layout word, and the type, of the table that ends at `address`.
 pub fn table(binary: &Binary, address: u64) -> Option<[u32; 3]> {
@@ -26,15 +26,15 @@ pub fn is_return_point(binary: &Binary, address: u64) -> bool {
 
 fn is_entry(binary: &Binary, address: u64) -> bool {
     let is_closure =
-        |[pointers, others, kind]: [u32; 3]| CLOSURE_TYPES.contains(&kind) && pointers.max(others) < MOST_FIELDS;
+        |[pointers, others, kind]: [u32; 3]| CLOSURE_TYPES.contains(&kind) && pointers.max(others) < MAX_FIELDS;
     table(binary, address).is_some_and(is_closure)
 }
 
 /// The procedure that holds `address`, as the tables of its own and the next closure bound it.
 pub fn procedure(binary: &Binary, address: u64, within: Range<u64>) -> Option<Range<u64>> {
-    let lowest = within.start.max(address.saturating_sub(LARGEST_PROCEDURE));
+    let lowest = within.start.max(address.saturating_sub(MAX_PROCEDURE));
     let start = (lowest..=address & !7).rev().step_by(8).find(|&start| is_entry(binary, start))?;
-    let highest = within.end.min(address.saturating_add(LARGEST_PROCEDURE));
+    let highest = within.end.min(address.saturating_add(MAX_PROCEDURE));
     let next = (address.saturating_add(SIZE) & !7..=highest)
         .step_by(8)
         .find(|&next| next - SIZE > address && is_entry(binary, next));

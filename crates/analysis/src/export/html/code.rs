@@ -15,9 +15,9 @@ use emberprof_model::{FrameId, FrameKind, Profile};
 use emberprof_symbols::SourcePaths;
 use emberprof_symbols::disassemble::Syntax;
 
-const MOST_LISTINGS: usize = 300;
-const MOST_INSTRUCTIONS: usize = 60_000;
-const MOST_SOURCE_BYTES: usize = 8 << 20;
+const MAX_LISTINGS: usize = 300;
+const MAX_INSTRUCTIONS: usize = 60_000;
+const MAX_SOURCE_BYTES: usize = 8 << 20;
 
 /// The machine code of one function. The page adds up its weights from the samples that are selected.
 #[derive(Serialize)]
@@ -39,9 +39,9 @@ struct Instruction {
 /// The listings, and for each innermost frame in them the number of its instruction, counted from 1.
 pub fn listings(profile: &Profile, forest: &mut Forest) -> (Vec<Listing>, FxHashMap<FrameId, u32>) {
     let (mut listings, mut numbers, mut listed) = (Vec::new(), FxHashMap::default(), 0);
-    for region in Leaves::of(profile).functions(profile).iter().take(MOST_LISTINGS) {
+    for region in Leaves::of(profile).functions(profile).iter().take(MAX_LISTINGS) {
         let lines = regions::Listing::new(profile, region, Syntax::Intel, Extent::Whole).lines;
-        if lines.is_empty() || listed + lines.len() > MOST_INSTRUCTIONS {
+        if lines.is_empty() || listed + lines.len() > MAX_INSTRUCTIONS {
             continue;
         }
         let mut instructions: Vec<_> = lines.iter().map(|line| Instruction::new(profile, line, forest)).collect();
@@ -83,7 +83,7 @@ pub enum Source {
 
 /// The source of each file that has weight, by the page's number for it.
 pub fn sources(profile: &Profile, forest: &mut Forest) -> BTreeMap<u32, Source> {
-    let mut room = MOST_SOURCE_BYTES;
+    let mut room = MAX_SOURCE_BYTES;
     let mut read = |path: &str| {
         let source = SourcePaths::default().read(profile, path).map_err(|reason| reason.to_string())?;
         // Someone else's profile could name a private file, and the page could be sent back to them.

@@ -13,9 +13,9 @@ use emberprof_model::text::printable;
 use emberprof_model::{Activity, FrameId, Mode, Profile, ThreadId};
 
 /// A run has at most this many distinct times, which is far more than a screen has pixels.
-const MOST_TICKS: u64 = 1 << 20;
+const MAX_TICKS: u64 = 1 << 20;
 /// With fewer ticks than this a timeline would be of no use after one more step, so from there the page grows instead.
-const FEWEST_TICKS: u64 = 1024;
+const MIN_TICKS: u64 = 1024;
 /// How many ticks become one in each step.
 const COARSENING: u64 = 4;
 
@@ -93,10 +93,10 @@ impl Tracks {
         // Like any other sample, a trace's is to stand at the end of the time that it accounts for.
         rows.iter_mut().for_each(|row| row.key.time = row.key.time.saturating_add(stretch));
         let last = rows.iter().map(|row| row.key.time.max(row.key.freed)).max().unwrap_or(0);
-        let finest = last.div_ceil(MOST_TICKS).max(1);
+        let finest = last.div_ceil(MAX_TICKS).max(1);
         let mut tick = finest;
         coarsen(&mut rows, tick);
-        while rows.len() > most_rows && last / tick >= FEWEST_TICKS {
+        while rows.len() > most_rows && last / tick >= MIN_TICKS {
             coarsen(&mut rows, COARSENING);
             tick *= COARSENING;
         }

@@ -13,13 +13,13 @@ use super::generated::JitFiles;
 use super::kernel::Kernel;
 use super::records::{Mapping, Sample};
 use emberprof_model::{Arch, Builder, CodeObject, FrameId, FrameKind, ObjectKind, StackEnd, StackId, library_name};
-use emberprof_symbols::Namer;
+use emberprof_symbols::BackgroundSymbolizer;
 use emberprof_unwind::arch::registers::Registers;
 use emberprof_unwind::runtime::perf_map::{Catalog, is_dump, map_path};
 use emberprof_unwind::{self as unwind, Module, ModuleId, Modules, Moment, NoMemory, Region, Space, StackCopy, Walk};
 
 /// The most mappings of all processes together. A fork is a small record, and stands for all of its parent's.
-pub const MOST_REGIONS: usize = 4_000_000;
+pub const MAX_REGIONS: usize = 4_000_000;
 
 #[derive(Default)]
 struct Process {
@@ -33,7 +33,7 @@ struct Process {
 
 pub struct Code<'a> {
     finder: Finder<'a>,
-    pub namer: Namer,
+    pub symbolizer: BackgroundSymbolizer,
     arch: Option<Arch>,
     modules: Modules,
     /// By path and build id.
@@ -52,8 +52,20 @@ pub struct Code<'a> {
 impl<'a> Code<'a> {
     pub fn new(finder: Finder<'a>) -> Self {
         let (modules, binaries, missing, reported, processes, jit_files, kernel) = Default::default();
-        let (namer, arch) = (Namer::new(finder.options.naming.clone()), finder.arch());
-        Self { finder, namer, arch, modules, binaries, missing, reported, processes, regions: 0, jit_files, kernel }
+        let (symbolizer, arch) = (BackgroundSymbolizer::new(finder.options.naming.clone()), finder.arch());
+        Self {
+            finder,
+            symbolizer,
+            arch,
+            modules,
+            binaries,
+            missing,
+            reported,
+            processes,
+            regions: 0,
+            jit_files,
+            kernel,
+        }
     }
 
     pub fn forked(&mut self, parent: u32, child: u32) {
@@ -88,7 +100,7 @@ impl<'a> Code<'a> {
         let counted = if Rc::strong_count(space) == 1 { space.regions().len() } else { 0 };
         Rc::make_mut(space).map(region);
         self.regions = self.regions - counted + space.regions().len();
-        if self.regions > MOST_REGIONS { Err(Error::TooManyMappings) } else { Ok(()) }
+        if self.regions > MAX_REGIONS { Err(Error::TooManyMappings) } else { Ok(()) }
     }
 
     fn module(&mut self, path: &Arc<str>, build_id: Option<String>, builder: &mut Builder) -> Option<ModuleId> {
@@ -99,7 +111,7 @@ impl<'a> Code<'a> {
                 Ok(binary) => {
                     self.arch.get_or_insert(binary.arch());
                     let module = Module::new(Arc::clone(&binary), builder);
-                    self.namer.add_binary(module.object, binary);
+                    self.symbolizer.add_binary(module.object, binary);
                     Some(self.modules.push(module))
                 }
                 Err(why) => {

@@ -3,7 +3,7 @@
 use super::binaries::Finder;
 use emberprof_model::mapped::{self, Mmap};
 use emberprof_model::{Arch, Builder};
-use emberprof_unwind::runtime::perf_map::{Catalog, LARGEST_FILE, map_path};
+use emberprof_unwind::runtime::perf_map::{Catalog, MAX_FILE, map_path};
 
 /// Reads such files within one limit for them all, since any number of processes could name the same large one.
 #[derive(Default)]
@@ -45,8 +45,8 @@ impl JitFiles {
 
     fn admits(&mut self, file: &[u8], path: &str, builder: &mut Builder) -> bool {
         let total = self.bytes_read + file.len() as u64;
-        if total > LARGEST_FILE {
-            builder.warn(format!("{path} was not read; the limit for all such files is {} MiB", LARGEST_FILE >> 20));
+        if total > MAX_FILE {
+            builder.warn(format!("{path} was not read; the limit for all such files is {} MiB", MAX_FILE >> 20));
             return false;
         }
         self.bytes_read = total;

@@ -28,7 +28,7 @@ use self::stream::Record;
 use self::threads::Threads;
 use emberprof_model::mapped;
 use emberprof_model::{Builder, Mode, Profile, Run, Sample, Unit};
-use emberprof_symbols::NamerOptions;
+use emberprof_symbols::SymbolizerOptions;
 
 /// How to read a perf.data.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -44,7 +44,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE", help_heading = HEADING)]
     pub kallsyms: Option<PathBuf>,
     #[arg(skip)]
-    pub naming: NamerOptions,
+    pub naming: SymbolizerOptions,
 }
 
 const HEADING: &str = "perf.data";
@@ -64,7 +64,7 @@ pub enum Error {
     TooLarge,
     #[error(
         "its processes have more than {} mappings of their own between them, the limit for perf.data",
-        code::MOST_REGIONS
+        code::MAX_REGIONS
     )]
     TooManyMappings,
     #[error("{} of {flag} cannot be read: {cause}", path.display())]
@@ -227,7 +227,7 @@ impl<'a> Importer<'a> {
         builder.profile.run.duration = builder.profile.run.duration.max(time);
         // Frames are named in the background meanwhile.
         if builder.sample(Sample { end, ..Sample::new(thread, time, stack, weight) }).0.is_multiple_of(256) {
-            self.code.namer.poll(builder);
+            self.code.symbolizer.poll(builder);
         }
     }
 
@@ -235,7 +235,7 @@ impl<'a> Importer<'a> {
         let Self { mut builder, events, .. } = self;
         let Profile { samples, stacks, .. } = &builder.profile;
         let leaves: Vec<_> = samples.iter().filter_map(|it| Some((stacks.leaf(it.stack)?, it.weight))).collect();
-        self.code.namer.finish(&mut builder, leaves);
+        self.code.symbolizer.finish(&mut builder, leaves);
 
         let others =
             events.list.iter().zip(self.counts).zip(self.chosen).filter(|&((_, count), chosen)| count > 0 && !chosen);

@@ -11,7 +11,7 @@ use super::events::Event;
 use super::stream::Record;
 
 /// The kernel keeps 15 bytes of a thread's name, and each thread that is forked gets a copy.
-const LONGEST_NAME: usize = 64;
+const MAX_NAME: usize = 64;
 
 pub enum Parsed<'a> {
     Sample(Sample<'a>),
@@ -82,7 +82,7 @@ pub fn parse<'a>(record: &Record<'a>, event: &Event) -> Option<Parsed<'a>> {
             Parsed::Name {
                 pid: body.u32()?,
                 tid: body.u32()?,
-                name: Bytes(&body.0[..body.0.len().min(LONGEST_NAME)]).text(),
+                name: Bytes(&body.0[..body.0.len().min(MAX_NAME)]).text(),
                 by_exec,
             }
         }

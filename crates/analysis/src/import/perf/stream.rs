@@ -21,7 +21,7 @@ pub mod kind {
 }
 
 /// At most this many unpacked bytes wait to be put in order.
-const MOST_WAITING: usize = 512 << 20;
+const MAX_WAITING: usize = 512 << 20;
 
 pub struct Record<'a> {
     pub kind: u32,
@@ -80,7 +80,7 @@ impl<'a, Take: FnMut(Record, usize, u64) -> Result<(), Error>> Sorter<'a, Take> 
         self.latest = self.latest.max(time);
         self.unpacked_bytes += if let Cow::Owned(body) = &body { body.len() } else { 0 };
         self.waiting.push(Waiting { time, event, kind, misc, body });
-        if self.unpacked_bytes > MOST_WAITING { self.release(u64::MAX) } else { Ok(()) }
+        if self.unpacked_bytes > MAX_WAITING { self.release(u64::MAX) } else { Ok(()) }
     }
 
     fn end_round(&mut self) -> Result<(), Error> {

@@ -17,9 +17,9 @@ use emberprof_model::{
 };
 
 /// The most that a file may unpack to, however large it is.
-const MOST_BYTES: usize = 256 << 20;
+const MAX_BYTES: usize = 256 << 20;
 /// The most samples and table entries, and the most nodes in the tree of stacks.
-const MOST_ENTRIES: usize = 16_000_000;
+const MAX_ENTRIES: usize = 16_000_000;
 
 /// Why a pprof file could not be read.
 #[derive(Debug, thiserror::Error)]
@@ -33,7 +33,7 @@ pub enum Error {
     #[error("it unpacks to more than {} MiB, the limit for a pprof file of its size; profile a shorter run", .0 >> 20)]
     TooLarge(usize),
     #[error(
-        "it has more than {MOST_ENTRIES} entries or one of over 16 MiB, the limits for pprof; profile a shorter run"
+        "it has more than {MAX_ENTRIES} entries or one of over 16 MiB, the limits for pprof; profile a shorter run"
     )]
     TooMany,
     #[error("it has negative values, as a difference has; give the two original profiles to `emberprof diff`")]
@@ -59,7 +59,7 @@ pub fn recognises(bytes: &[u8]) -> bool {
 pub fn read(bytes: &[u8]) -> Result<Profile, Error> {
     let message = wire::unpack(bytes)?;
     let tables = wire::tables(&message)?;
-    let strings = Strings { table: &tables.strings, allowance: Cell::new(MOST_BYTES) };
+    let strings = Strings { table: &tables.strings, allowance: Cell::new(MAX_BYTES) };
     let mut builder = Builder::default();
     let columns = describe(&tables, &strings, &mut builder)?;
     let locations = read_locations(&tables, &strings, &mut builder)?;
@@ -82,7 +82,7 @@ impl Strings<'_> {
 
     fn text(&self, index: u64) -> Result<String, Error> {
         let bytes = self.bytes(index)?;
-        self.allowance.set(self.allowance.get().checked_sub(bytes.len()).ok_or(Error::TooLarge(MOST_BYTES))?);
+        self.allowance.set(self.allowance.get().checked_sub(bytes.len()).ok_or(Error::TooLarge(MAX_BYTES))?);
         Ok(String::from_utf8_lossy(bytes).into_owned())
     }
 
@@ -208,7 +208,7 @@ impl SampleReader<'_> {
                 Located::Frame(frame) => whole.stack = self.builder.push(whole.stack, frame),
                 Located::Mark(end) => whole.end = end,
             }
-            if whole.stack.index() > MOST_ENTRIES {
+            if whole.stack.index() > MAX_ENTRIES {
                 return Err(Error::TooMany);
             }
         }

@@ -6,20 +6,20 @@ use flate2::bufread::MultiGzDecoder;
 use prost::Message;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 
-use super::{Error, MOST_BYTES, MOST_ENTRIES, schema};
+use super::{Error, MAX_BYTES, MAX_ENTRIES, schema};
 use emberprof_model::limits;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// No sample, location or string is this large. A decoded field can take dozens of times its size.
-const MOST_FIELD_BYTES: usize = 16 << 20;
+const MAX_FIELD_BYTES: usize = 16 << 20;
 
 pub fn is_packed(bytes: &[u8]) -> bool {
     bytes.starts_with(&GZIP_MAGIC)
 }
 
 pub fn unpack(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Error> {
-    let most = limits::allowance(bytes.len()).min(MOST_BYTES);
+    let most = limits::allowance(bytes.len()).min(MAX_BYTES);
     let message = match is_packed(bytes) {
         true => limits::read_at_most(MultiGzDecoder::new(bytes), most).map_err(Error::Gzip)?.map(Cow::Owned),
         false => (bytes.len() <= most).then_some(bytes.into()),
@@ -32,7 +32,7 @@ pub fn tables(message: &[u8]) -> Result<schema::Profile, Error> {
     let mut tables = schema::Profile::default();
     for (seen, field) in fields(message).enumerate() {
         let (number, bytes) = field?;
-        if seen >= MOST_ENTRIES || bytes.len() > MOST_FIELD_BYTES {
+        if seen >= MAX_ENTRIES || bytes.len() > MAX_FIELD_BYTES {
             return Err(Error::TooMany);
         } else if number != schema::SAMPLES_FIELD {
             tables.merge(bytes)?;

@@ -9,7 +9,7 @@ use emberprof_model::pattern::{Pattern, Syntax, is_plain, simple_name};
 use emberprof_symbols::demangle;
 
 /// A short regular expression can compile to megabytes.
-pub const MOST_WILDCARDS: usize = 100;
+pub const MAX_WILDCARDS: usize = 100;
 
 /// How one value was recorded.
 #[derive(Clone, Debug, PartialEq)]
@@ -68,7 +68,7 @@ impl Specs {
             entries.map(|entry| entry.split_once('@').unwrap_or((entry, "")))
         };
         let asked = entries("argspec:").chain(entries("retspec:"));
-        if asked.filter(|(text, _)| !is_plain(text)).count() > MOST_WILDCARDS {
+        if asked.filter(|(text, _)| !is_plain(text)).count() > MAX_WILDCARDS {
             return Err(Error::TooManyWildcards);
         }
         let pattern = |text: &str| {

@@ -6,7 +6,7 @@ use super::Error;
 use super::records::Open;
 
 /// Each fork is one record, and keeps a copy of the calls that are open.
-pub const MOST_INHERITED: usize = 8_000_000;
+pub const MAX_INHERITED: usize = 8_000_000;
 
 /// The calls that were open at each `fork`, by process and time.
 #[derive(Default)]
@@ -31,6 +31,6 @@ impl Forks {
 
     fn count(&mut self, calls: usize) -> Result<(), Error> {
         self.copied += calls;
-        if self.copied > MOST_INHERITED { Err(Error::TooManyInherited) } else { Ok(()) }
+        if self.copied > MAX_INHERITED { Err(Error::TooManyInherited) } else { Ok(()) }
     }
 }

@@ -21,8 +21,8 @@ use rustc_hash::FxHashMap;
 
 pub use info::Info;
 
-use self::arguments::{MOST_WILDCARDS, Signature, Specs};
-use self::forks::{Forks, MOST_INHERITED};
+use self::arguments::{MAX_WILDCARDS, Signature, Specs};
+use self::forks::{Forks, MAX_INHERITED};
 use self::modules::{Image, Modules};
 use self::records::{Nesting, Open, Site};
 use self::sums::Sums;
@@ -42,9 +42,9 @@ pub enum Error {
     Version(u32),
     #[error("it was recorded on a 32-bit or big-endian machine; read it there with uftrace")]
     Machine,
-    #[error("more than {MOST_INHERITED} calls are open at its forks, taken together, which is the limit")]
+    #[error("more than {MAX_INHERITED} calls are open at its forks, taken together, which is the limit")]
     TooManyInherited,
-    #[error("its -A and -R have more than {MOST_WILDCARDS} patterns with wildcards; record it with fewer")]
+    #[error("its -A and -R have more than {MAX_WILDCARDS} patterns with wildcards; record it with fewer")]
     TooManyWildcards,
 }
 

@@ -15,7 +15,7 @@ use super::tally::percent;
 use emberprof_model::text::printable;
 
 /// How deeply expressions, and groups in a pattern, may nest.
-pub const MOST_NESTING: usize = 100;
+pub const MAX_NESTING: usize = 100;
 
 #[derive(Clone, Debug)]
 pub enum Expression {

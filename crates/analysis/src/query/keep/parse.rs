@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Expression, MOST_NESTING, Pattern, Reach, Share, SyntaxError, Towards};
+use super::{Expression, MAX_NESTING, Pattern, Reach, Share, SyntaxError, Towards};
 
 impl FromStr for Expression {
     type Err = SyntaxError;
@@ -73,8 +73,8 @@ impl<'a> Parser<'a> {
 
     fn expression(&mut self, depth: usize) -> Result<Expression, SyntaxError> {
         match self.peek() {
-            Some('(') if depth == MOST_NESTING => {
-                Err(self.error(self.at, format!("expressions nest at most {MOST_NESTING} deep")))
+            Some('(') if depth == MAX_NESTING => {
+                Err(self.error(self.at, format!("expressions nest at most {MAX_NESTING} deep")))
             }
             Some('(') => self.list(depth + 1),
             Some('"') => self.pattern().map(Expression::Matches),

@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::{MOST_NESTING, SyntaxError};
+use super::{MAX_NESTING, SyntaxError};
 
 const CLASSES: [&str; 10] = ["alnum", "alpha", "cntrl", "digit", "graph", "lower", "print", "space", "upper", "xdigit"];
 
@@ -32,7 +32,7 @@ impl FromStr for Pattern {
         }
         let mut builder = RegexBuilder::new(&format!("^(?:{rewritten})"));
         // A group, its repeat, its alternatives and their sequence each count as a level there.
-        builder.unicode(false).dot_matches_new_line(true).nest_limit(5 * MOST_NESTING as u32);
+        builder.unicode(false).dot_matches_new_line(true).nest_limit(5 * MAX_NESTING as u32);
         builder.build().map(Self).map_err(|_| reader.error(0, "the pattern is too large; lower its repeat counts"))
     }
 }
@@ -93,7 +93,7 @@ impl<'a> Reader<'a> {
     fn atom(&mut self, depth: usize) -> Result<String, SyntaxError> {
         let start = self.at;
         match self.next().unwrap_or_default() {
-            b'(' if depth == MOST_NESTING => Err(self.error(start, format!("groups nest at most {MOST_NESTING} deep"))),
+            b'(' if depth == MAX_NESTING => Err(self.error(start, format!("groups nest at most {MAX_NESTING} deep"))),
             b'(' => {
                 let empty = self.peek().is_none_or(|next| next == b')');
                 let inside = if empty { String::new() } else { self.alternatives(depth + 1)? };

@@ -72,8 +72,8 @@ fn bad_expressions_point_at_the_place() {
 fn nesting_is_limited() {
     let nested =
         |depth, open: &str, inside, close: &str| format!("{}{inside}{}", open.repeat(depth), close.repeat(depth));
-    assert!(nested(MOST_NESTING, "(not ", "all", ")").parse::<Expression>().is_ok());
-    assert!(nested(MOST_NESTING, "(b|c", "a", ")*").parse::<Pattern>().is_ok());
+    assert!(nested(MAX_NESTING, "(not ", "all", ")").parse::<Expression>().is_ok());
+    assert!(nested(MAX_NESTING, "(b|c", "a", ")*").parse::<Pattern>().is_ok());
     let errors = [
         nested(100_000, "(not ", "all", ")").parse::<Expression>().unwrap_err(),
         nested(100_000, "(", "a", ")").parse::<Pattern>().unwrap_err(),

@@ -9,7 +9,7 @@ use emberprof_symbols::CodeReader;
 
 /// The bytes in a stretch of data, and the fewest bytes of code between two stretches.
 const STRETCH: u64 = 16;
-const LEAST_CODE: u64 = 8;
+const MIN_CODE: u64 = 8;
 
 /// The end of each stretch, by its object and start.
 pub struct DataInCode(BTreeMap<(ObjectId, u64), u64>);
@@ -24,7 +24,7 @@ impl DataInCode {
 
     /// Adds what the binary has between those samples of `function` that data could bring within `margin`.
     pub fn read_gaps(&mut self, reader: &mut CodeReader, function: &Region, margin: u64) {
-        let widest = margin.saturating_add((margin / LEAST_CODE + 1).saturating_mul(STRETCH));
+        let widest = margin.saturating_add((margin / MIN_CODE + 1).saturating_mul(STRETCH));
         for pair in function.frames.windows(2) {
             let [start, end] = [pair[0].0, pair[1].0].map(|frame| reader.profile().frames[frame].address);
             if end - start > margin && end - start <= widest {

@@ -6,7 +6,7 @@ use emberprof_symbols::disassemble::{Instruction, Syntax, Text, Usage, Width, di
 use emberprof_symbols::holds;
 
 /// A compiler can inline a whole pass into one function. Nobody reads more instructions than this.
-const MOST_READABLE: usize = 10_000;
+const MAX_READABLE: usize = 10_000;
 /// How many instructions such a function keeps on each side of one that has weight.
 const NEAR: usize = 30;
 
@@ -99,7 +99,7 @@ impl<'a> Listing<'a> {
         let all = lines.len();
         match extent {
             Extent::Around(margin) => trim(&mut lines, region, margin),
-            Extent::Readable if all > MOST_READABLE && region.weight > 0 => keep_near_weight(&mut lines),
+            Extent::Readable if all > MAX_READABLE && region.weight > 0 => keep_near_weight(&mut lines),
             Extent::Readable | Extent::Whole => {}
         }
         for Line { instruction, .. } in lines.iter_mut().filter(|line| line.instruction.text.is_empty()) {

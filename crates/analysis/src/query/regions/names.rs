@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 /// How many names a message offers.
 const OFFERED: usize = 8;
 /// Less alike than this, a name is no help.
-const LEAST_LIKENESS: f64 = 0.6;
+const MIN_LIKENESS: f64 = 0.6;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NameError {
@@ -46,14 +46,11 @@ pub fn choose_name<'a>(wanted: &str, names: impl IntoIterator<Item = &'a str>) -
     }
     let likeness = |stem: &str| {
         let (stem, word) = (stem.to_lowercase(), last_word(&lower));
-        let contained = if stem.contains(&lower) { LEAST_LIKENESS } else { 0.0 };
+        let contained = if stem.contains(&lower) { MIN_LIKENESS } else { 0.0 };
         strsim::normalized_damerau_levenshtein(last_word(&stem), word).max(contained)
     };
-    let mut near: Vec<_> = stems
-        .iter()
-        .map(|(name, stem)| (likeness(stem), *name))
-        .filter(|&(alike, _)| alike >= LEAST_LIKENESS)
-        .collect();
+    let mut near: Vec<_> =
+        stems.iter().map(|(name, stem)| (likeness(stem), *name)).filter(|&(alike, _)| alike >= MIN_LIKENESS).collect();
     near.sort_by(|a, b| b.0.total_cmp(&a.0));
     let nearest = near.into_iter().take(OFFERED).map(|(_, name)| name.to_owned()).collect();
     Err(NameError::Unknown { wanted: wanted.to_owned(), nearest })

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use crate::query::regions::Line;
 
 /// Which lanes of a line are taken is kept in the bits of one byte.
-const MOST_LANES: usize = u8::BITS as usize;
+const MAX_LANES: usize = u8::BITS as usize;
 /// The eye cannot follow a longer arrow, and it would take a lane from many short ones.
-const LONGEST: usize = 150;
+const MAX_LENGTH: usize = 150;
 
 /// What an arrow does on one line.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -22,7 +22,7 @@ enum Mark {
 
 /// The margin of each line. The first lane is next to the instructions.
 pub struct Arrows {
-    marks: Vec<[Mark; MOST_LANES]>,
+    marks: Vec<[Mark; MAX_LANES]>,
     /// How many lanes are in use.
     lanes: usize,
     targets: Vec<bool>,
@@ -43,11 +43,11 @@ impl Arrows {
         ends.sort_by_key(|&((top, bottom), _)| bottom - top);
 
         let mut arrows =
-            Self { marks: vec![[Mark::None; MOST_LANES]; lines.len()], lanes: 0, targets: vec![false; lines.len()] };
+            Self { marks: vec![[Mark::None; MAX_LANES]; lines.len()], lanes: 0, targets: vec![false; lines.len()] };
         let mut taken = vec![0u8; lines.len()];
         for ((top, bottom), ends) in ends {
             let lane = taken[top..=bottom].iter().fold(0, |all, lanes| all | lanes).trailing_ones() as usize;
-            if lane == MOST_LANES {
+            if lane == MAX_LANES {
                 continue;
             }
             taken[top..=bottom].iter_mut().for_each(|lanes| *lanes |= 1 << lane);
@@ -95,8 +95,8 @@ impl Arrows {
 
 /// The line of `address`, if an arrow from line `from` can reach it.
 fn line_near(lines: &[Line], from: usize, address: u64) -> Option<usize> {
-    let first = from.saturating_sub(LONGEST);
-    let near = &lines[first..lines.len().min(from + LONGEST + 1)];
+    let first = from.saturating_sub(MAX_LENGTH);
+    let near = &lines[first..lines.len().min(from + MAX_LENGTH + 1)];
     let found = first + near.binary_search_by_key(&address, |line| line.instruction.address).ok()?;
     (found != from).then_some(found)
 }

@@ -15,7 +15,7 @@ use emberprof_model::text::printable;
 const SOURCE_CONTEXT: u32 = 2;
 const LINE_NUMBER_WIDTH: usize = 6;
 /// Code that is inlined more deeply is indented no further.
-const MOST_INDENTS: usize = 20;
+const MAX_INDENTS: usize = 20;
 
 impl Page<'_> {
     pub(super) fn instructions(&self, lines: &[Line], out: &mut dyn Write) -> io::Result<()> {
@@ -63,7 +63,7 @@ impl Page<'_> {
             .skip(first)
             .filter(|(depth, place)| *depth > 0 || place.line.is_some() || place.bytecode.is_some());
         shown
-            .map(|(depth, place)| format!("{:1$}{2}", "", 2 * depth.min(MOST_INDENTS), self.place(place, depth > 0)))
+            .map(|(depth, place)| format!("{:1$}{2}", "", 2 * depth.min(MAX_INDENTS), self.place(place, depth > 0)))
             .collect()
     }
 

@@ -23,7 +23,7 @@ use emberprof_symbols::{NoCode, NoSource, Source};
 const NO_SHARE: &str = "       ";
 const SHARE_WIDTH: usize = NO_SHARE.len();
 /// However narrow the terminal, this much of a name is shown.
-const LEAST_ROOM: usize = 30;
+const MIN_ROOM: usize = 30;
 /// How many paths a note about sources lists.
 const LISTED_PATHS: usize = 3;
 
@@ -127,7 +127,7 @@ impl Page<'_> {
 
     /// The columns that are left after `used`, if there is a limit.
     fn room(&self, used: usize) -> Option<usize> {
-        self.style.width.map(|width| width.saturating_sub(used).max(LEAST_ROOM))
+        self.style.width.map(|width| width.saturating_sub(used).max(MIN_ROOM))
     }
 
     /// A name from the profile, made safe and shortened to the columns that are left after `used`.

@@ -8,7 +8,7 @@ use crate::render::replay::{Time, source};
 use emberprof_model::text::printable;
 
 /// Only this much of the lines to a node's left is drawn, so that a graph grows in step with its nodes.
-const WIDEST_MARGIN: usize = 600;
+const MAX_MARGIN_WIDTH: usize = 600;
 
 /// A column to the left of the tree. They appear in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
@@ -104,7 +104,7 @@ impl Graph<'_> {
         for (node, depth) in tree.walk() {
             lengths.truncate(depth + 1);
             margin.truncate(lengths[depth]);
-            let drawn = &margin[margin.len().saturating_sub(WIDEST_MARGIN)..];
+            let drawn = &margin[margin.len().saturating_sub(MAX_MARGIN_WIDTH)..];
             let siblings = node.caller.map_or(&tree.roots, |caller| &tree.nodes[caller].callees);
             let is = |sibling: Option<&NodeId>| sibling.is_some_and(|&sibling| tree.nodes[sibling].frame == node.frame);
             if !is(siblings.first()) {

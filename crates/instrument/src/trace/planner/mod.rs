@@ -64,7 +64,7 @@ impl<'a> Planner<'a> {
             return None;
         }
         let object = session.builder.object(binary.code_object());
-        session.namer.add_binary(object, Arc::clone(binary));
+        session.symbolizer.add_binary(object, Arc::clone(binary));
         let ((mut image, evidence), go) = (image::of(binary), GoTable::new(binary));
         if go.is_some() && session.builder.profile.run.attached.is_some() {
             image.interrupted = saved_places(tid, module);

@@ -11,7 +11,7 @@ use emberprof_model::Value;
 use emberprof_symbols::binary::Binary;
 
 /// How many members and elements of one aggregate are looked at.
-const MOST_MEMBERS: usize = 256;
+const MAX_MEMBERS: usize = 256;
 
 /// The functions of one binary. Nothing is read until the first is asked for.
 pub struct Prototypes<'a> {
@@ -114,7 +114,7 @@ fn is_cpp_string(node: &Node) -> bool {
 /// A small aggregate travels in a register for each of its words: a vector one if it holds only floats.
 fn aggregate_passing(aggregate: &Node, size: u64) -> Passing {
     let (mut pending, mut has_integer, mut has_data) = (vec![(aggregate.clone(), 0..size)], [false; 2], false);
-    for _ in 0..MOST_MEMBERS {
+    for _ in 0..MAX_MEMBERS {
         let Some((node, place)) = pending.pop() else {
             let (words, integers) = (size.div_ceil(8) as usize, has_integer.iter().filter(|&&has| has).count());
             return match words {

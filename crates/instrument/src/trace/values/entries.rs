@@ -9,7 +9,7 @@ use crate::arch::x86_64::patch::probe::Source;
 use emberprof_symbols::binary::{Dwarf, Reader};
 
 /// How many references are followed from one entry, since those of a damaged file can go round.
-const MOST_HOPS: usize = 32;
+const MAX_HOPS: usize = 32;
 
 pub struct Index<'a> {
     dwarf: Dwarf<'a>,
@@ -90,7 +90,7 @@ impl<'i, 'a> Node<'i, 'a> {
     pub fn lineage(&self) -> impl Iterator<Item = Self> + use<'i, 'a> {
         let origin =
             |node: &Self| node.follow(gimli::DW_AT_abstract_origin).or_else(|| node.follow(gimli::DW_AT_specification));
-        std::iter::successors(Some(self.clone()), origin).take(MOST_HOPS)
+        std::iter::successors(Some(self.clone()), origin).take(MAX_HOPS)
     }
 
     pub fn has(&self, name: DwAt) -> bool {
@@ -125,7 +125,7 @@ impl<'i, 'a> Node<'i, 'a> {
         let wrappers =
             [DW_TAG_typedef, DW_TAG_const_type, DW_TAG_volatile_type, DW_TAG_restrict_type, DW_TAG_atomic_type];
         let first = self.lineage().find_map(|node| node.follow(gimli::DW_AT_type));
-        let mut types = std::iter::successors(first, |node| node.follow(gimli::DW_AT_type)).take(MOST_HOPS);
+        let mut types = std::iter::successors(first, |node| node.follow(gimli::DW_AT_type)).take(MAX_HOPS);
         types.find(|node| !wrappers.contains(&node.entry.tag()))
     }
 

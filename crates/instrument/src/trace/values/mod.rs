@@ -19,7 +19,7 @@ use emberprof_model::Value;
 use emberprof_symbols::demangle;
 
 /// The most bytes that are shown of a string. However it is aligned, the recorded words hold this many.
-const LONGEST_TEXT: usize = 8 * (TEXT_WORDS - 1);
+const MAX_TEXT: usize = 8 * (TEXT_WORDS - 1);
 
 /// Which registers hold a function's arguments.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -179,11 +179,11 @@ fn text(words: &mut Vec<u64>) -> Value {
     let (address, count) = (words.pop().unwrap_or_default(), words.pop().unwrap_or_default());
     let recorded = words.drain(words.len().saturating_sub((count as usize).min(TEXT_WORDS))..);
     let bytes: Vec<u8> = recorded.flat_map(u64::to_le_bytes).skip(address as usize % 8).collect();
-    let shown = |length: usize| String::from_utf8_lossy(&bytes[..length.min(LONGEST_TEXT)]).into_owned();
+    let shown = |length: usize| String::from_utf8_lossy(&bytes[..length.min(MAX_TEXT)]).into_owned();
     match bytes.iter().position(|&byte| byte == 0) {
         _ if address == 0 => Value::Word("NULL".to_owned()),
         _ if bytes.is_empty() => Value::Pointer(address),
-        Some(length @ ..=LONGEST_TEXT) => Value::Text(shown(length)),
+        Some(length @ ..=MAX_TEXT) => Value::Text(shown(length)),
         _ => Value::Text(shown(bytes.len()) + "..."),
     }
 }

@@ -8,7 +8,7 @@ use crate::trace::Selector;
 use emberprof_model::pattern::{self, Syntax};
 
 /// The highest number of an argument, or of a word on the stack.
-const MOST: u16 = 100;
+const MAX_COUNT: u16 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -147,7 +147,7 @@ impl Spec {
 }
 
 fn number(digits: &str) -> Result<u16, &'static str> {
-    digits.parse().ok().filter(|number| (1..=MOST).contains(number)).ok_or("its number must be from 1 to 100")
+    digits.parse().ok().filter(|number| (1..=MAX_COUNT).contains(number)).ok_or("its number must be from 1 to 100")
 }
 
 fn parse_format(text: &str) -> Result<Format, &'static str> {

@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 use super::X86_64;
 
 /// How many instructions are followed before giving up.
-const MOST_INSTRUCTIONS: usize = 2000;
+const MAX_INSTRUCTIONS: usize = 2000;
 
 /// An address, as the present value of a register and an offset from it.
 pub type Slot = (gimli::Register, i64);
@@ -49,7 +49,7 @@ pub fn layout_at(pc: u64, exact: bool, fetch: impl Fn(u64) -> Option<[u8; 16]>) 
     let start = Path { called_at: (!exact).then_some((X86_64::RSP, 0)), ..Path::at(pc) };
     let (mut paths, mut visited, mut info) = (vec![start], FxHashSet::default(), InstructionInfoFactory::new());
     while let Some(mut path) = paths.pop() {
-        while visited.len() < MOST_INSTRUCTIONS && visited.insert(path.pc) {
+        while visited.len() < MAX_INSTRUCTIONS && visited.insert(path.pc) {
             let Some(bytes) = fetch(path.pc) else { break };
             let instruction = Decoder::with_ip(64, &bytes, path.pc, 0).decode();
             path.pc = instruction.next_ip();

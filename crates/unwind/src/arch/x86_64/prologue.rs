@@ -13,7 +13,7 @@ use super::X86_64;
 use super::epilogue::{Layout, Path, preserved};
 
 /// How many instructions are followed before giving up.
-const MOST_INSTRUCTIONS: usize = 10_000;
+const MAX_INSTRUCTIONS: usize = 10_000;
 
 /// The layout at `pc`, which is a return address unless it is `exact`. A frame of varying size has none.
 pub fn layout_at(
@@ -58,7 +58,7 @@ fn follow(
 ) -> Option<Path> {
     let (mut paths, mut visited) = (VecDeque::from([Path::at(pc)]), FxHashSet::default());
     let mut info = InstructionInfoFactory::new();
-    while let Some(mut path) = paths.pop_front().filter(|_| visited.len() < MOST_INSTRUCTIONS) {
+    while let Some(mut path) = paths.pop_front().filter(|_| visited.len() < MAX_INSTRUCTIONS) {
         let Some(bytes) = fetch(path.pc).filter(|_| visited.insert(path.pc)) else { continue };
         let instruction = Decoder::with_ip(64, &bytes, path.pc, 0).decode();
         if arrives(&path, &instruction) {

@@ -50,8 +50,8 @@ fn size_after(instruction: &Instruction, size: u64) -> u64 {
 ///
 /// It is the one that `rsp` is next loaded from.
 pub fn parking_register(mut pc: u64, memory: &dyn Memory) -> Option<gimli::Register> {
-    const MOST_INSTRUCTIONS: usize = 64;
-    for _ in 0..MOST_INSTRUCTIONS {
+    const MAX_INSTRUCTIONS: usize = 64;
+    for _ in 0..MAX_INSTRUCTIONS {
         let instruction = Decoder::with_ip(64, &memory.bytes(pc, 16)?, pc, 0).decode();
         if (instruction.mnemonic(), instruction.op0_register()) == (Mnemonic::Mov, Register::RSP) {
             return match (instruction.op1_kind(), instruction.op1_register()) {

@@ -28,7 +28,7 @@ const PROCESS_STACK_END: Range<u64> = 96..320;
 /// Generated code that has switched stacks has `rsp` this close below its registers, which are at `rbx`.
 const C_STACK_REACH: u64 = 4096;
 /// A frame has at most 1024 slots, so a longer stretch without a return address is not a stack.
-const LARGEST_FRAME: u64 = 16 << 10;
+const MAX_FRAME: u64 = 16 << 10;
 /// How many times the tables are looked for, and how many nanoseconds apart.
 const SEARCHES: u32 = 100;
 const SEARCH_INTERVAL: u64 = 5_000_000;
@@ -191,7 +191,7 @@ impl Beam {
         let (code, mut last_return) = (self.code.as_mut().ok_or(StackEnd::NoUnwindInfo)?, sp);
         // A deep stack is mostly one function that calls itself.
         let mut latest = (0, Site::NotAReturn);
-        while sp.wrapping_sub(last_return) < LARGEST_FRAME && walk.frames.len() <= DEPTH_LIMIT {
+        while sp.wrapping_sub(last_return) < MAX_FRAME && walk.frames.len() <= DEPTH_LIMIT {
             if let Some(beyond) = frame_size.take().map(|size| sp.wrapping_add(size))
                 && walk.word(beyond).is_ok_and(|word| is_generated(walk.space, word))
             {

@@ -22,7 +22,7 @@ const HEADER_FUNCTIONS: Range<u64> = 80..256;
 const ATOM_SEGMENTS: u64 = 120;
 const ATOM_LENGTH: u64 = 24;
 const ATOM_TEXT: u64 = 32;
-const LONGEST_PATH: usize = 4096;
+const MAX_PATH: usize = 4096;
 
 pub struct Tables {
     /// The addresses of `r`, which lists where each module's code is, and of `the_active_code_index`.
@@ -150,7 +150,7 @@ fn lines(module: u64, number: u64, memory: &dyn Memory) -> Option<Vec<Line>> {
 /// The text of an Erlang list of characters.
 fn characters(list: u64, memory: &dyn Memory) -> Option<String> {
     let cell = |term: u64| words(memory, term.checked_sub(1).filter(|_| term & 3 == 1)?, 2);
-    let cells = successors(Some(cell(list)?), |previous| cell(previous[1])).take(LONGEST_PATH);
+    let cells = successors(Some(cell(list)?), |previous| cell(previous[1])).take(MAX_PATH);
     cells.map(|cell| char::from_u32((cell[0] >> 4) as u32)).collect()
 }
 

@@ -10,9 +10,9 @@ use emberprof_model::{
 };
 
 /// The most characters that a name or a path can have.
-const LONGEST_TEXT: u64 = 4096;
+const MAX_TEXT: u64 = 4096;
 /// A program that makes code without end starts the cache afresh at this size.
-const MOST_CACHED: usize = 100_000;
+const MAX_CACHED: usize = 100_000;
 
 /// What tells a code object from an earlier one at its address.
 ///
@@ -46,7 +46,7 @@ impl Codes {
     /// The process has run since the last look, so any code object may have been replaced.
     pub fn begin_walk(&mut self) {
         self.walk += 1;
-        if self.known.len() > MOST_CACHED {
+        if self.known.len() > MAX_CACHED {
             self.known.clear();
         }
     }
@@ -119,7 +119,7 @@ impl Objects<'_> {
 
     /// The text of a compact string, which is what the compiler and the unmarshaller make.
     fn string(self, object: u64) -> Option<String> {
-        let length = self.memory.field(object, self.layout.object_length).filter(|&length| length <= LONGEST_TEXT)?;
+        let length = self.memory.field(object, self.layout.object_length).filter(|&length| length <= MAX_TEXT)?;
         let state = self.small_field(object, self.layout.string_state)? >> self.layout.string_kind_bit;
         let (width, compact, ascii) = (state as usize & 7, state & 8 != 0, state & 16 != 0);
         if !compact || ![1, 2, 4].contains(&width) {

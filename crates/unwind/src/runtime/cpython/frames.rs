@@ -10,7 +10,7 @@ use crate::{DEPTH_LIMIT, Moment};
 use emberprof_model::{Builder, FrameId, StackEnd};
 
 /// Bounds the lists of interpreters and of threads, which other threads change while they are read.
-const LONGEST_LIST: usize = 50_000;
+const MAX_LIST: usize = 50_000;
 /// A frame with this owner or a later one is the shim that a call from C begins with.
 const OWNED_BY_C: u8 = 3;
 /// The bit of `_status` that says that a thread is attached to its interpreter.
@@ -167,7 +167,7 @@ impl Threads {
 
 fn list(objects: Objects, head: Option<u64>, next: u64) -> impl Iterator<Item = u64> {
     let rest = move |&node: &u64| objects.memory.field(node, next).filter(|&node| node != 0);
-    successors(head.filter(|&node| node != 0), rest).take(LONGEST_LIST)
+    successors(head.filter(|&node| node != 0), rest).take(MAX_LIST)
 }
 
 fn top_frame(objects: Objects, state: u64) -> Option<u64> {

@@ -25,7 +25,7 @@ const SAVED: [gimli::Register; 6] = [X86_64::RBX, X86_64::RBP, X86_64::R12, X86_
 const RETURN_ADDRESS: u64 = SCRATCH + 8 * SAVED.len() as u64;
 const RESERVES_SCRATCH: &[u8] = b"\x48\x81\xec\x00\x40\x00\x00";
 /// The most words that a foreign call pushes below the scratch area.
-const MOST_ARGUMENTS: u64 = 64;
+const MAX_ARGUMENTS: u64 = 64;
 /// Where in the scratch area the first spilled values are.
 const SPILLS: Range<u64> = 64..128;
 
@@ -91,7 +91,7 @@ impl Runtime for Ghc {
         let loose_words = match self.kind(walk) {
             Kind::C => return Step::NotMine,
             Kind::Stub => 0,
-            Kind::Haskell => MOST_ARGUMENTS,
+            Kind::Haskell => MAX_ARGUMENTS,
         };
         if let Err(unheld) = walk.require_hold() {
             push_current(walk);

@@ -16,11 +16,11 @@ const UNDERFLOW_FRAME: u32 = 35;
 pub const STOP_FRAME: u32 = 36;
 
 /// How many words of arguments and of a half-built frame can lie on top of the first whole one.
-const MOST_LOOSE_WORDS: u64 = 256;
+const MAX_LOOSE_WORDS: u64 = 256;
 /// A start that leads through this many frames was the right one, whatever comes after them.
 const CONVINCING_FRAMES: usize = 16;
 /// Addresses further apart than this are not searched for the bounds of a procedure.
-const LARGEST_PROCEDURE: u64 = 16 << 10;
+const MAX_PROCEDURE: u64 = 16 << 10;
 
 /// Where the next frame is.
 #[derive(Clone, Copy)]
@@ -50,7 +50,7 @@ impl Stacks {
     /// Pushes the frames of running code, which may have anything on top of them.
     pub fn push_running(&mut self, sp: u64, heap: Heap, walk: &mut Walk) -> Result<(), StackEnd> {
         let inner = walk.frames.len();
-        for start in (0..MOST_LOOSE_WORDS).map(|word| sp.wrapping_add(8 * word)) {
+        for start in (0..MAX_LOOSE_WORDS).map(|word| sp.wrapping_add(8 * word)) {
             let walked = self.push(start, heap, walk);
             if walked.is_ok() || walk.frames.len() > inner + CONVINCING_FRAMES {
                 // Code starts at a return point with that point's frame still on the stack, and
@@ -125,5 +125,5 @@ fn is_same_procedure(pc: u64, walk: &Walk) -> bool {
         let procedure = info_tables::procedure(&module.binary, address, 0..u64::MAX);
         procedure.is_some_and(|range| range.contains(&address.wrapping_add(pc.wrapping_sub(running))))
     };
-    pc.abs_diff(running) < LARGEST_PROCEDURE && walk.binary_at(running).is_some_and(holds)
+    pc.abs_diff(running) < MAX_PROCEDURE && walk.binary_at(running).is_some_and(holds)
 }

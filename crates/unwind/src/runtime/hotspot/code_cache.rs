@@ -12,10 +12,10 @@ use crate::Memory;
 use crate::runtime::generated::{Found, Piece, Watched};
 use emberprof_model::{CodeObject, ObjectKind};
 
-const MOST_HEAPS: u64 = 8;
-const MOST_STUBS: usize = 10_000;
+const MAX_HEAPS: u64 = 8;
+const MAX_STUBS: usize = 10_000;
 /// A segment map leads to the start of the largest blob in far fewer hops.
-const MOST_HOPS: usize = 10_000;
+const MAX_HOPS: usize = 10_000;
 const FREE_SEGMENT: u8 = 255;
 
 /// A compiled method, or a stub.
@@ -131,14 +131,14 @@ fn heaps(tables: &Tables, memory: &dyn Memory) -> Option<Vec<Heap>> {
             segment_shift: heap.count(field("CodeHeap::_log2_segment_size")?).filter(|&shift| shift < 32)? as u32,
         })
     };
-    (0..length.min(MOST_HEAPS)).map(heap).collect()
+    (0..length.min(MAX_HEAPS)).map(heap).collect()
 }
 
 impl Layout {
     fn header<'a>(&self, pc: u64, memory: &'a dyn Memory) -> Option<Struct<'a>> {
         let heap = self.heaps.iter().find(|heap| heap.range.contains(&pc))?;
         let mut segment = (pc - heap.range.start) >> heap.segment_shift;
-        for _ in 0..MOST_HOPS {
+        for _ in 0..MAX_HOPS {
             match memory.u8(heap.segment_map.wrapping_add(segment))? {
                 FREE_SEGMENT => break,
                 0 => {
@@ -190,7 +190,7 @@ impl Layout {
         const BEGIN: u64 = 24;
         const END: u64 = 32;
         let head = self.stub_list.map(|address| Struct { address, memory });
-        for stub in std::iter::successors(head, |stub| stub.follow(0)).skip(1).take(MOST_STUBS) {
+        for stub in std::iter::successors(head, |stub| stub.follow(0)).skip(1).take(MAX_STUBS) {
             let (Some(begin), Some(end)) = (stub.u64(BEGIN), stub.u64(END)) else { return };
             if begin > pc {
                 code.end = code.end.min(begin);

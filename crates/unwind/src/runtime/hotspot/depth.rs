@@ -13,7 +13,7 @@ use crate::runtime::generated::{instruction_at, stack_effect};
 
 /// After this many instructions that leave the stack pointer alone, the frame is taken to have its fixed size.
 const QUIET: usize = 64;
-const MOST_INSTRUCTIONS: usize = 400;
+const MAX_INSTRUCTIONS: usize = 400;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Depth {
@@ -39,7 +39,7 @@ impl Depth {
         is_safepoint: impl Fn(u64) -> bool,
     ) -> Option<Self> {
         let (mut moved, mut quiet, mut leaves, mut stores_of_fp) = (0i64, 0, false, Vec::new());
-        for _ in 0..MOST_INSTRUCTIONS {
+        for _ in 0..MAX_INSTRUCTIONS {
             let Some(instruction) = instruction_at(pc, memory).filter(|_| code.contains(&pc) && quiet < QUIET) else {
                 break;
             };

@@ -3,7 +3,7 @@
 use super::tables::{Struct, Tables};
 use crate::Memory;
 
-const MOST_FLAGS: u64 = 10_000;
+const MAX_FLAGS: u64 = 10_000;
 /// The bits of a flag that say where its value came from. None is set for a default.
 const ORIGIN: i32 = 15;
 
@@ -17,7 +17,7 @@ impl Switch {
     pub fn find(name: &str, tables: &Tables, memory: &dyn Memory) -> Option<Self> {
         let field = |name| tables.get(name).ok();
         let (first, size, title) = (memory.u64(field("JVMFlag::flags")?)?, field("JVMFlag")?, field("JVMFlag::_name")?);
-        let flag = (0..memory.u64(field("JVMFlag::numFlags")?)?.min(MOST_FLAGS))
+        let flag = (0..memory.u64(field("JVMFlag::numFlags")?)?.min(MAX_FLAGS))
             .map(|index| Struct { address: first.wrapping_add(index.wrapping_mul(size)), memory })
             .find(|flag| flag.text(title).is_some_and(|title| title == name))?;
         let address = flag.u64(field("JVMFlag::_addr")?)?;

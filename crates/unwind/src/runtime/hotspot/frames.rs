@@ -14,7 +14,7 @@ use crate::runtime::generated::Listing;
 use emberprof_model::{CodeLine, FrameId, Function, Place, StackEnd};
 
 /// No stub's frame is larger, with all vector registers saved in it.
-const LARGEST_STUB_FRAME: u64 = 16 << 10;
+const MAX_STUB_FRAME: u64 = 16 << 10;
 
 /// All that HotSpot's code keeps across a call.
 #[derive(Clone, Copy, Debug)]
@@ -145,7 +145,7 @@ impl Jvm {
             return move_to(walk, caller);
         }
         let chained =
-            Caller::by_frame_pointer(here.fp, walk).ok().filter(|_| here.fp.wrapping_sub(here.sp) < LARGEST_STUB_FRAME);
+            Caller::by_frame_pointer(here.fp, walk).ok().filter(|_| here.fp.wrapping_sub(here.sp) < MAX_STUB_FRAME);
         if let Some(caller) = chained.filter(is_native) {
             return move_to(walk, caller);
         }
@@ -195,7 +195,7 @@ impl Jvm {
         walk: &mut Walk,
         guesses: impl IntoIterator<Item = Caller>,
     ) -> Result<(), StackEnd> {
-        let is_near = |guess: &Caller| guess.sp.abs_diff(walk.regs.sp()) < LARGEST_STUB_FRAME;
+        let is_near = |guess: &Caller| guess.sp.abs_diff(walk.regs.sp()) < MAX_STUB_FRAME;
         let sound = guesses
             .into_iter()
             .find(|guess| is_near(guess) && self.holds(*guess, walk) && self.has_caller(*guess, walk));

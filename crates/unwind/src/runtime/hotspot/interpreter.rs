@@ -19,7 +19,7 @@ const BYTECODE_POINTER: u64 = 64;
 /// `push rax; push rbp; mov rbp, rsp`, with which a method's entry starts its frame. `rax` is the return address.
 const ENTER: [u8; 5] = [0x50, 0x55, 0x48, 0x8b, 0xec];
 /// A frame pointer that is further than this from the stack pointer is some other value.
-const LARGEST_FRAME: u64 = 1 << 20;
+const MAX_FRAME: u64 = 1 << 20;
 
 pub struct Interpreter {
     pub code: Range<u64>,
@@ -118,5 +118,5 @@ impl Jvm {
 }
 
 fn is_frame_pointer(Caller { sp, fp, .. }: Caller) -> bool {
-    fp.is_multiple_of(8) && fp.checked_sub(sp).is_some_and(|size| (METHOD..LARGEST_FRAME).contains(&size))
+    fp.is_multiple_of(8) && fp.checked_sub(sp).is_some_and(|size| (METHOD..MAX_FRAME).contains(&size))
 }

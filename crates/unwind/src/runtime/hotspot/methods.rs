@@ -12,7 +12,7 @@ use crate::runtime::generated::{Found, Watched, now};
 use emberprof_model::{Builder, CodeObject, Frame, FrameId, FrameKind, Function, Language, ObjectKind, Place};
 
 /// A line table has at most 65,535 entries, of at most 7 bytes.
-const LONGEST_LINE_TABLE: u64 = 7 << 16;
+const MAX_LINE_TABLE: u64 = 7 << 16;
 
 struct Layout {
     constant_part: u64,
@@ -149,7 +149,7 @@ impl Layout {
         let names = self.names(method)?;
         let (part, class) = (names.constant_part, self.text(names.class_name)?);
         let code_end = self.constant_part_size + part.u16(self.code_size)?;
-        let rest = (8 * part.count(self.words)?).checked_sub(code_end)?.min(LONGEST_LINE_TABLE);
+        let rest = (8 * part.count(self.words)?).checked_sub(code_end)?.min(MAX_LINE_TABLE);
         let has_lines = part.u8(self.flags)? & 1 == 1;
         let lines =
             coding.line_table(&method.memory.bytes(part.at(code_end), if has_lines { rest as usize } else { 0 })?);

@@ -6,8 +6,8 @@ use crate::Memory;
 use crate::runtime::Image;
 
 /// Real tables have under a thousand entries.
-const MOST_ENTRIES: u64 = 10_000;
-const LONGEST_NAME: usize = 200;
+const MAX_ENTRIES: u64 = 10_000;
+const MAX_NAME: usize = 200;
 
 /// The name of something that this JVM's tables lack.
 #[derive(Debug)]
@@ -20,11 +20,11 @@ impl Tables {
     /// The tables are filled in while the library is loaded, so an early look may find only some of them.
     pub fn read(image: &Image, memory: &dyn Memory) -> Option<Self> {
         let variable = |name: &str| memory.u64(image.symbol(&format!("gHotSpotVM{name}"))?);
-        let text = |at: u64| memory.c_string(memory.u64(at)?, LONGEST_NAME);
+        let text = |at: u64| memory.c_string(memory.u64(at)?, MAX_NAME);
         let entries = |table: &str| {
             let (start, stride) = (variable(&format!("{table}s"))?, variable(&format!("{table}EntryArrayStride"))?);
             let type_name = variable(&format!("{table}EntryTypeNameOffset"))?;
-            let addresses = (0..MOST_ENTRIES).map(move |index| start.wrapping_add(index.wrapping_mul(stride)));
+            let addresses = (0..MAX_ENTRIES).map(move |index| start.wrapping_add(index.wrapping_mul(stride)));
             Some(addresses.map_while(move |entry| Some((entry, text(entry.wrapping_add(type_name))?))))
         };
         let member = |name| variable(&format!("StructEntry{name}Offset"));
@@ -95,6 +95,6 @@ impl Struct<'_> {
 
     /// The C string that a field points to.
     pub fn text(self, offset: u64) -> Option<String> {
-        self.memory.c_string(self.u64(offset)?, LONGEST_NAME)
+        self.memory.c_string(self.u64(offset)?, MAX_NAME)
     }
 }

@@ -17,7 +17,7 @@ const LIBRARY: &str = "[jit]";
 /// V8 adds to the addresses of lines the size of the ELF header that `perf inject` once put before the code.
 const V8_LINE_BIAS: u64 = 64;
 /// A line of a map can be a few bytes, and its entry is hundreds.
-const MOST_ENTRIES: usize = 2_000_000;
+const MAX_ENTRIES: usize = 2_000_000;
 
 #[derive(Default)]
 pub struct Catalog {
@@ -90,14 +90,14 @@ impl Catalog {
     pub fn warn_if_full(&self, builder: &mut Builder) {
         if self.is_full() {
             builder.warn(format!(
-                "a process told of more than {MOST_ENTRIES} pieces of generated code; later ones have no name, \
+                "a process told of more than {MAX_ENTRIES} pieces of generated code; later ones have no name, \
                  or that of the code that they replaced"
             ));
         }
     }
 
     fn is_full(&self) -> bool {
-        self.entries.len() + self.awaiting_load.len() >= MOST_ENTRIES
+        self.entries.len() + self.awaiting_load.len() >= MAX_ENTRIES
     }
 
     /// The frame at `pc` at the time `time`. `pc` is a return address unless it is `exact`.
@@ -272,7 +272,7 @@ mod tests {
     #[test]
     fn a_full_catalog_takes_no_more_and_says_so() {
         let (mut catalog, mut builder) = (Catalog::default(), Builder::default());
-        catalog.awaiting_load = (1..MOST_ENTRIES as u64).map(|address| (address, Vec::new())).collect();
+        catalog.awaiting_load = (1..MAX_ENTRIES as u64).map(|address| (address, Vec::new())).collect();
         catalog.add_map(b"1000 10 last\n2000 10 beyond", 0);
         catalog.warn_if_full(&mut builder);
         assert_eq!([0x1000, 0x2000].map(|pc| source(&mut catalog, pc, 0)), [Some("last:0".to_owned()), None]);

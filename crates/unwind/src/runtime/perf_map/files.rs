@@ -13,7 +13,7 @@ use crate::runtime::generated::now;
 use emberprof_model::mapped::{FIND_ONLY, open_found};
 
 /// The most that is read of one file.
-pub const LARGEST_FILE: u64 = 1 << 30;
+pub const MAX_FILE: u64 = 1 << 30;
 
 /// A process's view of the file system. It outlasts the process, which may write its map as it exits.
 pub struct View {
@@ -84,12 +84,12 @@ impl Tail {
         let facts = self.file.metadata().ok().filter(|facts| facts.len() > self.read && !self.is_full())?;
         let age = facts.modified().ok()?.elapsed().unwrap_or_default();
         self.read +=
-            (&self.file).take(facts.len().min(LARGEST_FILE) - self.read).read_to_end(&mut self.unused).ok()? as u64;
+            (&self.file).take(facts.len().min(MAX_FILE) - self.read).read_to_end(&mut self.unused).ok()? as u64;
         Some(now().saturating_sub(age.as_nanos() as u64))
     }
 
     pub fn is_full(&self) -> bool {
-        self.read >= LARGEST_FILE
+        self.read >= MAX_FILE
     }
 }
 

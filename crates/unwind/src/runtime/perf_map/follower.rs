@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 
 use rustc_hash::FxHashMap;
 
-use super::files::{LARGEST_FILE, Tail, View};
+use super::files::{MAX_FILE, Tail, View};
 use super::{Catalog, is_dump};
 use crate::runtime::generated::now;
 use crate::{Runtime, Step, Walk, names_file};
@@ -70,7 +70,7 @@ impl Follower {
         }
         self.catalog.warn_if_full(builder);
         for file in self.map.iter().chain(&self.dump).filter(|file| file.is_full()) {
-            builder.warn(format!("only the first {} MiB of {} were read", LARGEST_FILE >> 20, file.path));
+            builder.warn(format!("only the first {} MiB of {} were read", MAX_FILE >> 20, file.path));
         }
     }
 

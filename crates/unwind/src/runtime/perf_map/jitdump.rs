@@ -13,7 +13,7 @@ const MAGIC: u32 = 0x4a69_5444;
 const HEADER_SIZE: usize = 40;
 const RECORD_HEADER_SIZE: usize = 16;
 /// The longest record that is waited for.
-const LONGEST_RECORD: usize = 64 << 20;
+const MAX_RECORD: usize = 64 << 20;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -90,7 +90,7 @@ fn word(header: &[u8], at: usize) -> u32 {
 }
 
 fn checked_size(size: u32, least: usize) -> Result<usize, DumpError> {
-    Some(size as usize).filter(|size| (least..=LONGEST_RECORD).contains(size)).ok_or(DumpError::Damaged)
+    Some(size as usize).filter(|size| (least..=MAX_RECORD).contains(size)).ok_or(DumpError::Damaged)
 }
 
 fn body_of(kind: u32, mut body: Bytes<'_>) -> gimli::Result<Record<'_>> {

@@ -9,7 +9,7 @@ mod jitdump;
 mod map;
 
 pub use catalog::Catalog;
-pub use files::LARGEST_FILE;
+pub use files::MAX_FILE;
 pub use jitdump::is_dump;
 pub use map::map_path;
 

@@ -15,7 +15,7 @@ use emberprof_model::{Builder, CodeLine, CodeObject, FrameId, Function, Language
 
 /// Instructions start at a multiple of this.
 const ALIGNMENT: usize = 32;
-const LARGEST_CODE: u64 = 1 << 20;
+const MAX_CODE: u64 = 1 << 20;
 const KIND_MASK: u32 = 15;
 
 /// Where the object that holds instructions points to their code object.
@@ -82,7 +82,7 @@ fn find_holder(pc: u64, heap: Heap) -> Option<u64> {
         map.and_then(|map| heap.field(map, 0)).is_some_and(|meta| heap.field(meta, 0) == Some(meta))
     };
     let highest = (pc - pc % ALIGNMENT as u64).checked_sub(heap.layout.instructions)?;
-    let starts = (highest.saturating_sub(LARGEST_CODE)..=highest).rev().step_by(ALIGNMENT);
+    let starts = (highest.saturating_sub(MAX_CODE)..=highest).rev().step_by(ALIGNMENT);
     starts.take_while(|&start| heap.memory.u8(start).is_some()).find(is_header).map(|start| start | 1)
 }
 

@@ -19,11 +19,11 @@ const SCRIPT_NAME: u64 = 16;
 const SCRIPT_LINE_OFFSET: u64 = 24;
 const SCRIPT_ID: u64 = 64;
 /// A longer script has no lines beyond this many characters.
-const LONGEST_SCRIPT: u64 = 256 << 20;
+const MAX_SCRIPT: u64 = 256 << 20;
 /// A script's text cannot be read while the collector moves it, and never in some of its forms.
-const MOST_SCRIPT_READS: u8 = 3;
+const MAX_SCRIPT_READS: u8 = 3;
 /// A scope with this many variables keeps their names in a table of its own.
-const MOST_INLINE_NAMES: u64 = 75;
+const MAX_INLINE_NAMES: u64 = 75;
 /// Constructors of classes and of built-in types have numbers of their own, which follow the plain function's.
 const FUNCTION_TYPES: u16 = 17;
 
@@ -188,7 +188,7 @@ fn name_of(shared: u64, heap: Heap) -> Option<String> {
     }
     // The variables' names and details come first. Then come the two names, among a few small integers.
     let variables = u64::try_from(heap.integer(scope, 8 + 8 * 2)?).ok()?;
-    let first = heap.layout.scope_variables + variables + if variables < MOST_INLINE_NAMES { variables } else { 1 };
+    let first = heap.layout.scope_variables + variables + if variables < MAX_INLINE_NAMES { variables } else { 1 };
     let objects = (first..first + 4).filter_map(|slot| heap.field(scope, 8 + 8 * slot)).filter(|word| word & 1 == 1);
     objects.map_while(|object| heap.text(object)).find(|name| !name.is_empty())
 }
@@ -221,8 +221,7 @@ impl Script {
             }
             previous = unit;
         };
-        if heap.field(script, SCRIPT_SOURCE).and_then(|source| heap.each_unit(source, LONGEST_SCRIPT, visit)).is_none()
-        {
+        if heap.field(script, SCRIPT_SOURCE).and_then(|source| heap.each_unit(source, MAX_SCRIPT, visit)).is_none() {
             line_starts.clear();
         }
         let file = (!path.is_empty()).then(|| builder.file(path));
@@ -230,12 +229,12 @@ impl Script {
     }
 
     fn is_partial(&self) -> bool {
-        self.line_starts.is_empty() && self.reads < MOST_SCRIPT_READS
+        self.line_starts.is_empty() && self.reads < MAX_SCRIPT_READS
     }
 
     fn line(&self, position: Position) -> Option<u32> {
         let offset =
-            position.offset().filter(|&offset| u64::from(offset) < LONGEST_SCRIPT && !self.line_starts.is_empty())?;
+            position.offset().filter(|&offset| u64::from(offset) < MAX_SCRIPT && !self.line_starts.is_empty())?;
         let line = self.line_starts.partition_point(|&start| start <= offset) as u32;
         line.checked_add_signed(self.line_offset).filter(|&line| line > 0)
     }

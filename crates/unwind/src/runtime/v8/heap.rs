@@ -10,7 +10,7 @@ const ARRAY_DATA: u64 = 16;
 const STRING_LENGTH: u64 = 12;
 const STRING_DATA: u64 = 16;
 /// A string that is made of more parts than this is not read.
-const MOST_PARTS: usize = 1 << 20;
+const MAX_PARTS: usize = 1 << 20;
 const READ_AT_ONCE: u64 = 1 << 20;
 
 #[derive(Clone, Copy)]
@@ -83,7 +83,7 @@ impl Heap<'_> {
         const ONE_BYTE: u16 = 8;
         const UNCACHED: u16 = 16;
         let mut parts = vec![(string, 0u64, self.string_length(string)?.min(limit))];
-        for _ in 0..MOST_PARTS {
+        for _ in 0..MAX_PARTS {
             let Some((part, start, end)) = parts.pop() else { return Some(()) };
             self.string_length(part).filter(|&length| end <= length)?;
             let (kind, first) = (self.type_of(part)?, || self.field(part, STRING_DATA));

@@ -11,7 +11,7 @@ use crate::runtime::generated::now;
 const SCRIPT_FUNCTIONS: u64 = 88;
 /// After a search, this many times its duration passes before the next.
 const REST: u64 = 20;
-const MOST_FUNCTIONS: u64 = 1 << 20;
+const MAX_FUNCTIONS: u64 = 1 << 20;
 
 #[derive(Default)]
 pub struct Owners {
@@ -43,7 +43,7 @@ impl Owners {
     fn search(&mut self, heap: Heap) {
         self.scripts.retain(|&script| heap.of_type(script, heap.layout.types.script).is_some());
         let lists = self.scripts.iter().filter_map(|&script| heap.field(script, SCRIPT_FUNCTIONS));
-        let functions = lists.flat_map(|list| (0..MOST_FUNCTIONS).map_while(move |index| heap.element(list, index)));
+        let functions = lists.flat_map(|list| (0..MAX_FUNCTIONS).map_while(move |index| heap.element(list, index)));
         // The lists hold them weakly, which is the pointer's second bit.
         self.found = functions.filter_map(|shared| Some((bytecode_of(shared, heap)?, shared & !2))).collect();
     }

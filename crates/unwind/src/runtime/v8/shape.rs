@@ -8,7 +8,7 @@ use iced_x86::{FlowControl, Mnemonic, Register};
 use crate::Memory;
 use crate::runtime::generated::{instruction_at, stack_effect};
 
-const MOST_INSTRUCTIONS: usize = 200;
+const MAX_INSTRUCTIONS: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
@@ -21,7 +21,7 @@ impl Shape {
     /// Only code that `makes_tail_calls` leaves by a jump through a register. For other code that is a `switch`.
     pub fn at(mut pc: u64, makes_tail_calls: bool, memory: &dyn Memory) -> Self {
         let mut moved = 0i64;
-        for _ in 0..MOST_INSTRUCTIONS {
+        for _ in 0..MAX_INSTRUCTIONS {
             let Some(instruction) = instruction_at(pc, memory) else { break };
             let frameless = |more| Self::Frameless(moved.wrapping_add(more).try_into().ok());
             let effect = match (instruction.mnemonic(), instruction.op0_register(), instruction.op1_register()) {

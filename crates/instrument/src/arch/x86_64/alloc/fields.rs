@@ -29,7 +29,7 @@ pub const WATCH_MASK: usize = SPARE + 80;
 /// How many more samples are taken before [`LARGE`] starts to grow.
 pub const GRACE: usize = SPARE + 88;
 /// Where [`LARGE`] stops growing.
-pub const LARGEST: usize = SPARE + 96;
+pub const MAX_SIZE: usize = SPARE + 96;
 pub const RANDOM: usize = SPARE + 104;
 /// The end of what is copied of the thread's own stack.
 pub const STACK_TOP: usize = SPARE + 112;
@@ -49,7 +49,7 @@ pub const STORING: u32 = 8;
 
 pub const CELLS: usize = RECORDS / 2;
 /// The most that [`STACK_SPAN`] may be.
-pub const LONGEST_COPY: usize = 128 << 10;
+pub const MAX_COPY: usize = 128 << 10;
 
 const SLOTS: usize = 1 << 15;
 /// The watch list's offset in its area.
@@ -59,4 +59,4 @@ pub const SLOT_MASK: u64 = 8 * (SLOTS as u64 - 1);
 pub const HASH: u64 = 0x61c8_8647;
 pub const HASH_SHIFT: u32 = 32 - (8 * SLOTS).ilog2();
 
-const _: () = assert!(RING + CELLS * RECORD_SIZE + LONGEST_COPY + 4096 <= WATCH_START);
+const _: () = assert!(RING + CELLS * RECORD_SIZE + MAX_COPY + 4096 <= WATCH_START);

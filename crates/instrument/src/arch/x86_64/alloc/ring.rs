@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::fields::{ALLOCATING, CELLS, HASH, HASH_SHIFT, LONGEST_COPY, PAGES, SLOT_MASK, WATCH_START};
+use super::fields::{ALLOCATING, CELLS, HASH, HASH_SHIFT, MAX_COPY, PAGES, SLOT_MASK, WATCH_START};
 use crate::arch::x86_64::patch::area::{RECORD_SIZE, RECORDS, RING};
 use emberprof_model::Arch;
 use emberprof_unwind::arch::registers::Registers;
@@ -11,7 +11,7 @@ use emberprof_unwind::arch::x86_64::X86_64;
 
 /// The words of a sample's record before its copy of the stack, as `routines.s` lists them.
 pub(super) const SAMPLE_WORDS: usize = 20;
-const LONGEST_RECORD: u64 = (8 * SAMPLE_WORDS + LONGEST_COPY) as u64;
+const MAX_RECORD: u64 = (8 * SAMPLE_WORDS + MAX_COPY) as u64;
 
 /// All of an area but its fields.
 pub type Cells = [[AtomicU64; 2]; RECORDS];
@@ -58,7 +58,7 @@ impl<'a> Record<'a> {
     /// The record that begins at the cell with this number.
     pub fn at(cells: &'a Cells, number: u64) -> Self {
         let words = cells[number as usize % CELLS..].as_flattened();
-        let length = words[0].load(Relaxed).min(LONGEST_RECORD);
+        let length = words[0].load(Relaxed).min(MAX_RECORD);
         let cells = 1 + length.div_ceil(RECORD_SIZE as u64);
         Self { ticks: words[1].load(Relaxed), cells, words: &words[2..][..length as usize / 8] }
     }

@@ -105,8 +105,8 @@ emberprof_returned:
     mov rax, rcx                    # The interval grows by a 256th with each sample.
     shr rax, 8
     lea rcx, [rcx + rax + 1]
-    cmp rcx, gs:[{LARGEST}]
-    cmova rcx, gs:[{LARGEST}]
+    cmp rcx, gs:[{MAX_SIZE}]
+    cmova rcx, gs:[{MAX_SIZE}]
     mov gs:[{LARGE}], rcx
 4:  test rdi, rdi
     jz 5f

@@ -199,8 +199,8 @@ impl<'a> Body<'a> {
     /// The step after the check with which a Go function asks for more stack. It starts again once it has that, by a
     /// jump that often has no room to be led past a hook.
     fn after_stack_check(&self) -> Option<usize> {
-        const LONGEST_CHECK: usize = 6;
-        let steps = self.steps.windows(3).take(LONGEST_CHECK);
+        const MAX_CHECK: usize = 6;
+        let steps = self.steps.windows(3).take(MAX_CHECK);
         let before_frame = |steps: &&[Step]| !steps[0].moves_stack_pointer() && !steps[0].is_call();
         let check = steps.take_while(before_frame).position(|steps| {
             let (compare, branch) = (&steps[0].instruction, &steps[1].instruction);

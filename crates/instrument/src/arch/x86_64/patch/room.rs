@@ -11,7 +11,7 @@ pub(super) const JUMP: u64 = 5;
 pub(super) const HOP: u64 = 2;
 
 /// A stretch that begins further than this before the reach of a jump is not looked at.
-const LONGEST_STRETCH: u64 = 64;
+const MAX_STRETCH: u64 = 64;
 
 /// Where a slot can begin for a short jump that ends at `from`.
 pub(super) fn reach(from: u64) -> Range<u64> {
@@ -40,7 +40,7 @@ impl Room {
         range: Range<u64>,
         attempt: impl FnOnce(&mut Self) -> Result<T, E>,
     ) -> Result<T, E> {
-        let near = reach(range.start).start.saturating_sub(LONGEST_STRETCH)..reach(range.end).end.saturating_add(JUMP);
+        let near = reach(range.start).start.saturating_sub(MAX_STRETCH)..reach(range.end).end.saturating_add(JUMP);
         let before: Vec<_> = self.0.range(near.clone()).map(|(&start, &end)| (start, end)).collect();
         attempt(self).inspect_err(|_| {
             while let Some((&start, _)) = self.0.range(near.clone()).next() {
@@ -69,7 +69,7 @@ impl Room {
     /// It is the end of the earliest stretch, since the start of a later one may yet lengthen a window.
     fn find_slot(&self, from: u64) -> Option<(u64, u64)> {
         let reach = reach(from);
-        self.0.range(reach.start.saturating_sub(LONGEST_STRETCH)..reach.end).find_map(|(&start, &end)| {
+        self.0.range(reach.start.saturating_sub(MAX_STRETCH)..reach.end).find_map(|(&start, &end)| {
             let slot = end.checked_sub(JUMP)?.min(reach.end - 1);
             (slot >= start && reach.contains(&slot)).then_some((start, slot))
         })

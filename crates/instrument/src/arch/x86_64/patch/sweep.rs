@@ -9,7 +9,7 @@ use super::room::{Room, reach};
 use super::{Code, Hooks, Patch, Refusal, Survey, emit};
 
 /// The most slots that neighbours make for one function.
-const MOST_LOANS: usize = 16;
+const MAX_LOANS: usize = 16;
 
 pub(super) struct Sweep<'a, H> {
     survey: &'a Survey<'a>,
@@ -77,7 +77,7 @@ impl<'a, H: Hooks> Sweep<'a, H> {
             let Err(Cramped { at, refusal }) = self.attempt(function) else { return };
             let mut lend =
                 |imitate| self.lenders.iter_mut().any(|(body, layout)| layout.evict(at, imitate, body, &mut self.room));
-            if loans == MOST_LOANS || self.survey.image.functions[function].watched || !(lend(false) || lend(true)) {
+            if loans == MAX_LOANS || self.survey.image.functions[function].watched || !(lend(false) || lend(true)) {
                 return self.refused.push((function, refusal));
             }
         }

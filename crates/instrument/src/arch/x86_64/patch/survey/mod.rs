@@ -220,7 +220,7 @@ impl<'a> Survey<'a> {
                 // No table states its length. Past the next object, only entries for this very function are believed.
                 let next = within(&found.data, table.saturating_add(1)..u64::MAX).first().copied().unwrap_or(u64::MAX);
                 let (entries, _) = self.image.bytes_at(table).as_chunks::<4>();
-                for &base in std::iter::once(&table).chain(labels.iter().take(MOST_BASES)) {
+                for &base in std::iter::once(&table).chain(labels.iter().take(MAX_BASES)) {
                     let targets = entries.iter().map(|entry| base.wrapping_add(i32::from_le_bytes(*entry) as u64));
                     let believed = targets.zip((table..).step_by(4)).take_while(|(target, at)| {
                         range.contains(target) && (base == table || *at < next)
@@ -239,4 +239,4 @@ impl<'a> Survey<'a> {
 }
 
 /// A table of differences between labels has one base, and code that has many labels keeps them whole.
-const MOST_BASES: usize = 8;
+const MAX_BASES: usize = 8;

@@ -1,31 +1,31 @@
 //! Gives samples weights that are unbiased and add up to the exact total.
 //!
-//! The bytes of small allocations are laid end to end on a *tape*, and the hooks mark it at random
-//! intervals. The block under a mark is sampled, and weighs as much as the tape since the mark before.
+//! The bytes of small allocations are laid end to end on a *byte sampler*, and the hooks mark it at random
+//! intervals. The block under a mark is sampled, and weighs as much as the byte sampler since the mark before.
 //! A large block is always sampled, and weighs its own size.
 //!
-//! Each thread has a tape. One that ends leaves it to the next that starts, so that a thousand short
+//! Each thread has a byte sampler. One that ends leaves it to the next that starts, so that a thousand short
 //! threads or processes are sampled as one long one would be.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::USUAL_INTERVAL;
-use crate::arch::x86_64::alloc::fields::{GRACE, LARGE, LARGEST, NEXT, POSITION, RANDOM};
+use crate::arch::x86_64::alloc::fields::{GRACE, LARGE, MAX_SIZE, NEXT, POSITION, RANDOM};
 use crate::supervisor::Area;
 use emberprof_model::Sample;
 
-/// By default, this many allocations on a tape are all sampled before the interval starts to grow.
+/// By default, this many allocations on a byte sampler are all sampled before the interval starts to grow.
 const EXACT_ALLOCATIONS: u64 = 1000;
 /// That many for each of this many threads at once. Further threads get fewer and fewer.
 const EXACT_THREADS: u64 = 16;
-/// Each tape starts with short intervals, so thousands of threads would take millions of samples. Past this many in
-/// all, no tape may have an interval under a floor, which doubles with each further [`FLOOR_STEP`] samples.
+/// Each byte sampler starts with short intervals, so thousands of threads would take millions of samples. Past this many in
+/// all, no byte sampler may have an interval under a floor, which doubles with each further [`FLOOR_STEP`] samples.
 const FREE_SAMPLES: u64 = 20_000;
 const FLOOR_STEP: u64 = 2000;
-/// The fields that hold a tape while a thread has it.
-const FIELDS: [usize; 6] = [POSITION, NEXT, LARGE, LARGEST, GRACE, RANDOM];
+/// The fields that hold a byte sampler while a thread has it.
+const FIELDS: [usize; 6] = [POSITION, NEXT, LARGE, MAX_SIZE, GRACE, RANDOM];
 
-pub struct Tape {
+pub struct ByteSampler {
     /// The values of [`FIELDS`] when a thread last took it or left it.
     state: [u64; 6],
     /// The position of the last mark.
@@ -34,21 +34,21 @@ pub struct Tape {
     pub last: Option<Sample>,
 }
 
-/// The least that half of a tape's usual interval may be, once so many samples have been taken in all.
+/// The least that half of a byte sampler's usual interval may be, once so many samples have been taken in all.
 pub fn floor(sampled: u64) -> u64 {
     let doublings = sampled.saturating_sub(FREE_SAMPLES) / FLOOR_STEP;
     (1 << doublings.min(USUAL_INTERVAL.ilog2().into())) / 2
 }
 
-/// Lengthens the intervals of the tape in an area, if they are under the [`floor`].
+/// Lengthens the intervals of the byte sampler in an area, if they are under the [`floor`].
 pub fn raise(area: &Area, floor: u64) {
     if area.field(LARGE).load(Relaxed) < floor {
         area.field(LARGE).store(floor, Relaxed);
     }
 }
 
-impl Tape {
-    /// `threads` is the number of those that have a tape already.
+impl ByteSampler {
+    /// `threads` is the number of those that have a byte sampler already.
     pub fn new(interval: Option<u64>, threads: usize) -> Self {
         let exact = EXACT_ALLOCATIONS / (1 + threads as u64 / EXACT_THREADS);
         let (first, grace) = interval.map_or((1, exact), |interval| (interval, 0));
@@ -73,7 +73,7 @@ impl Tape {
         position.saturating_sub(std::mem::replace(&mut self.marked, position))
     }
 
-    /// The bytes after the last mark, as of the last [`Tape::take_from`].
+    /// The bytes after the last mark, as of the last [`ByteSampler::take_from`].
     pub fn unmarked(&self) -> u64 {
         let [position, ..] = self.state;
         position.saturating_sub(self.marked)

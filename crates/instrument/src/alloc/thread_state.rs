@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::tape::Tape;
+use super::byte_sampler::ByteSampler;
 use crate::arch::x86_64::alloc::fields::{
     ALLOCATIONS, FREES, READS_FS, SLOT_MASK, WATCH_LIST, WATCH_MASK, WATCH_START,
 };
@@ -12,9 +12,9 @@ use crate::supervisor::{Area, Began};
 use emberprof_linux::procfs;
 use emberprof_model::{Builder, HeapTotals, Sample, StackId, Thread, ThreadId};
 
-pub struct Lane {
+pub struct ThreadState {
     pub area: Rc<Area>,
-    pub tape: Tape,
+    pub byte_sampler: ByteSampler,
     /// How often the thread has stood still for its stack to be walked.
     pub holds: u64,
     /// The number of the first cell that has not been read.
@@ -24,17 +24,17 @@ pub struct Lane {
     id: Option<ThreadId>,
 }
 
-impl Lane {
+impl ThreadState {
     /// Sets up the area of a thread that has yet to run a hook. The area `watcher` holds its process's watch list.
-    pub fn new(began: Began, tape: Tape, watcher: &Area) -> Self {
+    pub fn new(began: Began, byte_sampler: ByteSampler, watcher: &Area) -> Self {
         let Began { pid, tid, area, .. } = began;
-        tape.give_to(&area);
+        byte_sampler.give_to(&area);
         let watch_list = (watcher.address() + WATCH_START as u64).wrapping_sub(area.address());
         area.field(WATCH_LIST).store(watch_list, Relaxed);
         area.field(WATCH_MASK).store(SLOT_MASK, Relaxed);
         area.field(READS_FS).store(ring::reads_thread_pointer().into(), Relaxed);
         let [name, process] = [tid, pid].map(|tid| procfs::name(pid, tid).unwrap_or_default());
-        Self { area, tape, holds: 0, tail: 0, thread: Thread { pid, tid, name, process }, id: None }
+        Self { area, byte_sampler, holds: 0, tail: 0, thread: Thread { pid, tid, name, process }, id: None }
     }
 
     pub fn id(&mut self, builder: &mut Builder) -> ThreadId {
@@ -76,12 +76,12 @@ impl Lane {
         totals.frees = totals.frees.saturating_add(self.area.field(FREES).load(Relaxed));
     }
 
-    /// The tape of a thread that has ended at `time`.
-    pub fn into_tape(mut self, builder: &mut Builder, time: u64) -> Tape {
-        self.tape.take_from(&self.area);
-        if self.tape.last.is_none() && self.tape.unmarked() > 0 {
-            self.tape.last = Some(Sample::new(self.id(builder), time, StackId::EMPTY, 0));
+    /// The byte sampler of a thread that has ended at `time`.
+    pub fn into_byte_sampler(mut self, builder: &mut Builder, time: u64) -> ByteSampler {
+        self.byte_sampler.take_from(&self.area);
+        if self.byte_sampler.last.is_none() && self.byte_sampler.unmarked() > 0 {
+            self.byte_sampler.last = Some(Sample::new(self.id(builder), time, StackId::EMPTY, 0));
         }
-        self.tape
+        self.byte_sampler
     }
 }

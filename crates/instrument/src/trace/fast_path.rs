@@ -1,6 +1,6 @@
 //! The quick way through a run of plain calls and returns, which sets the pace of a program that makes little else.
 //!
-//! It does what a nest and a ledger would do with them, on one small stack and with its state in registers.
+//! It does what a nest and a aggregator would do with them, on one small stack and with its state in registers.
 //! When the run ends, those two take over the calls that are still open.
 
 use super::batch::{Event, LENGTH};
@@ -11,7 +11,7 @@ use emberprof_model::store::calls::{Encoder, code_of};
 
 /// A call that is open.
 #[derive(Clone, Copy)]
-pub struct Stride {
+pub struct OpenCall {
     /// The place of its return address.
     pub place: u64,
     pub start: u64,
@@ -19,29 +19,29 @@ pub struct Stride {
     pub function: TracedId,
 }
 
-pub struct Sprint {
+pub struct FastPath {
     /// The call that the run began in, and then those that it has opened.
-    calls: [Stride; LENGTH + 1],
+    calls: [OpenCall; LENGTH + 1],
     depth: usize,
     codes: [u32; LENGTH],
     delays: [u32; LENGTH],
 }
 
-impl Default for Sprint {
+impl Default for FastPath {
     fn default() -> Self {
-        let unused = Stride { place: 0, start: 0, path: PathId::EMPTY, function: TracedId::new(0) };
+        let unused = OpenCall { place: 0, start: 0, path: PathId::EMPTY, function: TracedId::new(0) };
         Self { calls: [unused; _], depth: 0, codes: [0; _], delays: [0; _] }
     }
 }
 
-impl Sprint {
+impl FastPath {
     /// Takes as many events as it can inside the call `base`, and tells how many.
     ///
     /// The time from the encoder's last event to each of them is added to the path that was then the innermost.
     #[inline(never)]
     pub fn run(
         &mut self,
-        base: Stride,
+        base: OpenCall,
         events: &[Event],
         shortcuts: &[Shortcut],
         paths: &mut Paths,
@@ -56,7 +56,7 @@ impl Sprint {
                     let Some(path) = paths.known(current, function) else { break };
                     paths.all[current].own += u64::from(delay);
                     (depth, current) = (depth + 1, path);
-                    self.calls[depth] = Stride { place: record.place(stack_drop), start: time, path, function };
+                    self.calls[depth] = OpenCall { place: record.place(stack_drop), start: time, path, function };
                     code_of(Step::Enter, paths.all[path].frame) as u32
                 }
                 Some(&Shortcut::Return { stack_drop }) if record.place(stack_drop) == top.place && depth > 0 => {
@@ -79,7 +79,7 @@ impl Sprint {
     }
 
     /// The calls that the last run has left open, outermost first.
-    pub fn open(&self) -> &[Stride] {
+    pub fn open(&self) -> &[OpenCall] {
         &self.calls[1..=self.depth]
     }
 }

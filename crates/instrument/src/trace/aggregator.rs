@@ -5,13 +5,13 @@ use std::num::Wrapping;
 use super::Options;
 use super::batch::Event;
 use super::catalog::{Shortcut, TracedId, Verdict};
-use super::paths::{Books, PathId, Paths};
-use super::sprint::{Sprint, Stride};
+use super::fast_path::{FastPath, OpenCall};
+use super::paths::{CallTables, PathId, Paths};
 use emberprof_model::store::calls::Encoder;
 use emberprof_model::{Step, ThreadId, Value};
 
 /// The sums are handed over early when a thread has taken this many paths, which bounds their memory.
-const MOST_PATHS: usize = 200_000;
+const MAX_PATHS: usize = 200_000;
 
 /// The filters that act on calls.
 #[derive(Clone, Copy)]
@@ -58,7 +58,7 @@ struct Undecided {
     values: Vec<Value>,
 }
 
-pub struct Ledger {
+pub struct CallAggregator {
     rules: Rules,
     /// For each open call, its scope and whether it is in `open`.
     scopes: Vec<(Scope, bool)>,
@@ -74,7 +74,7 @@ pub struct Ledger {
     pub encoder: Encoder,
 }
 
-impl Ledger {
+impl CallAggregator {
     pub fn new(rules: Rules, time: u64) -> Self {
         Self {
             rules,
@@ -95,24 +95,24 @@ impl Ledger {
     }
 
     #[inline(always)]
-    pub fn open(&mut self, function: TracedId, step: Step, lasted: u64, values: &[Value], books: &mut Books) {
-        if !self.rules.keeps_all && !self.admit(books.catalog.functions[function].verdict) {
+    pub fn open(&mut self, function: TracedId, step: Step, lasted: u64, values: &[Value], tables: &mut CallTables) {
+        if !self.rules.keeps_all && !self.admit(tables.catalog.functions[function].verdict) {
             return;
         }
         let Some(caller) = self.open.last_mut() else { return };
         caller.own += self.time;
         let path = match (self.rules.shortest, caller.path) {
-            (0, caller) => self.write_opening(caller, function, self.time, step, values, books),
+            (0, caller) => self.write_opening(caller, function, self.time, step, values, tables),
             _ => self.put_off(step, values),
         };
         self.open.push(Open { path, function, start: self.time.saturating_sub(lasted), own: -Wrapping(self.time) });
     }
 
     /// Opens a call that a forked child's parent is in, before any other.
-    pub fn inherit(&mut self, function: TracedId, books: &mut Books) {
-        if self.rules.keeps_all || self.admit(books.catalog.functions[function].verdict) {
+    pub fn inherit(&mut self, function: TracedId, tables: &mut CallTables) {
+        if self.rules.keeps_all || self.admit(tables.catalog.functions[function].verdict) {
             self.open[self.inherited].own += self.time;
-            let path = self.paths.extend(self.open[self.inherited].path, function, books);
+            let path = self.paths.extend(self.open[self.inherited].path, function, tables);
             self.open.push(Open { path, function, start: self.time, own: -Wrapping(self.time) });
             self.inherited += 1;
         }
@@ -120,11 +120,11 @@ impl Ledger {
 
     /// Gives how long the call has been running.
     #[inline(always)]
-    pub fn close(&mut self, step: Step, values: &[Value], books: &mut Books) -> u64 {
+    pub fn close(&mut self, step: Step, values: &[Value], tables: &mut CallTables) -> u64 {
         if self.scopes.pop().is_some_and(|(_, kept)| !kept) {
             return 0;
         }
-        let too_short = !self.undecided.is_empty() && !self.decide(books);
+        let too_short = !self.undecided.is_empty() && !self.decide(tables);
         let [.., ref mut caller, Open { path, function, start, own }] = self.open[..] else { return 0 };
         let (lasted, own) = (self.time - start, own + Wrapping(self.time));
         caller.own -= self.time;
@@ -146,7 +146,7 @@ impl Ledger {
             path.end_call(lasted);
         }
         // A function that has tail-called another returns what that does, which is shown if it was asked for.
-        let shown = !values.is_empty() && step == Step::Return && books.catalog.functions[function].result.is_some();
+        let shown = !values.is_empty() && step == Step::Return && tables.catalog.functions[function].result.is_some();
         self.encoder.push(self.time, step, path.frame, if shown { values } else { &[] });
         lasted
     }
@@ -156,17 +156,28 @@ impl Ledger {
         self.rules.keeps_all && self.rules.shortest == 0
     }
 
-    /// Has `sprint` take events inside the call that has just begun at `place`, and tells how many it took.
+    /// Has `fast_path` take events inside the call that has just begun at `place`, and tells how many it took.
     ///
-    /// Only a ledger that [keeps every call](Self::keeps_every_call) may do this.
-    pub fn sprint(&mut self, sprint: &mut Sprint, place: u64, events: &[Event], shortcuts: &[Shortcut]) -> usize {
+    /// Only a aggregator that [keeps every call](Self::keeps_every_call) may do this.
+    pub fn fast_path(
+        &mut self,
+        fast_path: &mut FastPath,
+        place: u64,
+        events: &[Event],
+        shortcuts: &[Shortcut],
+    ) -> usize {
         let Some(base) = self.open.last_mut() else { return 0 };
         let Open { path, function, start, .. } = *base;
-        let taken =
-            sprint.run(Stride { place, start, path, function }, events, shortcuts, &mut self.paths, &mut self.encoder);
+        let taken = fast_path.run(
+            OpenCall { place, start, path, function },
+            events,
+            shortcuts,
+            &mut self.paths,
+            &mut self.encoder,
+        );
         base.own += std::mem::replace(&mut self.time, self.encoder.time());
-        let opened = sprint.open().iter();
-        self.open.extend(opened.map(|&Stride { path, function, start, .. }| Open {
+        let opened = fast_path.open().iter();
+        self.open.extend(opened.map(|&OpenCall { path, function, start, .. }| Open {
             path,
             function,
             start,
@@ -194,13 +205,13 @@ impl Ledger {
 
     /// Writes the beginnings of the calls that have lasted long enough by now, and tells whether that is all of them.
     #[inline(never)]
-    fn decide(&mut self, books: &mut Books) -> bool {
+    fn decide(&mut self, tables: &mut CallTables) -> bool {
         let mut undecided = std::mem::take(&mut self.undecided);
         let first = self.open.len() - undecided.len();
         let long = self.open[first..].partition_point(|call| self.time - call.start >= self.rules.shortest);
         for (index, Undecided { time, step, values }) in (first..).zip(undecided.drain(..long)) {
             let (caller, function) = (self.open[index - 1].path, self.open[index].function);
-            self.open[index].path = self.write_opening(caller, function, time, step, &values, books);
+            self.open[index].path = self.write_opening(caller, function, time, step, &values, tables);
         }
 
         self.undecided = undecided;
@@ -216,9 +227,9 @@ impl Ledger {
         time: u64,
         step: Step,
         values: &[Value],
-        books: &mut Books,
+        tables: &mut CallTables,
     ) -> PathId {
-        let index = self.paths.extend(caller, function, books);
+        let index = self.paths.extend(caller, function, tables);
         let path = &mut self.paths.all[index];
         path.entered += u64::from(step == Step::Enter);
         self.encoder.push(time, step, path.frame, values);
@@ -232,20 +243,20 @@ impl Ledger {
     }
 
     pub fn is_crowded(&self) -> bool {
-        self.paths.all.len() > MOST_PATHS + self.open.len()
+        self.paths.all.len() > MAX_PATHS + self.open.len()
     }
 
     /// Gives the builder the sums since the last time, with the own time of the calls that are still open.
-    pub fn hand_over(&mut self, thread: ThreadId, books: &mut Books) {
-        self.decide(books);
+    pub fn hand_over(&mut self, thread: ThreadId, tables: &mut CallTables) {
+        self.decide(tables);
         let (decided, innermost) = (self.open.len() - self.undecided.len(), self.open.len() - 1);
         for (index, call) in self.open[..decided].iter_mut().enumerate().skip(1) {
             let left_out = Wrapping(if index == innermost { self.time } else { 0 });
             self.paths.all[call.path].own += (std::mem::replace(&mut call.own, -left_out) + left_out).0;
         }
-        self.paths.hand_over(thread, self.time, books.builder);
+        self.paths.hand_over(thread, self.time, tables.builder);
         for index in 1..decided {
-            self.open[index].path = self.paths.extend(self.open[index - 1].path, self.open[index].function, books);
+            self.open[index].path = self.paths.extend(self.open[index - 1].path, self.open[index].function, tables);
         }
     }
 }

@@ -18,12 +18,12 @@ use emberprof_model::{Builder, FrameId, FrameKind, Mode, ObjectId};
 const NICENESS: i32 = 5;
 /// Demanglers and DWARF readers recurse.
 const STACK_SIZE: usize = 16 << 20;
-const MOST_THREADS: usize = 4;
+const MAX_THREADS: usize = 4;
 
 /// How names are found.
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
-pub struct NamerOptions {
+pub struct SymbolizerOptions {
     /// Download missing debug files, from this server or else from those in DEBUGINFOD_URLS
     #[arg(long, value_name = "URL", num_args = 0..=1, require_equals = true, default_missing_value = "", value_parser = servers)]
     pub debuginfod: Option<std::vec::Vec<String>>,
@@ -40,7 +40,7 @@ fn servers(given: &str) -> Result<Vec<String>, &'static str> {
     }
 }
 
-impl NamerOptions {
+impl SymbolizerOptions {
     /// A symbolizer for `binary`, and what went wrong if its debug files had to be downloaded.
     pub fn symbolizer(&self, binary: Arc<Binary>) -> (Symbolizer, Option<String>) {
         prepare(binary, self.debuginfod.clone().map(Debuginfod::new).as_ref())
@@ -80,7 +80,7 @@ struct Worker {
 }
 
 impl Worker {
-    /// If no thread can be had, the jobs wait for [`Namer::finish`].
+    /// If no thread can be had, the jobs wait for [`BackgroundSymbolizer::finish`].
     fn start(&self, niceness: i32) -> Option<JoinHandle<()>> {
         let worker = self.clone();
         let run = move || {
@@ -126,14 +126,14 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// The queue of jobs, and the threads that take from it until it is drained.
-struct Crew {
+struct WorkerPool {
     jobs: Sender<Job>,
     outcomes: Receiver<Outcome>,
     worker: Worker,
     threads: Vec<JoinHandle<()>>,
 }
 
-impl Crew {
+impl WorkerPool {
     fn new(debuginfod: Option<Arc<Debuginfod>>) -> Self {
         let ((jobs, queue), (results, outcomes)) = (mpsc::channel(), mpsc::channel());
         let worker = Worker { jobs: Arc::new(Mutex::new(queue)), outcomes: results, debuginfod };
@@ -144,7 +144,7 @@ impl Crew {
     fn drain(self, wanted: usize, builder: &mut Builder) {
         let Self { jobs, outcomes, worker, mut threads } = self;
         drop(jobs);
-        let cores = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+        let cores = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         threads.extend((0..cores.min(wanted)).filter_map(|_| worker.start(0)));
         if threads.is_empty() {
             worker.work()
@@ -159,7 +159,7 @@ impl Crew {
 }
 
 /// Fills in [`Frame::places`](emberprof_model::Frame::places) for the frames that lie in binaries and have none.
-pub struct Namer {
+pub struct BackgroundSymbolizer {
     sources: BTreeMap<ObjectId, Arc<Source>>,
     /// Frames that no job has taken, since their object has no binary so far.
     waiting: BTreeMap<ObjectId, Vec<(FrameId, u64, FrameKind)>>,
@@ -167,13 +167,13 @@ pub struct Namer {
     seen: usize,
     /// How many jobs have no outcome yet.
     pending: usize,
-    crew: Crew,
+    pool: WorkerPool,
 }
 
-impl Namer {
-    pub fn new(options: NamerOptions) -> Self {
-        let crew = Crew::new(options.debuginfod.map(|servers| Arc::new(Debuginfod::new(servers))));
-        Self { sources: BTreeMap::new(), waiting: BTreeMap::new(), seen: 0, pending: 0, crew }
+impl BackgroundSymbolizer {
+    pub fn new(options: SymbolizerOptions) -> Self {
+        let pool = WorkerPool::new(options.debuginfod.map(|servers| Arc::new(Debuginfod::new(servers))));
+        Self { sources: BTreeMap::new(), waiting: BTreeMap::new(), seen: 0, pending: 0, pool }
     }
 
     /// Tells which binary an object is. Doing so again changes nothing.
@@ -184,18 +184,18 @@ impl Namer {
     /// Starts on the frames that are new, and fills in those that are done. It never waits.
     pub fn poll(&mut self, builder: &mut Builder) {
         self.submit(builder);
-        if self.pending > 0 && self.crew.threads.is_empty() {
-            self.crew.threads.extend(self.crew.worker.start(NICENESS));
+        if self.pending > 0 && self.pool.threads.is_empty() {
+            self.pool.threads.extend(self.pool.worker.start(NICENESS));
         }
-        self.pending -= self.crew.outcomes.try_iter().map(|outcome| apply(outcome, builder)).count();
+        self.pending -= self.pool.outcomes.try_iter().map(|outcome| apply(outcome, builder)).count();
     }
 
     /// Names every frame so far, and keeps the code around the heaviest of the `leaves`: innermost frames,
     /// each with a weight. A frame may come many times. The same builder can be polled again afterwards.
-    pub fn settle(&mut self, builder: &mut Builder, leaves: impl IntoIterator<Item = (FrameId, u64)>) {
+    pub fn symbolize_all(&mut self, builder: &mut Builder, leaves: impl IntoIterator<Item = (FrameId, u64)>) {
         self.submit(builder);
-        let fresh = Crew::new(self.crew.worker.debuginfod.clone());
-        mem::replace(&mut self.crew, fresh).drain(mem::take(&mut self.pending), builder);
+        let fresh = WorkerPool::new(self.pool.worker.debuginfod.clone());
+        mem::replace(&mut self.pool, fresh).drain(mem::take(&mut self.pending), builder);
 
         let mut weights: IndexVec<FrameId, u64> = index_vec::index_vec![0; builder.profile.frames.len()];
         leaves.into_iter().for_each(|(frame, weight)| weights[frame] = weights[frame].saturating_add(weight));
@@ -209,9 +209,9 @@ impl Namer {
         advice::missing_names(builder, &symbolizers, &leaves);
     }
 
-    /// Settles for the last time.
+    /// Names all frames for the last time.
     pub fn finish(mut self, builder: &mut Builder, leaves: impl IntoIterator<Item = (FrameId, u64)>) {
-        self.settle(builder, leaves);
+        self.symbolize_all(builder, leaves);
     }
 
     /// Queues one job for each binary that has new frames.
@@ -224,7 +224,7 @@ impl Namer {
         self.seen = builder.profile.frames.len();
         for (object, source) in &self.sources {
             if let Some(frames) = self.waiting.remove(object) {
-                self.pending += usize::from(self.crew.jobs.send(Job { source: source.clone(), frames }).is_ok());
+                self.pending += usize::from(self.pool.jobs.send(Job { source: source.clone(), frames }).is_ok());
             }
         }
     }
