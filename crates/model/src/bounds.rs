@@ -23,8 +23,12 @@ impl Profile {
         check_sum("counts", samples.clone().map(|sample| sample.count))?;
         check_sum("calls", totals.clone().map(|total| total.calls))?;
         check_sum("durations", totals.map(|total| total.sum))?;
-        let times = samples.map(|sample| sample.time.max(sample.freed.unwrap_or(0)));
-        check_sum("times", times.chain([self.run.duration]).max())?;
+        let times = samples.map(|sample| sample.time.saturating_add(sample.span).max(sample.freed.unwrap_or(0)));
+        let lives =
+            self.threads.iter().map(|thread| thread.life).chain(self.processes.iter().map(|process| process.life));
+        let moments = lives.clone().flat_map(|life| [life.start, life.end]).flatten();
+        check_sum("times", times.chain(moments).chain([self.run.duration]).max())?;
+        check_sum("CPU times", lives.filter_map(|life| life.cpu_time))?;
         if let Some(graph) = &self.flat {
             let counts = graph.names.iter().map(|name| name.counts).chain(graph.copies.iter().map(|copy| copy.counts));
             let ticks = counts.flat_map(|FlatCounts { own, stack, gc }| [own, stack, gc]);

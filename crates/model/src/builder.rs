@@ -14,7 +14,7 @@ const MAX_NOTES: usize = 1000;
 /// A profile under construction.
 #[derive(Debug, Default)]
 pub struct Builder {
-    /// Add to the interned tables and to `samples` only through the builder; the rest is free to change.
+    /// Add to the interned tables and to `samples`, `threads` and `processes` only through the builder; the rest is free to change.
     pub profile: Profile,
     objects: FxHashMap<CodeObject, ObjectId>,
     files: FxHashMap<String, FileId>,
@@ -22,8 +22,25 @@ pub struct Builder {
     addresses: FxHashMap<(ObjectId, u64, FrameKind), FrameId>,
     named: FxHashMap<Frame, FrameId>,
     stacks: FxHashMap<(StackId, FrameId), StackId>,
-    drained: u64,
-    late_frees: Vec<(SampleNumber, u64)>,
+    labels: FxHashMap<Label, LabelId>,
+    label_sets: FxHashMap<Vec<LabelId>, LabelSetId>,
+    /// How many samples, threads and processes [`Builder::drain`] has taken.
+    drained_samples: u64,
+    drained_threads: usize,
+    drained_processes: usize,
+    /// Changes to what has been taken.
+    late: Batch,
+}
+
+/// What a recorder writes out and forgets, so that its memory grows only with distinct stacks.
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub samples: Vec<Sample>,
+    /// When samples of earlier batches were freed.
+    pub frees: Vec<(SampleNumber, u64)>,
+    /// New entries, and those that replace one of an earlier batch.
+    pub threads: Vec<(ThreadId, Thread)>,
+    pub processes: Vec<(ProcessId, Process)>,
 }
 
 impl Builder {
@@ -80,19 +97,52 @@ impl Builder {
     }
 
     pub fn thread(&mut self, thread: Thread) -> ThreadId {
-        self.profile.threads.push(thread)
+        self.profile.threads.push(thread) + self.drained_threads
+    }
+
+    pub fn update_thread(&mut self, id: ThreadId, thread: Thread) {
+        match id.index().checked_sub(self.drained_threads) {
+            Some(index) => self.profile.threads[index] = thread,
+            None => self.late.threads.push((id, thread)),
+        }
+    }
+
+    pub fn process(&mut self, process: Process) -> ProcessId {
+        self.profile.processes.push(process) + self.drained_processes
+    }
+
+    pub fn update_process(&mut self, id: ProcessId, process: Process) {
+        match id.index().checked_sub(self.drained_processes) {
+            Some(index) => self.profile.processes[index] = process,
+            None => self.late.processes.push((id, process)),
+        }
+    }
+
+    /// The set of these labels. Of two with one key, the later counts.
+    pub fn labels(&mut self, labels: impl IntoIterator<Item = Label>) -> LabelSetId {
+        let table = &mut self.profile.labels;
+        let mut set: Vec<LabelId> = Vec::new();
+        for label in labels {
+            set.retain(|&earlier| table.entries[earlier].key != label.key);
+            set.push(*self.labels.entry(label).or_insert_with_key(|label| table.entries.push(label.clone())));
+        }
+        if set.is_empty() {
+            return LabelSetId::EMPTY;
+        }
+        set.sort_unstable();
+        *self.label_sets.entry(set).or_insert_with_key(|set| table.sets.push(set.clone()))
     }
 
     pub fn sample(&mut self, sample: Sample) -> SampleNumber {
         self.profile.samples.push(sample);
-        SampleNumber(self.drained + self.profile.samples.len() as u64 - 1)
+        SampleNumber(self.drained_samples + self.profile.samples.len() as u64 - 1)
     }
 
     /// Records that a sampled allocation was freed at `time`.
     pub fn free(&mut self, sample: SampleNumber, time: u64) {
-        match sample.0.checked_sub(self.drained) {
+        match sample.0.checked_sub(self.drained_samples) {
             Some(index) => self.profile.samples[index as usize].freed = Some(time),
-            None => self.late_frees.push((sample, time)),
+            None => self.late.frees.push((sample, time)),
         }
     }
 
@@ -115,12 +165,20 @@ impl Builder {
         notes.push(if notes.len() < MAX_NOTES { note } else { overflow() });
     }
 
-    /// Takes the samples so far, and the frees of samples that an earlier call took.
-    ///
-    /// A recorder writes these out, so that its memory grows only with distinct stacks.
-    pub fn drain_samples(&mut self) -> (Vec<Sample>, Vec<(SampleNumber, u64)>) {
-        self.drained += self.profile.samples.len() as u64;
-        (std::mem::take(&mut self.profile.samples), std::mem::take(&mut self.late_frees))
+    /// Takes the samples, threads and processes so far, and the changes to those that an earlier call took.
+    pub fn drain(&mut self) -> Batch {
+        let mut batch = std::mem::take(&mut self.late);
+        batch.samples = std::mem::take(&mut self.profile.samples);
+        self.drained_samples += batch.samples.len() as u64;
+        for thread in std::mem::take(&mut self.profile.threads) {
+            batch.threads.push((ThreadId::new(self.drained_threads), thread));
+            self.drained_threads += 1;
+        }
+        for process in std::mem::take(&mut self.profile.processes) {
+            batch.processes.push((ProcessId::new(self.drained_processes), process));
+            self.drained_processes += 1;
+        }
+        batch
     }
 
     /// Starts the table of stacks afresh, and gives the old one. No sample that refers to that may be left.

@@ -1,6 +1,6 @@
 //! The one shape of a profile. Recorders and importers build it; queries and exports read it.
 //!
-//! Nothing here does I/O. Times are nanoseconds since the recording began, and every id in a
+//! Times are nanoseconds since the recording began, and every id in a
 //! [`Profile`] is a valid index into its table.
 
 mod bounds;
@@ -10,9 +10,11 @@ mod code;
 pub mod draft;
 mod flat;
 mod frames;
+mod labels;
 pub mod limits;
 pub mod mapped;
 pub mod pattern;
+mod processes;
 mod run;
 mod samples;
 mod stacks;
@@ -25,6 +27,8 @@ pub use calls::*;
 pub use code::*;
 pub use flat::*;
 pub use frames::*;
+pub use labels::*;
+pub use processes::*;
 pub use run::*;
 pub use samples::*;
 pub use stacks::*;
@@ -46,8 +50,12 @@ pub struct Profile {
     pub frames: IndexVec<FrameId, Frame>,
     /// Every distinct stack.
     pub stacks: Stacks,
-    /// Every thread that has a sample or a call.
+    /// Every process that lived, where the input tells of more than their threads.
+    pub processes: IndexVec<ProcessId, Process>,
+    /// Every thread that lived, or at least each that has a sample or a call.
     pub threads: IndexVec<ThreadId, Thread>,
+    /// The labels of the samples.
+    pub labels: Labels,
     /// The weights, roughly in order of time. Their sum is the profile's total.
     pub samples: Vec<Sample>,
     /// Machine code that was saved for annotation.

@@ -1,27 +1,6 @@
-//! Samples, and the threads that they were taken from.
+//! Samples, and why their stacks end.
 
-use serde::{Deserialize, Serialize};
-
-use super::StackId;
-
-index_vec::define_index_type! {
-    /// An index into [`Profile::threads`](super::Profile::threads).
-    #[derive(Serialize)]
-    #[serde(transparent)]
-    pub struct ThreadId = u32;
-}
-
-/// One thread of one process.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Thread {
-    pub pid: u32,
-    pub tid: u32,
-    /// The last name that the thread had.
-    pub name: String,
-    /// The name of the program that its process ran.
-    pub process: String,
-}
+use super::{LabelSetId, StackId, ThreadId};
 
 /// Why a stack has no more frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -113,6 +92,8 @@ impl Activity {
 pub struct Sample {
     pub thread: ThreadId,
     pub time: u64,
+    /// The weight is spread evenly over this long from `time` on, as a wait's is. It is 0 for an instant.
+    pub span: u64,
     pub stack: StackId,
     /// In the unit of the run.
     pub weight: u64,
@@ -121,6 +102,7 @@ pub struct Sample {
     pub count: u64,
     pub end: StackEnd,
     pub activity: Activity,
+    pub labels: LabelSetId,
     /// When a sampled allocation was freed.
     pub freed: Option<u64>,
 }
@@ -128,6 +110,35 @@ pub struct Sample {
 impl Sample {
     /// One sample of a running thread with a complete stack.
     pub fn new(thread: ThreadId, time: u64, stack: StackId, weight: u64) -> Self {
-        Self { thread, time, stack, weight, count: 1, end: StackEnd::Root, activity: Activity::Running, freed: None }
+        Self {
+            thread,
+            time,
+            span: 0,
+            stack,
+            weight,
+            count: 1,
+            end: StackEnd::Root,
+            activity: Activity::Running,
+            labels: LabelSetId::EMPTY,
+            freed: None,
+        }
+    }
+
+    /// The part of it that lies from `start` up to `end`, if any does.
+    pub fn clipped(&self, start: u64, end: u64) -> Option<Self> {
+        if self.span == 0 {
+            return (start..end).contains(&self.time).then_some(*self);
+        }
+        let from = self.time.max(start);
+        let to = self.time.saturating_add(self.span).min(end);
+        // Each end is rounded alone, so that the parts of a sample add up to it.
+        let weight_until =
+            |time: u64| (u128::from(self.weight) * u128::from(time - self.time) / u128::from(self.span)) as u64;
+        (from < to).then(|| Self {
+            time: from,
+            span: to - from,
+            weight: weight_until(to) - weight_until(from),
+            ..*self
+        })
     }
 }

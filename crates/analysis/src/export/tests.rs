@@ -26,8 +26,7 @@ fn example() -> Profile {
         builder.named_frame(Frame { object, address, kind: FrameKind::Exact, places })
     };
     let (main, work, odd) = (frame(0x10, &["main"]), frame(0x20, &["inner", "work"]), frame(0x30, &[ODD_NAME]));
-    let [first, second] = [(7, "app"), (8, "pool")]
-        .map(|(tid, name)| builder.thread(Thread { pid: 7, tid, name: name.into(), process: "app".into() }));
+    let [first, second] = [(7, "app"), (8, "pool")].map(|(tid, name)| builder.thread(Thread::new(7, tid, name, "app")));
     for (time, (thread, frames, end, activity)) in (1..).zip([
         (first, vec![main, work], StackEnd::Root, Activity::Running),
         (first, vec![main, odd], StackEnd::Root, Activity::Blocked),

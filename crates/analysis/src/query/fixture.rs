@@ -7,7 +7,7 @@ use emberprof_model::*;
 /// A stack is frames between semicolons, outermost first. A frame is `[library!]function[:line][+inlined[:line]]…`.
 pub fn profile(stacks: &[(&str, u64)]) -> Profile {
     let mut builder = Builder::new(Run { command: vec!["./app".into(), "two words".into()], ..Run::default() });
-    let thread = builder.thread(Thread { pid: 7, tid: 7, name: "app".into(), process: "app".into() });
+    let thread = builder.thread(Thread::new(7, 7, "app", "app"));
     for (at, &(stack, weight)) in (1..).zip(stacks) {
         let frames: Vec<FrameId> = stack.split_terminator(';').map(|text| frame(&mut builder, text)).collect();
         let stack = builder.stack(frames);

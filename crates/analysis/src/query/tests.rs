@@ -130,8 +130,7 @@ fn dashed_edges_follow_only_paths_that_a_stack_took() {
 #[test]
 fn selections_narrow_by_time_thread_and_function() {
     let mut whole = profile(&[("main;a;x", 1), ("main;b;x", 2), ("main;b", 4), ("other", 8)]);
-    whole.samples[3].thread =
-        whole.threads.push(Thread { pid: 7, tid: 8, name: "worker".into(), process: "app".into() });
+    whole.samples[3].thread = whole.threads.push(Thread::new(7, 8, "worker", "app"));
     whole.samples[2].activity = Activity::Blocked;
     let pattern = |text| Regex::new(text).unwrap();
     let all = Selection::default;

@@ -34,7 +34,7 @@ impl ThreadState {
         area.field(WATCH_MASK).store(SLOT_MASK, Relaxed);
         area.field(READS_FS).store(ring::reads_thread_pointer().into(), Relaxed);
         let [name, process] = [tid, pid].map(|tid| procfs::name(pid, tid).unwrap_or_default());
-        Self { area, byte_sampler, holds: 0, tail: 0, thread: Thread { pid, tid, name, process }, id: None }
+        Self { area, byte_sampler, holds: 0, tail: 0, thread: Thread::new(pid, tid, name, process), id: None }
     }
 
     pub fn id(&mut self, builder: &mut Builder) -> ThreadId {
@@ -46,7 +46,7 @@ impl ThreadState {
         if let Some(id) = self.id
             && let Some(name) = procfs::name(self.thread.pid, self.thread.tid)
         {
-            builder.profile.threads[id].name = name;
+            builder.update_thread(id, Thread { name, ..self.thread.clone() });
         }
     }
 

@@ -89,7 +89,7 @@ impl ThreadState {
     pub fn new(began: Began, inherited: Nest, shared: &mut Shared) -> Self {
         let calls = Calls::new(shared.rules, shared.clock.time(0), inherited, &mut shared.tables());
         let (pid, tid) = (began.pid, began.tid);
-        let thread = Thread { pid, tid, process: procfs::name(pid, pid).unwrap_or_default(), name: String::new() };
+        let thread = Thread::new(pid, tid, "", procfs::name(pid, pid).unwrap_or_default());
         let mut thread_state = Self { area: began.area, tail: 0, released: 0, calls, thread, id: None };
         thread_state.rename();
         thread_state
@@ -158,7 +158,7 @@ impl ThreadState {
     fn flush(&mut self, shared: &mut Shared) {
         if self.calls.aggregator.has_calls() {
             let thread = self.id(shared);
-            shared.session.builder.profile.threads[thread].clone_from(&self.thread);
+            shared.session.builder.update_thread(thread, self.thread.clone());
             self.calls.aggregator.hand_over(thread, &mut shared.tables());
             self.write_calls(shared);
         }

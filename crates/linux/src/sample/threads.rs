@@ -21,9 +21,7 @@ impl Threads {
         let read_name = |tid| procfs::name(pid, tid).unwrap_or_default();
         let process = self.0.entry(pid).or_insert_with(|| Process { name: read_name(pid), ..Process::default() });
         let (name, id) = process.threads.entry(tid).or_insert_with(|| (read_name(tid), None));
-        *id.get_or_insert_with(|| {
-            builder.thread(Thread { pid, tid, name: name.clone(), process: process.name.clone() })
-        })
+        *id.get_or_insert_with(|| builder.thread(Thread::new(pid, tid, name.clone(), process.name.clone())))
     }
 
     /// A new thread has the name of the one that started it.
@@ -42,7 +40,7 @@ impl Threads {
         }
         let (known, id) = process.threads.entry(tid).or_default();
         if let Some(id) = id {
-            builder.profile.threads[*id].name.clone_from(&name);
+            builder.update_thread(*id, Thread::new(pid, tid, &name, &process.name));
         }
         *known = name;
     }

@@ -71,14 +71,30 @@ pub fn encode<const N: usize>(rows: impl IntoIterator<Item = [u64; N]>) -> Vec<u
     out
 }
 
+/// How many columns there are.
+pub fn count(mut bytes: &[u8]) -> Result<usize, Error> {
+    let mut count = 0;
+    while !bytes.is_empty() {
+        take_bytes(&mut bytes)?;
+        count += 1;
+    }
+    Ok(count)
+}
+
 /// Calls `each` with every row. Columns after the first `N` are from a later release, and are ignored.
-pub fn decode<const N: usize>(
+pub fn decode<const N: usize>(bytes: &[u8], each: impl FnMut([u64; N]) -> Result<(), Error>) -> Result<(), Error> {
+    decode_at_least(N, bytes, each)
+}
+
+/// Like [`decode`], for a table that had only `required` columns at first. Those that are missing read as 0.
+pub fn decode_at_least<const N: usize>(
+    required: usize,
     mut bytes: &[u8],
     mut each: impl FnMut([u64; N]) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let mut columns = [&bytes[..0]; N];
-    for column in &mut columns {
-        *column = take_bytes(&mut bytes)?;
+    let mut columns = Vec::with_capacity(N);
+    while columns.len() < required || columns.len() < N && !bytes.is_empty() {
+        columns.push(take_bytes(&mut bytes)?);
     }
     while !columns[0].is_empty() {
         let mut row = [0; N];

@@ -94,7 +94,10 @@ fn apply_records(mut records: &[u8], profile: &mut Profile, allowance: &mut usiz
             kind::FRAMES => tables::decode_frames(body, profile)?,
             kind::PLACES => tables::decode_places(body, profile)?,
             kind::STACKS => tables::decode_stacks(body, profile)?,
-            kind::THREADS => set_threads(json(body)?, &mut profile.threads.raw)?,
+            kind::THREADS => set_entries(json(body)?, &mut profile.threads.raw)?,
+            kind::PROCESSES => set_entries(json(body)?, &mut profile.processes.raw)?,
+            kind::LABELS => append(&mut profile.labels.entries.raw, body)?,
+            kind::LABEL_SETS => append(&mut profile.labels.sets.raw, body)?,
             kind::SAMPLES => tables::decode_samples(body, profile)?,
             kind::FREES => tables::decode_frees(body, profile)?,
             kind::CODE => tables::decode_code(body, profile)?,
@@ -118,13 +121,13 @@ fn append<T: DeserializeOwned>(table: &mut Vec<T>, body: &[u8]) -> Result<(), Er
     Ok(())
 }
 
-/// Each entry either replaces a thread or comes right after the last.
-fn set_threads(entries: Vec<(u64, Thread)>, threads: &mut Vec<Thread>) -> Result<(), Error> {
-    for (index, thread) in entries {
-        let index = tables::index(index, threads.len() + 1)?;
-        match threads.get_mut(index) {
-            Some(known) => *known = thread,
-            None => threads.push(thread),
+/// Each entry either replaces one of the table's or comes right after the last.
+fn set_entries<T>(entries: Vec<(u64, T)>, table: &mut Vec<T>) -> Result<(), Error> {
+    for (index, entry) in entries {
+        let index = tables::index(index, table.len() + 1)?;
+        match table.get_mut(index) {
+            Some(known) => *known = entry,
+            None => table.push(entry),
         }
     }
     Ok(())
@@ -141,6 +144,9 @@ fn check_ids(profile: &Profile) -> Result<(), Error> {
     let valid = files.all(|file| file < profile.files.len())
         && objects.all(|object| object < profile.objects.len())
         && places().all(|place| place.function < profile.functions.len())
+        && profile.labels.sets.iter().flatten().all(|&label| label < profile.labels.entries.len())
+        && profile.threads.iter().filter_map(|thread| thread.process_id).all(|id| id < profile.processes.len())
+        && profile.processes.iter_enumerated().all(|(id, process)| process.parent.is_none_or(|parent| parent < id))
         && profile.flat.as_ref().is_none_or(|graph| graph.is_valid(profile.functions.len()));
     if valid { Ok(()) } else { Err(Error::invalid("an id is out of range")) }
 }

@@ -24,11 +24,17 @@ pub mod kind {
     pub const COVERAGE: u64 = 14;
     pub const FLAT_GRAPH: u64 = 15;
     pub const NOTES: u64 = 16;
+    pub const PROCESSES: u64 = 17;
+    pub const LABELS: u64 = 18;
+    pub const LABEL_SETS: u64 = 19;
 
     /// The kinds whose whole body is JSON.
-    pub const IN_JSON: [u64; 9] = [RUN, OBJECTS, FILES, FUNCTIONS, THREADS, DIGESTS, COVERAGE, FLAT_GRAPH, NOTES];
+    pub const IN_JSON: [u64; 12] =
+        [RUN, OBJECTS, FILES, FUNCTIONS, THREADS, DIGESTS, COVERAGE, FLAT_GRAPH, NOTES, PROCESSES, LABELS, LABEL_SETS];
 }
 
+/// The first release wrote only so many.
+const SAMPLE_COLUMNS_WITHOUT_SPAN: usize = 8;
 const FRAME_KINDS: [FrameKind; 3] = [FrameKind::Exact, FrameKind::Return, FrameKind::Position];
 
 /// `value` as an index into a table of `length` entries.
@@ -132,26 +138,44 @@ pub fn encode_samples(samples: &[Sample]) -> Vec<u8> {
             number_of(&StackEnd::ALL, sample.end),
             number_of(&Activity::ALL, sample.activity),
             optional(sample.freed.map(|freed| offset(freed, sample.time))),
+            // A wait's span is its weight.
+            if sample.span == sample.weight { 1 } else { sample.span.saturating_mul(2) },
+            sample.labels.raw().into(),
         ]
     }))
 }
 
 pub fn decode_samples(bytes: &[u8], profile: &mut Profile) -> Result<(), Error> {
     let (mut times, mut stacks) = (Delta::default(), Delta::default());
-    columns::decode(bytes, |[thread, time, stack, weight, count, end, activity, freed]| {
-        let time = times.decode(time);
-        profile.samples.push(Sample {
-            thread: id(thread, profile.threads.len())?,
-            time,
-            stack: id(stacks.decode(stack), profile.stacks.count())?,
-            weight,
-            count,
-            end: numbered(&StackEnd::ALL, end)?,
-            activity: numbered(&Activity::ALL, activity)?,
-            freed: freed.checked_sub(1).map(|freed| apply(freed, time)),
-        });
-        Ok(())
-    })
+    let has_spans = columns::count(bytes)? > SAMPLE_COLUMNS_WITHOUT_SPAN;
+    let required = SAMPLE_COLUMNS_WITHOUT_SPAN;
+    columns::decode_at_least(
+        required,
+        bytes,
+        |[thread, time, stack, weight, count, end, activity, freed, span, labels]| {
+            let time = times.decode(time);
+            let activity = numbered(&Activity::ALL, activity)?;
+            // Before there were spans, a wait was stamped with its start.
+            let is_wait = if has_spans {
+                span == 1
+            } else {
+                profile.run.mode == Mode::Wall && activity == Activity::Blocked && profile.run.method == "holds"
+            };
+            profile.samples.push(Sample {
+                thread: id(thread, profile.threads.len())?,
+                time,
+                stack: id(stacks.decode(stack), profile.stacks.count())?,
+                weight,
+                count,
+                end: numbered(&StackEnd::ALL, end)?,
+                activity,
+                span: if is_wait { weight } else { span / 2 },
+                labels: id(labels, profile.labels.sets.len())?,
+                freed: freed.checked_sub(1).map(|freed| apply(freed, time)),
+            });
+            Ok(())
+        },
+    )
 }
 
 pub fn encode_frees(frees: &[(SampleNumber, u64)]) -> Vec<u8> {

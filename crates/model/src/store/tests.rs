@@ -13,8 +13,11 @@ fn grow(builder: &mut Builder, random: &mut Rng) {
     let object =
         builder.object(CodeObject { library: text(random), compile_id: Some(random.u64(..)), ..Default::default() });
     let file = builder.file(&text(random));
-    let thread = builder.thread(Thread { pid: random.u32(..), name: text(random), ..Default::default() });
-    builder.profile.threads[ThreadId::new(0)].name = text(random);
+    let life = Life { start: Some(random.u64(..1 << 40)), end: None, cpu_time: Some(random.u64(..1 << 40)) };
+    let process = builder.process(Process { arguments: vec![text(random)], life, ..Default::default() });
+    builder.update_process(ProcessId::new(0), Process { title: Some(text(random)), ..Default::default() });
+    let thread = builder.thread(Thread { pid: random.u32(..), process_id: Some(process), life, ..Default::default() });
+    builder.update_thread(ThreadId::new(0), Thread { name: text(random), ..Default::default() });
     builder.profile.run.lost += 1;
     builder.warn(text(random));
     let mut stack = StackId::EMPTY;
@@ -32,7 +35,11 @@ fn grow(builder: &mut Builder, random: &mut Rng) {
         stack = builder.push(pick(random, &[stack, caller]), frame);
         let (end, activity) = (pick(random, &StackEnd::ALL), pick(random, &Activity::ALL));
         let sample = Sample::new(thread, random.u64(..1 << 60), stack, random.u64(..1 << 40));
-        let number = builder.sample(Sample { end, activity, count: random.u64(..9), ..sample });
+        let labels =
+            builder.labels((0..random.usize(..3)).map(|_| Label::new(pick(random, &["a", "b"]), text(random))));
+        let any_span = random.u64(..1 << 40);
+        let span = pick(random, &[0, sample.weight, any_span]);
+        let number = builder.sample(Sample { end, activity, span, labels, count: random.u64(..9), ..sample });
         builder.free(SampleNumber(random.u64(..=number.0)), random.u64(..1 << 60));
     }
     let bytes = (0..random.usize(..50)).map(|_| random.u8(..)).collect();

@@ -30,7 +30,8 @@ struct Written {
     frames: usize,
     stacks: usize,
     notes: usize,
-    threads: Vec<Thread>,
+    labels: usize,
+    label_sets: usize,
     /// Frames that are in the file without their places.
     unnamed: Vec<FrameId>,
 }
@@ -43,16 +44,21 @@ impl<W: Write> Writer<W> {
         Ok(Self { out, stream, written: Written::default() })
     }
 
-    /// Writes what is new in `builder`. Its samples, code, digests, call totals and coverage are moved out of it.
+    /// Writes what is new in `builder`. Its samples, threads, processes, code, digests, call totals and coverage are moved out of it.
     pub fn flush(&mut self, builder: &mut Builder) -> io::Result<()> {
-        let (samples, frees) = builder.drain_samples();
-        self.write(&mut builder.profile, &samples, &frees)
+        let batch = builder.drain();
+        self.write(&mut builder.profile, &batch)
     }
 
     /// Writes all of a finished profile but its calls, which [`Writer::append_calls`] takes.
     pub fn write_profile(&mut self, profile: &mut Profile) -> io::Result<()> {
-        let samples = std::mem::take(&mut profile.samples);
-        self.write(profile, &samples, &[])
+        let batch = Batch {
+            samples: std::mem::take(&mut profile.samples),
+            frees: Vec::new(),
+            threads: profile.threads.clone().into_iter_enumerated().collect(),
+            processes: profile.processes.clone().into_iter_enumerated().collect(),
+        };
+        self.write(profile, &batch)
     }
 
     /// Appends a block of calls. Readers use it once a later flush has written what it refers to.
@@ -67,7 +73,7 @@ impl<W: Write> Writer<W> {
         Ok(self.out)
     }
 
-    fn write(&mut self, profile: &mut Profile, samples: &[Sample], frees: &[(SampleNumber, u64)]) -> io::Result<()> {
+    fn write(&mut self, profile: &mut Profile, batch: &Batch) -> io::Result<()> {
         let (written, mut records) = (&mut self.written, Records::default());
         records.add(kind::RUN, &serde_json::to_vec(&profile.run)?);
         records.list(kind::OBJECTS, fresh(&profile.objects.raw, &mut written.objects))?;
@@ -81,13 +87,12 @@ impl<W: Write> Writer<W> {
         records.add(kind::STACKS, &tables::encode_stacks(&profile.stacks, written.stacks));
         written.stacks = profile.stacks.count();
 
-        let threads = profile.threads.iter().enumerate();
-        let changed: Vec<_> = threads.filter(|&(index, thread)| written.threads.get(index) != Some(thread)).collect();
-        records.list(kind::THREADS, &changed)?;
-        written.threads.clone_from(&profile.threads.raw);
-
-        records.add(kind::SAMPLES, &tables::encode_samples(samples));
-        records.add(kind::FREES, &tables::encode_frees(frees));
+        records.list(kind::PROCESSES, &batch.processes)?;
+        records.list(kind::THREADS, &batch.threads)?;
+        records.list(kind::LABELS, fresh(&profile.labels.entries.raw, &mut written.labels))?;
+        records.list(kind::LABEL_SETS, fresh(&profile.labels.sets.raw[1..], &mut written.label_sets))?;
+        records.add(kind::SAMPLES, &tables::encode_samples(&batch.samples));
+        records.add(kind::FREES, &tables::encode_frees(&batch.frees));
         for code in profile.code.drain(..) {
             records.add(kind::CODE, &tables::encode_code(&code)?);
         }

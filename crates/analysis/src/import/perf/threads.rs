@@ -46,7 +46,7 @@ impl Threads {
             self.threads.entry(tid).or_insert_with(|| (if tid == 0 { "swapper" } else { "" }.to_owned(), None));
         *id.get_or_insert_with(|| {
             let process = self.programs.get(&pid).unwrap_or(name).clone();
-            builder.thread(Thread { pid, tid, name: name.clone(), process })
+            builder.thread(Thread::new(pid, tid, name.clone(), process))
         })
     }
 }

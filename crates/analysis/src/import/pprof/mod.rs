@@ -252,7 +252,7 @@ impl SampleReader<'_> {
             return Ok(thread);
         }
         let (name, process) = (self.strings.text(labels.name)?, self.strings.text(labels.process)?);
-        let thread = self.builder.thread(Thread { pid: labels.pid, tid: labels.tid, name, process });
+        let thread = self.builder.thread(Thread::new(labels.pid, labels.tid, name, process));
         self.threads.insert(labels, thread);
         Ok(thread)
     }

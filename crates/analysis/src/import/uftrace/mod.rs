@@ -130,7 +130,7 @@ impl Folder {
         }
         let process = self.modules.program_name(&stream.task);
         let name = stream.task.name.clone().unwrap_or_else(|| process.clone());
-        let mut sums = Sums::new(builder.thread(Thread { pid, tid, name, process }));
+        let mut sums = Sums::new(builder.thread(Thread::new(pid, tid, name, process)));
 
         let mut nesting = Nesting::new(&stream, &self.modules, self.origin);
         while let Some(event) = nesting.next(|image, address| {

@@ -29,7 +29,7 @@ pub fn trace(scripts: &[&str]) -> Profile {
     let mut builder = Builder::new(Run { mode: Mode::Trace, command: vec!["./prog".into()], ..Run::default() });
     let mut threads = Vec::new();
     for (script, tid) in scripts.iter().zip(100..) {
-        builder.thread(Thread { pid: 100, tid, name: format!("t{tid}"), process: "prog".into() });
+        builder.thread(Thread::new(100, tid, format!("t{tid}"), "prog"));
         let (mut events, mut open, mut time) = (Vec::new(), Vec::new(), 0);
         let mut words = script.split(' ');
         while let Some(word) = words.next().or((!open.is_empty()).then_some("!")) {

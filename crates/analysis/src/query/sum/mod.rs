@@ -26,7 +26,7 @@ pub struct Sum {
     notes: Notes,
     builds: FxHashMap<String, ObjectId>,
     threads: FxHashMap<(String, String), ThreadId>,
-    samples: FxHashMap<(ThreadId, StackId, StackEnd, Activity, bool), usize>,
+    samples: FxHashMap<(ThreadId, StackId, StackEnd, Activity, LabelSetId, bool), usize>,
     totals: FxHashMap<(ThreadId, StackId), usize>,
     code: FxHashSet<(ObjectId, u64)>,
 }
@@ -38,6 +38,7 @@ struct Ids {
     functions: IndexVec<FunctionId, FunctionId>,
     stacks: IndexVec<StackId, StackId>,
     threads: IndexVec<ThreadId, ThreadId>,
+    labels: IndexVec<LabelSetId, LabelSetId>,
 }
 
 impl Ids {
@@ -96,7 +97,9 @@ impl Sum {
             })
             .collect();
         let threads = profile.threads.drain(..).map(|thread| self.thread(thread)).collect();
-        let mut ids = Ids { objects, files, functions, threads, stacks: index_vec![StackId::EMPTY] };
+        let labels =
+            profile.labels.sets.indices().map(|set| self.builder.labels(profile.labels.of(set).cloned())).collect();
+        let mut ids = Ids { objects, files, functions, threads, labels, stacks: index_vec![StackId::EMPTY] };
         let frames: IndexVec<FrameId, FrameId> = (profile.frames.drain(..))
             .map(|mut frame| {
                 ids.move_places(&mut frame.places);
@@ -122,16 +125,29 @@ impl Sum {
 
     fn thread(&mut self, thread: Thread) -> ThreadId {
         let names = (thread.process.clone(), thread.name.clone());
-        *self.threads.entry(names).or_insert_with(|| self.builder.thread(Thread { pid: 0, tid: 0, ..thread }))
+        *self
+            .threads
+            .entry(names)
+            .or_insert_with(|| self.builder.thread(Thread::new(0, 0, thread.name, thread.process)))
     }
 
     fn add_samples(&mut self, samples: &[Sample], ids: &Ids) {
         for sample in samples {
             let (thread, stack) = (ids.threads[sample.thread], ids.stacks[sample.stack]);
-            let key = (thread, stack, sample.end, sample.activity, sample.freed.is_some());
+            let labels = ids.labels[sample.labels];
+            let key = (thread, stack, sample.end, sample.activity, labels, sample.freed.is_some());
             let at = *self.samples.entry(key).or_insert_with(|| {
-                let empty =
-                    Sample { thread, stack, time: 0, weight: 0, count: 0, freed: sample.freed.and(Some(0)), ..*sample };
+                let empty = Sample {
+                    thread,
+                    stack,
+                    labels,
+                    time: 0,
+                    span: 0,
+                    weight: 0,
+                    count: 0,
+                    freed: sample.freed.and(Some(0)),
+                    ..*sample
+                };
                 self.builder.sample(empty).0 as usize
             });
             let sum = &mut self.builder.profile.samples[at];
