@@ -14,29 +14,31 @@ fn main() -> Result<(), Box<dyn Error>> {
         println!("cargo::rerun-if-changed={input}");
     }
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    // A static target has no shared libraries, and all else in the program is still of use there.
-    let plug_in = build(&out.join("hsdis")).unwrap_or_else(|error| {
-        println!("cargo::warning=`emberprof hsdis` will not work: {}", error.to_string().replace('\n', " "));
-        Vec::new()
-    });
-    Ok(fs::write(out.join("hsdis.so"), plug_in)?)
+    fs::copy(build(&out.join("hsdis"))?, out.join("hsdis.so"))?;
+    Ok(())
 }
 
-fn build(folder: &Path) -> Result<Vec<u8>, Box<dyn Error>> {
-    let (target, release) = (env::var("TARGET")?, env::var("PROFILE")? == "release");
+/// Builds the plug-in in `folder`, and gives its path.
+fn build(folder: &Path) -> Result<PathBuf, Box<dyn Error>> {
+    let target = env::var("TARGET")?;
+    let release = env::var("PROFILE")? == "release";
+    // musl targets link statically by default, and so make no shared library.
+    let inherited = env::var("CARGO_ENCODED_RUSTFLAGS")?;
+    let flags: Vec<_> = inherited.split_terminator('\x1f').chain(["-Ctarget-feature=-crt-static"]).collect();
     let library = format!("[lib]\npath = {:?}", env::current_dir()?.join("hsdis/lib.rs"));
     fs::create_dir_all(folder)?;
     fs::write(folder.join("Cargo.toml"), fs::read_to_string("hsdis/manifest.toml")?.replace("[lib]", &library))?;
-    let output = Command::new(env::var("CARGO")?)
+    let status = Command::new(env::var("CARGO")?)
         .args(["build", "--quiet", "--offline", "--target", &target])
         .args(release.then_some("--release"))
         .args([Path::new("--manifest-path"), &folder.join("Cargo.toml"), Path::new("--target-dir"), folder])
         // Clippy sees the plug-in as an example of the outer build, and a shared build folder would be locked.
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .env("CARGO_BUILD_BUILD_DIR", folder)
-        .output()?;
-    if !output.status.success() {
-        return Err(String::from_utf8_lossy(&output.stderr).into());
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+        .status()?;
+    if !status.success() {
+        return Err("the hsdis plug-in did not build; Cargo's messages are above".into());
     }
-    Ok(fs::read(folder.join(target).join(if release { "release" } else { "debug" }).join("libhsdis.so"))?)
+    Ok(folder.join(target).join(if release { "release" } else { "debug" }).join("libhsdis.so"))
 }

@@ -14,7 +14,7 @@ use emberprof_model::Arch;
 use emberprof_model::draft::old;
 use emberprof_symbols::binary::Binary;
 
-/// What `build.rs` made of `hsdis/`. It is empty if that failed.
+/// What `build.rs` made of `hsdis/`.
 const PLUG_IN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hsdis.so"));
 /// Every version of our plug-in has these words in its help.
 const SIGNATURE: &[u8] = b"emberprof's hsdis";
@@ -71,7 +71,6 @@ fn install(place: &Place, force: bool) -> anyhow::Result<()> {
         cfg!(target_arch = "x86_64"),
         "the plug-in is for x86-64 only; here, record with perf and give perf.data to `emberprof annotate`"
     );
-    ensure!(!PLUG_IN.is_empty(), "this emberprof was built without the plug-in; the build's warning says why");
     let paths = place.search_order()?;
     // The JVM loads the first that it finds, so that is the one to replace.
     let existing = paths.iter().find(|path| path.exists());

@@ -243,6 +243,35 @@ fn downloads_debug_files_only_when_asked() {
 }
 
 #[test]
+fn downloads_through_the_proxy_of_the_scheme_and_trusts_the_given_certificates() {
+    let scratch = built(BUILD);
+    let expected = looked_up(&scratch);
+    let id = scratch.run(&format!("{DETACH} && readelf -n program | sed -n 's/.*Build ID: //p'"));
+    let path = format!("buildid/{}/debuginfo", id.trim());
+    let downloads = |settings: &str, server: &str| {
+        let unset = "env -u http_proxy -u https_proxy -u all_proxy -u no_proxy -u NO_PROXY DEBUGINFOD_CACHE_PATH=cache";
+        ours(&scratch, &format!("rm -rf cache; {unset} {settings} emberprof lookup --debuginfod={server}")) == expected
+    };
+    let empty = serve("/none".into(), Vec::new());
+    let proxy = serve(format!("GET {empty}/{path}"), std::fs::read(scratch.path("program.debug")).unwrap());
+    assert!(downloads(&format!("http_proxy={proxy} https_proxy={empty}"), &empty));
+    assert!(downloads(&format!("ALL_PROXY={proxy}"), &empty));
+    assert!(!downloads(&format!("https_proxy={proxy}"), &empty));
+    assert!(!downloads(&format!("http_proxy={proxy} no_proxy='localhost, 127.0.0.1'"), &empty));
+
+    scratch.run(&format!(
+        "install -D program.debug {path} && openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes \
+         -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE -keyout key -out trusted"
+    ));
+    let mut server = scratch.start("exec openssl s_server -WWW -accept 127.0.0.1:0 -key key -cert trusted");
+    let mut said = BufReader::new(server.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let url = said.find_map(|line| Some(format!("https://{}", line.strip_prefix("ACCEPT ")?))).unwrap();
+    let outcomes = ["SSL_CERT_FILE=trusted", ""].map(|settings| downloads(&format!("no_proxy=* {settings}"), &url));
+    server.kill().and_then(|()| server.wait()).unwrap();
+    assert_eq!(outcomes, [true, false]);
+}
+
+#[test]
 fn names_go_with_and_without_symbols() {
     let scratch = Scratch::new();
     scratch.write("empty.go", "package main\nfunc main() {}");

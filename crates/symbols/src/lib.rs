@@ -9,6 +9,7 @@ mod dwarf;
 mod excerpt;
 pub mod ghc;
 mod go;
+pub mod http;
 mod keep;
 mod reread;
 mod scopes;

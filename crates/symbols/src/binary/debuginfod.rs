@@ -2,19 +2,15 @@
 
 use std::path::PathBuf;
 use std::sync::Mutex;
-use std::time::Duration;
 use std::{env, fs, io};
 
 use super::Binary;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// A server may have to unpack a package before it answers.
-const READ_TIMEOUT: Duration = Duration::from_secs(60);
+use crate::http;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FetchError {
-    #[error("debuginfod failed: {0}")]
-    Server(Box<ureq::Error>),
+    #[error("debuginfod failed: {url}: {cause}")]
+    Server { url: String, cause: Box<ureq::Error> },
     #[error("the download of {url} failed: {cause}")]
     Download { url: String, cause: io::Error },
     #[error("{url} is not the debug file that was asked for")]
@@ -25,15 +21,13 @@ pub enum FetchError {
 
 /// The servers that may be asked.
 pub struct Debuginfod {
-    agent: ureq::Agent,
     /// One that cannot be reached is dropped, so that it costs only one wait.
-    servers: Mutex<Vec<String>>,
+    servers: Mutex<Vec<(String, ureq::Agent)>>,
 }
 
 impl Debuginfod {
     pub fn new(servers: Vec<String>) -> Self {
-        let agent = ureq::builder().timeout_connect(CONNECT_TIMEOUT).timeout_read(READ_TIMEOUT).build();
-        Self { agent, servers: Mutex::new(servers) }
+        Self { servers: Mutex::new(servers.iter().map(|url| (url.clone(), http::agent(url))).collect()) }
     }
 
     /// Downloads the debug files that `binary` lacks, and opens it afresh so that it finds them.
@@ -52,18 +46,19 @@ impl Debuginfod {
     /// It is no failure that no server has the file.
     fn fetch(&self, id: &str) -> Result<(), FetchError> {
         let servers = || self.servers.lock().expect("no thread panics with the list in hand");
-        let (mut outcome, candidates) = (Ok(()), servers().clone());
-        for server in candidates {
+        let candidates = servers().clone();
+        let mut outcome = Ok(());
+        for (server, agent) in candidates {
             let url = format!("{}/buildid/{id}/debuginfo", server.trim_end_matches('/'));
-            outcome = match self.agent.get(&url).call() {
-                Ok(response) => match keep(response, url, id) {
+            outcome = match agent.get(&url).call() {
+                Ok(response) => match keep(response.into_body(), url, id) {
                     Ok(()) => return Ok(()),
                     failure => failure,
                 },
-                Err(ureq::Error::Status(404, _)) => continue,
+                Err(ureq::Error::StatusCode(404)) => continue,
                 Err(error) => {
-                    servers().retain(|other| *other != server);
-                    Err(FetchError::Server(Box::new(error)))
+                    servers().retain(|(other, _)| *other != server);
+                    Err(FetchError::Server { url, cause: Box::new(error) })
                 }
             };
         }
@@ -72,13 +67,13 @@ impl Debuginfod {
 }
 
 /// Puts a download in the cache once it is whole and has the right build id.
-fn keep(response: ureq::Response, url: String, id: &str) -> Result<(), FetchError> {
+fn keep(body: ureq::Body, url: String, id: &str) -> Result<(), FetchError> {
     let path = cached(id).ok_or(FetchError::NoCache)?;
     let folder = path.parent().unwrap_or(&path);
     let save = || {
         fs::create_dir_all(folder)?;
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        io::copy(&mut response.into_reader(), &mut draft)?;
+        io::copy(&mut body.into_reader(), &mut draft)?;
         let right = Binary::from_file(draft.as_file(), &path).is_ok_and(|file| file.build_id().as_deref() == Some(id));
         if right {
             draft.persist(&path)?;
