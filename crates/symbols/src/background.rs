@@ -48,11 +48,14 @@ impl SymbolizerOptions {
 }
 
 fn prepare(binary: Arc<Binary>, debuginfod: Option<&Debuginfod>) -> (Symbolizer, Option<String>) {
-    match debuginfod.map(|servers| servers.complete(&binary)) {
-        None => (Symbolizer::new(binary), None),
-        Some(Ok(completed)) => (Symbolizer::new(Arc::new(completed)), None),
-        Some(Err(error)) => (Symbolizer::new(binary), Some(error.to_string())),
-    }
+    let (binary, failure) = match debuginfod.map(|servers| servers.complete(&binary)) {
+        None => (binary, None),
+        Some(Ok(completed)) => (Arc::new(completed), None),
+        Some(Err(error)) => (binary, Some(error.to_string())),
+    };
+    let symbolizer = Symbolizer::new(binary);
+    let warning = failure.or_else(|| symbolizer.warning());
+    (symbolizer, warning)
 }
 
 /// A binary, whose symbolizer the first job for it makes.

@@ -6,6 +6,8 @@ use emberprof_model::Language;
 
 /// A short C++ symbol can stand for a name that doubles with every few letters. Past this it stays mangled.
 const MAX_NAME: usize = 1 << 16;
+/// How many dots of a C++ symbol are tried as its end.
+const MAX_DOTS: usize = 4;
 
 /// What compilers append, after a dot, to the parts and copies that they make of a function.
 const CLONE_MARKS: [&str; 13] = [
@@ -63,13 +65,62 @@ fn rust(symbol: &str) -> Option<String> {
 }
 
 fn cpp(symbol: &str) -> Option<String> {
-    // A dot starts a suffix that a compiler added, and a bare word would be read as a type.
-    let mangled = symbol.split('.').next().filter(|mangled| mangled.starts_with("_Z"))?;
+    // A bare word would be read as a type.
+    symbol.strip_prefix("_Z")?;
+    // A dot starts a suffix that a compiler added, unless it is in a name that the compiler made up.
+    let mut ends = symbol.match_indices('.').map(|(dot, _)| dot).take(MAX_DOTS).chain([symbol.len()]);
+    let name = ends.find_map(|end| cpp_in_any_script(&symbol[..end]))?;
+    if let Some(coroutine) = coroutine_of(&name).and_then(cpp_in_any_script) {
+        return Some(tidied(coroutine));
+    }
+    Some(tidied(name))
+}
+
+/// GCC moves a coroutine's body to a function of its frame, whose type is called after the coroutine's own symbol.
+fn coroutine_of(name: &str) -> Option<&str> {
+    let (before, _) = name.rsplit_once(".Frame*)")?;
+    Some(&before[before.rfind("::_Z")? + "::".len()..])
+}
+
+/// The demangler takes only ASCII. So it is run twice, with letters in place of each half of every other byte, and
+/// the results differ exactly where those bytes belong.
+fn cpp_in_any_script(mangled: &str) -> Option<String> {
+    if mangled.is_ascii() {
+        return cpp_in_ascii(mangled.as_bytes());
+    }
+    let disguised = |letter: fn(u8) -> u8| {
+        cpp_in_ascii(&Vec::from_iter(mangled.bytes().map(|byte| if byte.is_ascii() { byte } else { letter(byte) })))
+    };
+    let high = disguised(|byte| b'A' + (byte >> 4))?;
+    let low = disguised(|byte| b'a' + (byte & 15))?;
+    let restore = |(high, low): (u8, u8)| {
+        if high == low { high } else { high.wrapping_sub(b'A') << 4 | low.wrapping_sub(b'a') }
+    };
+    String::from_utf8(high.bytes().zip(low.bytes()).map(restore).collect()).ok()
+}
+
+fn cpp_in_ascii(mangled: &[u8]) -> Option<String> {
     let options = cpp_demangle::DemangleOptions::new().no_return_type();
     let mut name = Bounded(String::new());
     cpp_demangle::Symbol::new(mangled).ok()?.structured_demangle(&mut name, &options).ok()?;
+    Some(name.0)
+}
+
+/// Mends what the demangler writes in another way than the source does.
+fn tidied(name: String) -> String {
+    const LITERAL: &str = "::operator \"\"";
+    let mut tidy = String::new();
+    for piece in name.split_inclusive(LITERAL) {
+        // `operator"" _km` comes out as `operator_km::operator ""`.
+        let Some(before) = piece.strip_suffix(LITERAL) else {
+            tidy.push_str(piece);
+            break;
+        };
+        let scope = before.trim_end_matches(|letter: char| letter == '_' || letter.is_alphanumeric());
+        tidy.extend([scope, &before[scope.len()..].replacen("operator", "operator\"\" ", 1)]);
+    }
     // An empty parameter pack leaves its comma behind.
-    Some(name.0.replace(", ,", ",").replace(", >", ">").replace(", )", ")"))
+    tidy.replace(", ,", ",").replace(", >", ">").replace(", )", ")")
 }
 
 /// Text that refuses to grow past [`MAX_NAME`].
@@ -122,6 +173,12 @@ mod tests {
             ("_ZN2ns1fEi.isra.0.cold", "ns::f(int)", Language::Cpp),
             ("_Z3maxIiET_S0_S0_", "max<int>(int, int)", Language::Cpp),
             ("_ZN3BoxIiJEE3getEv", "Box<int>::get()", Language::Cpp),
+            ("_Z7producePZ7producelE17_Z7producel.Frame.actor.cold", "produce(long)", Language::Cpp),
+            ("_Z7producel.resume", "produce(long)", Language::Cpp),
+            ("_ZN7größe6計算Ei", "größe::計算(int)", Language::Cpp),
+            ("_ZN2ÑC1Ev", "Ñ::Ñ()", Language::Cpp),
+            ("_Zli3_kme", "operator\"\" _km(long double)", Language::Cpp),
+            ("_ZN1uli2_bIiEEiv", "u::operator\"\" _b<int>()", Language::Cpp),
             ("_Znwm@plt", "operator new(unsigned long)@plt", Language::Cpp),
             ("_ZN4demo4work17h0123456789abcdefE.llvm.77", "demo::work", Language::Rust),
             ("_ZN18_$LT$demo..Row$GT$3new17h0123456789abcdefE.cold", "<demo::Row>::new", Language::Rust),

@@ -1,12 +1,13 @@
 //! Go's table of functions, lines and inlined calls, which even a stripped program keeps for its runtime.
 //!
-//! The layouts are those of Go 1.18 and later.
+//! The layouts are those of Go 1.18 and later. They change under one magic number, so each is checked against the table.
 
 use std::ffi::CStr;
 use std::ops::Range;
 use std::sync::Arc;
 
 use integer_encoding::VarInt;
+use object::Object;
 
 use super::dwarf::RawFrame;
 use crate::binary::Binary;
@@ -28,6 +29,7 @@ mod header {
 
 /// Byte offsets in a function's record.
 mod record {
+    pub const ENTRY: usize = 0;
     pub const NAME: usize = 4;
     pub const SP_TABLE: usize = 16;
     pub const FILE_TABLE: usize = 20;
@@ -48,13 +50,17 @@ struct Layout {
     tail: usize,
     /// The size of an entry of an inline tree, and the offset in it of the name, which the caller's pc follows.
     inline_entry: (usize, usize),
-    /// The word of the runtime's `moduledata` from which the offsets of function data count.
-    data_base: usize,
 }
 
-const LAYOUT_1_18: Layout = Layout { tail: 36, inline_entry: (20, 12), data_base: 38 };
-const LAYOUT_1_20: Layout = Layout { tail: 40, inline_entry: (16, 4), data_base: 40 };
+const LAYOUT_1_18: Layout = Layout { tail: 36, inline_entry: (20, 12) };
+const LAYOUT_1_20: Layout = Layout { tail: 40, inline_entry: (16, 4) };
+
+/// Words of the runtime's `moduledata`. The one from which the offsets of function data count, `gofunc`, is 38 in
+/// Go 1.18, 40 from 1.20 and 43 in 1.27, so it is searched for.
 const MODULE_TEXT: usize = 22;
+const MODULE_DATA_BASE: Range<usize> = 30..64;
+/// How many functions a layout is checked against.
+const PROBES: usize = 64;
 
 /// The `.gopclntab` of one binary.
 #[derive(Clone)]
@@ -77,25 +83,51 @@ pub struct GoFunction<'a> {
 }
 
 impl GoTable {
-    /// The table of `binary`, if Go built it. That it did not is found out quickly.
+    /// The table of `binary`, if Go built it and its layout is known. That Go did not is found out quickly.
     pub fn new(binary: &Arc<Binary>) -> Option<Self> {
         let address = locate(binary)?;
-        let table = binary.bytes_at(address)?;
-        let layout = layout_of(table)?;
-        let module = module_data(binary, address, address.checked_add(word(table, header::NAMES)?)?);
-        // Go 1.26 leaves the header's field at 0, and a linker can leave either one to the loader.
-        let stated = [module.and_then(|module| word(module, MODULE_TEXT)), word(table, header::TEXT)];
-        let implied = || {
-            binary.symbol("runtime.text").map(|text| text.address).or(binary.section(".text").map(|text| text.address))
-        };
-        Some(Self {
+        let bytes = binary.bytes_at(address)?;
+        let layout = layout_of(bytes)?;
+        let module = module_data(binary, address, address.checked_add(word(bytes, header::NAMES)?)?);
+        // Go 1.26 leaves the header's field at 0, and a linker can leave it to the loader.
+        let stated = [module.get(MODULE_TEXT).copied(), word(bytes, header::TEXT)];
+        let symbol = |name| binary.symbol(name).map(|symbol| symbol.address);
+        let implied = || symbol("runtime.text").or(binary.section(".text").map(|text| text.address));
+        let mut table = Self {
             text: stated.into_iter().flatten().find(|&text| text != 0).or_else(implied)?,
-            data_base: module.and_then(|module| word(module, layout.data_base)),
-            count: (word(table, header::FUNCTION_COUNT)? as usize).min(table.len() / 8),
+            data_base: None,
+            count: (word(bytes, header::FUNCTION_COUNT)? as usize).min(bytes.len() / 8),
             binary: binary.clone(),
             address,
             layout,
-        })
+        };
+        table.probes().all(|function| function.is_sound()).then_some(())?;
+        let mut bases = MODULE_DATA_BASE.filter_map(|index| module.get(index).copied());
+        let fits = |&base: &u64| table.has_inline_trees_at(base);
+        table.data_base = bases.find(fits).or_else(|| symbol("go:func.*").filter(fits));
+        Some(table)
+    }
+
+    /// What to tell the user of a Go program whose `table` could not be read in full.
+    pub fn warning(table: Option<&Self>, binary: &Binary) -> Option<String> {
+        let effect = match table {
+            None if binary.has_section(".gopclntab") => "its stacks may lack frames and names",
+            Some(Self { data_base: None, .. }) => "inlined code counts under its caller, without a line",
+            _ => return None,
+        };
+        Some(format!("the tables of {} are not those of Go 1.18 to 1.27, so {effect}", binary.name()))
+    }
+
+    /// Some functions from all over the table.
+    fn probes(&self) -> impl Iterator<Item = GoFunction<'_>> {
+        (0..self.count).step_by(self.count / PROBES + 1).filter_map(|index| self.function(index))
+    }
+
+    /// Whether the trees of inlined calls make sense when their offsets count from `base`.
+    fn has_inline_trees_at(&self, base: u64) -> bool {
+        let table = Self { data_base: Some(base), ..self.clone() };
+        let mut inliners = table.functions().filter(|function| function.inline_tree().is_some()).take(PROBES);
+        inliners.all(|function| function.inlined_call(0).is_some())
     }
 
     /// Every function, by rising address.
@@ -123,8 +155,10 @@ impl GoTable {
         table.get(word(table, field)? as usize..)
     }
 
+    /// The string at `offset`, unless that is the middle of one.
     fn string(&self, field: usize, offset: usize) -> Option<&str> {
-        CStr::from_bytes_until_nul(self.part(field)?.get(offset..)?).ok()?.to_str().ok()
+        let (before, rest) = self.part(field)?.split_at_checked(offset)?;
+        CStr::from_bytes_until_nul(rest).ok()?.to_str().ok().filter(|_| before.last().is_none_or(|&end| end == 0))
     }
 }
 
@@ -149,15 +183,27 @@ impl<'a> GoFunction<'a> {
         self.value(record::SP_TABLE, address).map(|size| size as u64)
     }
 
+    /// Whether its record agrees with the table's index and with the binary.
+    fn is_sound(&self) -> bool {
+        let start = self.range.start;
+        u32_at(self.record, record::ENTRY).is_some_and(|entry| self.table.text.wrapping_add(entry as u64) == start)
+            && u32_at(self.record, record::NAME).is_some_and(|name| self.table.string(header::NAMES, name).is_some())
+            && self.table.binary.code_ranges().any(|code| code.contains(&start))
+    }
+
     /// The functions at `address`, innermost first.
     pub(super) fn frames(&self, mut address: u64) -> Vec<RawFrame<'a>> {
         let mut frames = Vec::new();
         loop {
-            let inlined = self.inlined_at(address).filter(|_| frames.len() < MAX_INLINING_DEPTH);
+            let index = self.inline_tree().and_then(|_| self.value(self.slot(INLINE_INDEX), address));
+            let inlined =
+                index.and_then(|index| self.inlined_call(index)).filter(|_| frames.len() < MAX_INLINING_DEPTH);
+            // Where the tree cannot be read, the line is that of some other function.
+            let has_line = index.is_some() == inlined.is_some();
             frames.push(RawFrame {
                 name: Some(inlined.map_or_else(|| self.name(), |(name, _)| name).into()),
-                file: self.file(address),
-                line: self.value(record::LINE_TABLE, address).map(|line| line as u32),
+                file: self.file(address).filter(|_| has_line),
+                line: self.value(record::LINE_TABLE, address).map(|line| line as u32).filter(|_| has_line),
                 language: Language::Go,
             });
             let Some((_, call)) = inlined else { return frames };
@@ -165,19 +211,28 @@ impl<'a> GoFunction<'a> {
         }
     }
 
-    /// The innermost function inlined at `address`, and an address that stands for its call.
-    fn inlined_at(&self, address: u64) -> Option<(&'a str, u64)> {
-        let (layout, pc_tables) = (self.table.layout, u32_at(self.record, record::PC_DATA_COUNT)?);
-        let slot = |index: usize| layout.tail + 4 + 4 * index;
+    /// The offset in the record of one of the offsets that end it: those of its pc tables, then those of its data.
+    fn slot(&self, index: usize) -> usize {
+        self.table.layout.tail + 4 + 4 * index
+    }
+
+    /// The offset of its tree of inlined calls, if it has any.
+    fn inline_tree(&self) -> Option<u64> {
+        let pc_tables = u32_at(self.record, record::PC_DATA_COUNT)?;
         if pc_tables <= INLINE_INDEX || usize::from(self.tail(3)) <= INLINE_TREE {
             return None;
         }
-        let index = self.value(slot(INLINE_INDEX), address)?;
-        let tree = self.table.data_base?.checked_add(u32_at(self.record, slot(pc_tables + INLINE_TREE))? as u64)?;
-        let (size, name) = layout.inline_entry;
+        let offset = u32_at(self.record, self.slot(pc_tables + INLINE_TREE))? as u64;
+        (offset != u64::from(u32::MAX)).then_some(offset)
+    }
+
+    /// The function that an entry of the tree names, and an address that stands for its call.
+    fn inlined_call(&self, index: usize) -> Option<(&'a str, u64)> {
+        let tree = self.table.data_base?.checked_add(self.inline_tree()?)?;
+        let (size, name) = self.table.layout.inline_entry;
         let entry = self.table.binary.bytes_at(tree)?.get(index * size + name..)?;
         let call = self.range.start.checked_add(u32_at(entry, 4)? as u64).filter(|call| self.range.contains(call))?;
-        Some((self.table.string(header::NAMES, u32_at(entry, 0)?)?, call))
+        Some((self.table.string(header::NAMES, u32_at(entry, 0).filter(|&name| name != 0)?)?, call))
     }
 
     fn file(&self, address: u64) -> Option<&'a str> {
@@ -224,13 +279,31 @@ fn layout_of(table: &[u8]) -> Option<&'static Layout> {
     }
 }
 
-/// The runtime's description of the program, which starts with the addresses of the table and of its names.
-fn module_data(binary: &Binary, table: u64, names: u64) -> Option<&[u8]> {
+/// The words of the runtime's description of the program, which starts with the addresses of the table and its names.
+fn module_data(binary: &Binary, table: u64, names: u64) -> Vec<u64> {
     let start = [table.to_le_bytes(), names.to_le_bytes()];
-    binary.segments().iter().rev().filter(|segment| segment.writable).find_map(|segment| {
-        let data = binary.bytes_at(segment.address.checked_next_multiple_of(8)?)?;
-        Some(&data[8 * data.as_chunks().0.windows(2).position(|words| words == start)?..])
-    })
+    let stored = binary.segments().iter().rev().filter(|segment| segment.writable).find_map(|segment| {
+        let words = binary.bytes_at(segment.address.checked_next_multiple_of(8)?)?.as_chunks().0;
+        let module = &words[words.windows(2).position(|words| words == start)?..];
+        Some(module.iter().take(MODULE_DATA_BASE.end).map(|&word| u64::from_le_bytes(word)).collect())
+    });
+    stored.or_else(|| relocated_module_data(binary, table, names)).unwrap_or_default()
+}
+
+/// Some linkers leave zeros in a position-independent program, and keep its pointers in the relocations alone.
+fn relocated_module_data(binary: &Binary, table: u64, names: u64) -> Option<Vec<u64>> {
+    let pointers = || {
+        let relocations = binary.file().dynamic_relocations().into_iter().flatten();
+        relocations.map(|(place, relocation)| (place, relocation.addend() as u64))
+    };
+    let starts: Vec<_> = pointers().filter(|&(_, target)| target == table).map(|(place, _)| place).collect();
+    let module = pointers().find(|&(place, target)| target == names && starts.contains(&place.wrapping_sub(8)))?.0;
+    let module = module.wrapping_sub(8);
+    let mut words = vec![0; MODULE_DATA_BASE.end];
+    for (place, target) in pointers() {
+        words.get_mut((place.wrapping_sub(module) / 8) as usize).into_iter().for_each(|word| *word = target);
+    }
+    Some(words)
 }
 
 fn word(bytes: &[u8], index: usize) -> Option<u64> {

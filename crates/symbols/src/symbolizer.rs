@@ -79,6 +79,11 @@ impl Symbolizer {
         &self.binary
     }
 
+    /// What makes the names of this binary less than whole, if anything does.
+    pub fn warning(&self) -> Option<String> {
+        GoTable::warning(self.go.as_ref(), &self.binary)
+    }
+
     /// The source's name for one of this binary's symbols. Unlike [`demangle`], this knows GHC's and Go's too.
     pub fn name_of(&mut self, symbol: &Symbol) -> Arc<str> {
         match self.go.as_ref().and_then(|table| table.function_at(symbol.address)) {
