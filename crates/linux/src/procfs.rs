@@ -66,7 +66,11 @@ pub fn cpu_times(pid: u32) -> Option<(u64, u64)> {
 
 /// The numbers of the processors that are online.
 pub fn online_cpus() -> Vec<u32> {
-    let list = text("/sys/devices/system/cpu/online".into()).unwrap_or_default();
+    cpu_list(&text("/sys/devices/system/cpu/online".into()).unwrap_or_default())
+}
+
+/// The numbers in a list such as `0-3,8`.
+pub fn cpu_list(list: &str) -> Vec<u32> {
     let range = |item: &str| {
         let (first, last) = item.split_once('-').unwrap_or((item, item));
         Some(first.parse().ok()?..=last.parse().ok()?)

@@ -1,10 +1,12 @@
 //! The events that can be sampled, by perf's names for them.
 
 use std::io;
+use std::path::Path;
 use std::str::FromStr;
 
 use perf_event_open_sys::bindings::*;
 
+use super::pmu::{DEVICES, Pmu};
 use crate::perf::{Counter, Rate, Sampling};
 
 /// Each event's names, the usual one first.
@@ -45,6 +47,8 @@ pub struct Event {
     pub period: Option<u64>,
     /// From `NAME:k`, or because the event happens nowhere else.
     pub kernel: bool,
+    /// The processors on which it exists, where a hybrid machine has it on only some.
+    pub cpus: Option<Vec<u32>>,
 }
 
 impl Default for Event {
@@ -57,7 +61,21 @@ impl Event {
     fn new(name: String, counter: Counter) -> Self {
         let kernel =
             [PERF_COUNT_SW_CONTEXT_SWITCHES, PERF_COUNT_SW_CPU_MIGRATIONS].map(Counter::software).contains(&counter);
-        Self { name, counter, period: None, kernel }
+        Self { name, counter, period: None, kernel, cpus: None }
+    }
+
+    /// Whether it can be opened on this processor.
+    pub fn exists_on(&self, cpu: u32) -> bool {
+        self.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu))
+    }
+
+    /// What a recording has to say of an event that only some processors have.
+    pub fn coverage_note(&self) -> Option<String> {
+        let cpus: Vec<_> = self.cpus.as_ref()?.iter().map(u32::to_string).collect();
+        let (name, cpus) = (&self.name, cpus.join(","));
+        Some(format!(
+            "{name} exists on one kind of core, so nothing else was sampled; `taskset -c {cpus}` keeps a program there"
+        ))
     }
 
     /// Whether it counts nanoseconds of CPU time.
@@ -115,23 +133,37 @@ fn all() -> impl Iterator<Item = Event> {
 impl FromStr for Event {
     type Err = String;
 
-    /// Reads `NAME`, `NAME:MODIFIERS` or `NAME/period=N/MODIFIERS`.
     fn from_str(text: &str) -> Result<Self, String> {
-        let (name, term, modifiers) = match *text.trim().split('/').collect::<Vec<_>>() {
-            [name, term, modifiers] => (name, Some(term), modifiers.trim_start_matches(':')),
-            _ => {
-                text.trim().split_once(':').map_or((text.trim(), None, ""), |(name, modifiers)| (name, None, modifiers))
-            }
+        Self::parse(text, Path::new(DEVICES))
+    }
+}
+
+impl Event {
+    /// Reads `NAME`, `NAME:MODIFIERS`, `NAME/period=N/MODIFIERS` or `PMU/TERMS/MODIFIERS`.
+    fn parse(text: &str, devices: &Path) -> Result<Self, String> {
+        let text = text.trim();
+        let (name, terms, modifiers) = match *text.split('/').collect::<Vec<_>>() {
+            [name, terms, modifiers] => (name, terms, modifiers.trim_start_matches(':')),
+            _ => text.split_once(':').map_or((text, "", ""), |(name, modifiers)| (name, "", modifiers)),
         };
-        if name.contains(',') {
+        if name.contains(',') || text.contains("/,") {
             return Err("a profile has one event; record once for each".to_owned());
         }
-        let mut event =
-            Self::named(name).ok_or_else(|| format!("there is no event `{name}`; {}", Self::alternatives()))?;
-        if let Some(term) = term {
+        let terms = terms.split_terminator(',').map(str::trim);
+        let pmus = Pmu::all(devices);
+        let pmu = pmus.iter().find(|pmu| pmu.name.eq_ignore_ascii_case(name));
+        let (periods, terms): (Vec<_>, Vec<_>) = terms.partition(|term| pmu.is_none() || term.starts_with("period="));
+        let mut event = match pmu {
+            Some(pmu) => Self::of_pmu(pmu, &terms)?,
+            None => Self::named(name).ok_or_else(|| format!("there is no event `{name}`; {}", Self::alternatives()))?,
+        };
+        // The kernel finds each core's own form of a named event. A raw code belongs to the unit of that type.
+        let owner = pmu.or_else(|| pmus.iter().find(|pmu| pmu.family == event.counter.family));
+        event.cpus = owner.and_then(|pmu| pmu.cpus.clone());
+        for term in periods {
             let period = term.strip_prefix("period=").and_then(|period| period.parse().ok());
             let period = period.filter(|period| (1..=i64::MAX as u64).contains(period));
-            event.period = Some(period.ok_or_else(|| format!("`{term}` is not a period; write {name}/period=10000/"))?);
+            event.period = Some(period.ok_or_else(|| format!("`{term}` is not a period; write period=10000"))?);
         }
         match modifiers {
             "" | "u" => {}
@@ -144,11 +176,68 @@ impl FromStr for Event {
         }
         Ok(event)
     }
+
+    fn of_pmu(pmu: &Pmu, terms: &[&str]) -> Result<Self, String> {
+        let named = match terms {
+            [] => return Err(format!("name one of its events, as in {}/cycles/", pmu.name)),
+            [only] => Self::named(only).map(|event| event.counter),
+            _ => None,
+        };
+        let is_core = pmu.cpus.is_some() || pmu.family == PERF_TYPE_RAW;
+        let counter = match named {
+            Some(Counter { family: PERF_TYPE_RAW, config }) => Counter { family: pmu.family, config },
+            // The upper half says which unit is meant.
+            Some(Counter { family: family @ (PERF_TYPE_HARDWARE | PERF_TYPE_HW_CACHE), config }) if is_core => {
+                let unit = if pmu.cpus.is_some() { pmu.family } else { 0 };
+                Counter { family, config: config | u64::from(unit) << PERF_PMU_TYPE_SHIFT }
+            }
+            _ => Counter { family: pmu.family, config: pmu.config(terms)? },
+        };
+        Ok(Self::new(format!("{}/{}/", pmu.name, terms.join(",")), counter))
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_event_of_a_hybrid_processor_exists_on_its_own_kind_of_core() {
+        let devices = tempfile::tempdir().unwrap();
+        for (path, text) in [
+            ("cpu_core/type", "4"),
+            ("cpu_core/cpus", "0-2,5"),
+            ("cpu_core/format/event", "config:0-7,32-35"),
+            ("cpu_core/format/umask", "config:8-15"),
+            ("cpu_core/format/ldlat", "config1:0-15"),
+            ("cpu_core/events/slots", "event=0x00,umask=0x4"),
+            ("cpu_atom/type", "10"),
+            ("cpu_atom/cpus", "3-4"),
+            ("software/type", "1"),
+        ] {
+            let path = devices.path().join(path);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, format!("{text}\n")).unwrap();
+        }
+        let (all, core, atom) = (&[0, 1, 2, 3, 4, 5][..], &[0, 1, 2, 5][..], &[3, 4][..]);
+        for (text, family, config, period, cpus) in [
+            ("cycles", 0, 0, None, all),
+            ("r1c2", 4, 0x1c2, None, core),
+            ("cpu_core/cycles/", 0, 4 << 32, None, core),
+            ("cpu_atom/instructions,period=9/u", 0, 10 << 32 | 1, Some(9), atom),
+            ("cpu_atom/r1c2/", 10, 0x1c2, None, atom),
+            ("cpu_core/slots/", 4, 0x400, None, core),
+            ("cpu_core/event=0x1c2, umask=3/", 4, 1 << 32 | 0x3c2, None, core),
+            ("software/config=2/", 1, 2, None, all),
+        ] {
+            let event = Event::parse(text, devices.path()).unwrap();
+            assert_eq!((event.counter, event.period), (Counter { family, config }, period), "{text}");
+            assert_eq!(Vec::from_iter((0..6).filter(|&cpu| event.exists_on(cpu))), cpus, "{text}");
+        }
+        for text in ["cpu_core", "cpu_atom/slots/", "cpu_core/umask=256/", "cpu_core/ldlat=3/", "cpu/cycles/"] {
+            assert!(Event::parse(text, devices.path()).is_err(), "{text}");
+        }
+    }
 
     #[test]
     fn reads_the_forms_that_perf_does() {

@@ -9,6 +9,7 @@ mod drain;
 mod event;
 mod ledger;
 mod pace;
+mod pmu;
 mod rings;
 mod rotation;
 mod threads;
