@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::output::Output;
 use emberprof_analysis::render::number::bytes;
 use emberprof_linux::launch::Child;
-use emberprof_linux::record::why_untraceable;
+use emberprof_linux::record::{as_root, may_trace_all, why_untraceable};
 use emberprof_linux::sample::{self, Event};
 use emberprof_linux::{maps, procfs, ptrace};
 use emberprof_symbols::binary::Binary;
@@ -39,8 +39,13 @@ impl Finding {
         Self { topic, ok: true, found: found.into(), effect: None, remedy: None }
     }
 
-    fn limited(topic: &'static str, found: impl Into<String>, effect: impl Into<String>, remedy: Option<&str>) -> Self {
-        Self { topic, ok: false, found: found.into(), effect: Some(effect.into()), remedy: remedy.map(str::to_owned) }
+    fn limited(
+        topic: &'static str,
+        found: impl Into<String>,
+        effect: impl Into<String>,
+        remedy: Option<String>,
+    ) -> Self {
+        Self { topic, ok: false, found: found.into(), effect: Some(effect.into()), remedy }
     }
 }
 
@@ -87,11 +92,11 @@ fn tracing() -> Finding {
 
 fn attaching() -> Finding {
     match procfs::setting("kernel/yama/ptrace_scope") {
-        Some(scope @ 1..) if scope == 3 || !rustix::process::geteuid().is_root() => Finding::limited(
+        Some(scope @ 1..) if scope == 3 || !may_trace_all() => Finding::limited(
             "attaching",
             format!("kernel.yama.ptrace_scope is {scope}"),
-            "with -p, only native stacks that fit in a sample's copy can be read",
-            Some("sudo sysctl kernel.yama.ptrace_scope=0").filter(|_| scope < 3),
+            "with -p, only native stacks that fit in a sample's copy can be read, and no Java, JavaScript or Python names",
+            Some(as_root("sysctl kernel.yama.ptrace_scope=0")).filter(|_| scope < 3),
         ),
         _ => Finding::good("attaching", "allowed to your own processes, wherever ptrace is"),
     }
@@ -120,18 +125,22 @@ fn kernel_time() -> Finding {
             "kernel time",
             "cannot be sampled",
             "it is reported as unsampled; `record --wall` shows the calls that it is spent in",
-            Some("sudo sysctl kernel.perf_event_paranoid=1"),
+            Some(as_root("sysctl kernel.perf_event_paranoid=1")),
         ),
     }
 }
 
 fn locked_memory() -> Finding {
-    let (topic, remedy) = ("locked memory", Some("sudo prlimit --memlock=unlimited --pid $$"));
+    let topic = "locked memory";
+    let remedy = Some(as_root("prlimit --memlock=unlimited --pid $$"));
     match sample::stack_copy_allowed() {
         Ok((copy, true)) => Finding::good(topic, format!("enough for {} of stack a sample", bytes(copy))),
         Ok((copy, false)) => {
             let found = format!("enough for only {} of stack a sample", bytes(copy));
             Finding::limited(topic, found, "threads with deeper stacks are held, at some cost", remedy)
+        }
+        Err(error) if rustix::io::Errno::from_io_error(&error) == Some(rustix::io::Errno::MFILE) => {
+            Finding::limited("open files", sample::why_no_events(&error), "holds take all samples", None)
         }
         Err(_) => Finding::limited(topic, "too little for perf's rings", "holds take all samples", remedy),
     }
@@ -147,8 +156,8 @@ fn debug_symbols() -> Finding {
         return Finding::good("debug symbols", "the C library has them");
     }
     let remedy = match Path::new("/etc/debian_version").exists() {
-        true => "sudo apt install libc6-dbg",
-        false => "emberprof record --debuginfod -- COMMAND",
+        true => as_root("apt install libc6-dbg"),
+        false => "emberprof record --debuginfod -- COMMAND".to_owned(),
     };
     let effect = "stacks are still complete, but its inner functions show as libc.so.6+OFFSET, without lines";
     Finding::limited("debug symbols", "the C library has none", effect, Some(remedy))

@@ -10,6 +10,7 @@ mod hsdis;
 mod limits;
 mod lookup;
 mod mlprof;
+mod names;
 mod perf_data;
 mod project;
 mod qprof;

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use super::keep::Symbolizers;
-use crate::binary::Binary;
+use crate::binary::{Binary, Unopened};
 use emberprof_model::{Builder, FrameId};
 
 /// Less of the weight than this is not worth installing a package for.
@@ -40,12 +40,24 @@ fn remedy(binary: &Binary) -> Option<String> {
     if !binary.path().is_absolute() && binary.name().starts_with('[') {
         return None;
     }
+    if let Some(why) = binary.unopened() {
+        let remedy = match why {
+            Unopened::Deleted => {
+                "its file was deleted or replaced, so keep the file while the program runs, or name the folder of its \
+                 debug file in EMBERPROF_DEBUG_DIRS"
+            }
+            Unopened::Denied => "its file may not be read, so give this user permission to read it",
+            Unopened::NoDescriptors => "no more files could be opened, so raise `ulimit -Hn`",
+        };
+        return Some(remedy.to_owned());
+    }
     Some(match debian_package(binary.path()).as_deref() {
         Some("libc6") => "install libc6-dbg, or record with --debuginfod".to_owned(),
         Some(package) => format!("install {package}-dbgsym, or record with --debuginfod"),
         None if binary.path().starts_with("/usr") && Path::new("/var/lib/rpm").exists() => {
             "install its debuginfo package, or record with --debuginfod".to_owned()
         }
+        None if binary.name().starts_with("ld-musl") => "install musl-dbg".to_owned(),
         None if binary.has_symbol_table() => "build it with -g".to_owned(),
         None => "profile a build that is not stripped, or name the folder of its debug file in EMBERPROF_DEBUG_DIRS"
             .to_owned(),

@@ -15,9 +15,11 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 ///
 /// A status of 400 or more is an error, unless a request is configured otherwise.
 pub fn agent(url: &str) -> Agent {
+    #[allow(deprecated, reason = "the provider with post-quantum key exchange is a large C build")]
+    let provider = rustls::crypto::ring::default_provider();
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        .unversioned_rustls_crypto_provider(Arc::new(provider));
     Agent::config_builder()
         .tls_config(tls.build())
         .proxy(proxy_for(url))

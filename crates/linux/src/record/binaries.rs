@@ -1,18 +1,19 @@
 //! Opens the binaries that a process has mapped, wherever they are by now.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use super::moved_code;
 use crate::maps::{self, Mapping};
 use crate::memory::Remote;
 use emberprof_model::mapped::open_regular;
-use emberprof_symbols::binary::Binary;
+use emberprof_symbols::binary::{Binary, Unopened};
 use emberprof_unwind::Memory;
 
 /// The largest binary that is put together from a process's memory.
@@ -25,6 +26,8 @@ const FINGERPRINT: usize = 1024;
 const FRESH: Duration = Duration::from_secs(24 * 3600);
 const MAX_COPIED_FILE: u64 = 8 << 20;
 const MAX_COPIED_TOTAL: u64 = 64 << 20;
+/// For how many processes at once the places of their binaries are remembered.
+const MAX_SURVEYED: usize = 256;
 
 /// What tells one file from another, and from itself after it was overwritten.
 #[derive(PartialEq, Eq, Hash)]
@@ -42,53 +45,142 @@ enum Identity {
     },
 }
 
+/// A binary, and what to add to its own addresses to get those in a process.
+pub type Loaded = (Arc<Binary>, u64);
+
+/// Where a process has the data of its binaries. A JIT maps code all the time, so this is not read for each mapping.
+struct Survey {
+    /// The private mappings of files by rising address, each with its binary once that has been asked for.
+    files: Vec<(Mapping, Option<Option<Loaded>>)>,
+    program: Option<Loaded>,
+}
+
 /// Each binary is opened once, however many processes map it.
 #[derive(Default)]
 pub struct Binaries {
     opened: FxHashMap<Identity, Option<Arc<Binary>>>,
     copied: u64,
+    surveys: FxHashMap<u32, Survey>,
 }
 
 impl Binaries {
-    /// The binary behind one of a process's mappings. Generated code has none.
-    pub fn open(&mut self, pid: u32, mapping: &Mapping) -> Option<Arc<Binary>> {
-        let root = format!("/proc/{pid}/root");
-        let in_memory = || Identity::Mapped { name: mapping.name.clone(), inode: mapping.inode };
-        if mapping.is_vdso() {
-            return self.once(in_memory(), Binary::own_vdso);
-        }
-        let path = mapping.path()?;
-        let in_root = Path::new(&root).join(path.strip_prefix("/").ok()?);
-        let by_range = format!("/proc/{pid}/map_files/{:x}-{:x}", mapping.start, mapping.end);
-        // The process may see other files than we do, may have ended, or may outlive its file.
-        let places = [in_root, path.into(), format!("/proc/{pid}/exe").into(), by_range.into()];
-        let files = || places.iter().filter_map(|place| open_regular(place).ok());
-        let is_mapped = |file: &File| file.metadata().is_ok_and(|found| found.ino() == mapping.inode);
-        // An overlay file system can show another inode number than the one that is mapped.
-        match files().find(is_mapped).or_else(|| files().find(|file| starts_as_mapped(file, pid, mapping))) {
-            Some(file) => {
-                let found = file.metadata().ok()?;
-                let (size, modified) = (found.size(), (found.mtime(), found.mtime_nsec()));
-                let identity = Identity::File { device: found.dev(), inode: found.ino(), size, modified };
-                let is_fresh = found.modified().is_ok_and(|time| time.elapsed().unwrap_or_default() < FRESH);
-                let copy = is_fresh
-                    && size <= MAX_COPIED_FILE
-                    && self.copied < MAX_COPIED_TOTAL
-                    && !self.opened.contains_key(&identity);
-                self.copied += if copy { size } else { 0 };
-                let open = || match copy {
-                    true => Binary::from_bytes(path, contents(&file).ok()?).ok(),
-                    false => Binary::from_file(&file, path).ok(),
-                };
-                self.once(identity, || Some(open()?.with_root(&root)))
-            }
-            None => self.once(in_memory(), || Binary::from_bytes(path, rebuild(pid, mapping)?).ok()),
-        }
+    /// The binary whose code an executable mapping holds, even if the program has moved that to other pages.
+    pub fn locate(&mut self, pid: u32, mapping: &Mapping) -> Option<Loaded> {
+        let Some(binary) = self.open(pid, mapping) else { return self.origin(pid, mapping) };
+        // The process has loaded something, or is another by now.
+        self.surveys.remove(&pid);
+        let bias = binary.load_bias(mapping.start, mapping.offset)?;
+        Some((binary, bias))
     }
 
-    fn once(&mut self, identity: Identity, open: impl FnOnce() -> Option<Binary>) -> Option<Arc<Binary>> {
-        self.opened.entry(identity).or_insert_with(|| open().map(Arc::new)).clone()
+    /// The binary behind one of a process's mappings. Generated code has none.
+    pub fn open(&mut self, pid: u32, mapping: &Mapping) -> Option<Arc<Binary>> {
+        let in_memory = Identity::Mapped { name: mapping.name.clone(), inode: mapping.inode };
+        if mapping.is_vdso() {
+            return self.opened.entry(in_memory).or_insert_with(|| Binary::own_vdso().map(Arc::new)).clone();
+        }
+        let path = mapping.path()?;
+        // Once a deleted file is unmapped, the next of its name may get its inode.
+        let is_current = |binary: &Arc<Binary>| is_mapped(binary, pid, mapping);
+        let why = match (self.opened.get(&in_memory), find_file(pid, mapping)) {
+            (_, Ok(file)) => return self.open_file(&file, path, pid),
+            (Some(known), _) if known.as_ref().is_none_or(is_current) => return known.clone(),
+            (_, Err(why)) => why,
+        };
+        if let Some(file) = find_descriptor(pid, mapping) {
+            let binary = self.open_file(&file, path, pid);
+            self.opened.insert(in_memory, binary.clone());
+            return binary;
+        }
+        // That this process has ended says nothing of the next one that maps the file.
+        let binary = Binary::from_memory(path, rebuild(pid, mapping)?, why).ok();
+        let binary = binary.map(|binary| Arc::new(binary.with_root(format!("/proc/{pid}/root"))));
+        self.opened.insert(in_memory, binary.clone());
+        binary
     }
+
+    fn open_file(&mut self, file: &File, path: &Path, pid: u32) -> Option<Arc<Binary>> {
+        let found = file.metadata().ok()?;
+        let size = found.size();
+        let modified = (found.mtime(), found.mtime_nsec());
+        let identity = Identity::File { device: found.dev(), inode: found.ino(), size, modified };
+        let open = || {
+            let mut magic = [0; 4];
+            file.read_exact_at(&mut magic, 0).ok().filter(|()| magic == object::elf::ELFMAG)?;
+            let is_fresh = found.modified().is_ok_and(|time| time.elapsed().unwrap_or_default() < FRESH);
+            let binary = if is_fresh && size <= MAX_COPIED_FILE && self.copied < MAX_COPIED_TOTAL {
+                self.copied += size;
+                Binary::from_bytes(path, contents(file).ok()?)
+            } else {
+                Binary::from_file(file, path)
+            };
+            Some(Arc::new(binary.ok()?.with_root(format!("/proc/{pid}/root"))))
+        };
+        self.opened.entry(identity).or_insert_with(open).clone()
+    }
+
+    /// The binary whose code a program has copied to `copy`.
+    fn origin(&mut self, pid: u32, copy: &Mapping) -> Option<Loaded> {
+        let mut survey = self.surveys.remove(&pid).or_else(|| self.survey(pid))?;
+        let next = survey.files.partition_point(|(file, _)| file.start < copy.end);
+        let neighbour = survey.files.get_mut(next).and_then(|(data, loaded)| {
+            let load = || {
+                let binary = self.open(pid, data)?;
+                moved_code::bias_by_data(&binary, data).map(|bias| (binary, bias))
+            };
+            loaded.get_or_insert_with(load).clone()
+        });
+        let mut candidates = neighbour.into_iter().chain(survey.program.clone());
+        let found = candidates.find(|(binary, bias)| moved_code::is_copy(copy, binary, *bias, &Remote(pid)));
+        if self.surveys.len() >= MAX_SURVEYED {
+            self.surveys.clear();
+        }
+        self.surveys.insert(pid, survey);
+        found
+    }
+
+    fn survey(&mut self, pid: u32) -> Option<Survey> {
+        let mappings = maps::read(pid).ok()?.into_iter();
+        let files = mappings.filter(|mapping| mapping.path().is_some() && mapping.readable && !mapping.shared);
+        let mut program = || {
+            let link = format!("/proc/{pid}/exe");
+            let named = Mapping { name: fs::read_link(&link).ok()?, inode: 1, ..Mapping::default() };
+            let binary = self.open_file(&open_regular(Path::new(&link)).ok()?, named.path()?, pid)?;
+            moved_code::bias_of_program(&binary, pid).map(|bias| (binary, bias))
+        };
+        Some(Survey { files: files.map(|mapping| (mapping, None)).collect(), program: program() })
+    }
+}
+
+/// The mapped file, by any of its names.
+fn find_file(pid: u32, mapping: &Mapping) -> Result<File, Unopened> {
+    let path = mapping.path().ok_or(Unopened::Deleted)?;
+    let in_root = Path::new(&format!("/proc/{pid}/root")).join(path.strip_prefix("/").unwrap_or(path));
+    let by_range = format!("/proc/{pid}/map_files/{:x}-{:x}", mapping.start, mapping.end);
+    // The process may see other files than we do, may have ended, or may outlive its file.
+    let places = [in_root, path.into(), format!("/proc/{pid}/exe").into(), by_range.into()];
+    let files = || places.iter().filter_map(|place| open_regular(place).ok());
+    let has_inode = |file: &File| file.metadata().is_ok_and(|found| found.ino() == mapping.inode);
+    // An overlay file system can show another inode number than the one that is mapped.
+    let has_contents = |file: &File| Binary::from_file(file, "").is_ok_and(|binary| is_mapped(&binary, pid, mapping));
+    files().find(has_inode).or_else(|| files().find(has_contents)).ok_or_else(|| {
+        match open_regular(path).err().and_then(|error| error.raw_os_error()) {
+            Some(libc::EMFILE | libc::ENFILE) => Unopened::NoDescriptors,
+            Some(libc::EACCES) => Unopened::Denied,
+            _ => Unopened::Deleted,
+        }
+    })
+}
+
+/// A file without a name that the process still has open, as it mostly has a memfd.
+fn find_descriptor(pid: u32, mapping: &Mapping) -> Option<File> {
+    let links = fs::read_dir(format!("/proc/{pid}/fd")).ok()?.flatten().map(|entry| entry.path());
+    // The link is read first, since a look at any other file could wait for its server.
+    let has_name = |link: &PathBuf| {
+        fs::read_link(link).is_ok_and(|name| Mapping { name, ..mapping.clone() }.path() == mapping.path())
+    };
+    let mut files = links.filter(has_name).filter_map(|link| open_regular(&link).ok());
+    files.find(|file| file.metadata().is_ok_and(|found| found.ino() == mapping.inode))
 }
 
 /// Whether `binary` is what a process has mapped with this bias.
@@ -106,20 +198,24 @@ fn contents(mut file: &File) -> io::Result<Vec<u8>> {
     file.read_to_end(&mut bytes).map(|_| bytes)
 }
 
-fn starts_as_mapped(file: &File, pid: u32, mapping: &Mapping) -> bool {
-    Binary::from_file(file, "").is_ok_and(|binary| {
-        binary.load_bias(mapping.start, mapping.offset).is_some_and(|bias| is_loaded(&binary, bias, &Remote(pid)))
-    })
+fn is_mapped(binary: &Binary, pid: u32, mapping: &Mapping) -> bool {
+    let bias = match mapping.executable {
+        true => binary.load_bias(mapping.start, mapping.offset),
+        false => moved_code::bias_by_data(binary, mapping),
+    };
+    bias.is_some_and(|bias| is_loaded(binary, bias, &Remote(pid)))
 }
 
 /// Puts a deleted file together from the parts that are mapped: its code, unwind tables and exported names.
+///
+/// It is empty if that is no binary, and nothing if the process cannot be read.
 fn rebuild(pid: u32, code: &Mapping) -> Option<Vec<u8>> {
     let mut parts = maps::read(pid).ok()?;
     parts.retain(|part| part.inode == code.inode && part.path() == code.path() && part.readable);
-    let first = parts.iter().find(|part| part.offset == 0)?;
     let size = parts.iter().map(|part| part.offset.saturating_add(part.end - part.start)).max()?;
+    let Some(first) = parts.iter().find(|part| part.offset == 0) else { return Some(Vec::new()) };
     if size > MAX_REBUILT || Remote(pid).bytes(first.start, 4)? != object::elf::ELFMAG {
-        return None;
+        return Some(Vec::new());
     }
     let mut file = vec![0; size as usize];
     // Where two parts share a page of the file, the one that cannot have been written to goes in last.

@@ -1,6 +1,8 @@
 //! Recorders, which watch a program and write its profile.
 
 mod binaries;
+mod moved_code;
+mod privilege;
 mod program;
 mod session;
 #[cfg(test)]
@@ -13,7 +15,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use binaries::Binaries;
-pub use program::{Program, check_access, check_processor, why_untraceable};
+pub use privilege::{as_root, may_trace_all, memory_warning, why_untraceable};
+pub use program::{Program, check_access, check_processor};
 pub use session::Session;
 pub use walker::{Snapshot, Walker};
 

@@ -7,8 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, geteuid, getrlimit, pidfd_open, setrlimit};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, getrlimit, pidfd_open, setrlimit};
 
+use super::privilege::{NO_DESCRIPTORS, why_untraceable};
 use super::{Error, Target};
 use crate::launch::Child;
 use crate::signals::{self, Relay};
@@ -79,19 +81,6 @@ impl Program {
     }
 }
 
-/// Why ptrace refuses a thread, and what would change that.
-pub fn why_untraceable(tid: u32, launched: bool) -> String {
-    match (procfs::status::<u32>(tid, "TracerPid"), procfs::setting("kernel/yama/ptrace_scope")) {
-        (Some(1..), _) => "a debugger or tracer has it already; stop that one".to_owned(),
-        (_, Some(1)) if !launched => {
-            "kernel.yama.ptrace_scope is 1; start the program under emberprof instead".to_owned()
-        }
-        (_, Some(scope @ 2..)) => format!("kernel.yama.ptrace_scope is {scope}; ask an administrator to set it to 1"),
-        _ if maps::read(tid).is_err() => "it is set-uid or has forbidden inspection; run emberprof as root".to_owned(),
-        _ => "ptrace is not allowed here; in a container, `--cap-add SYS_PTRACE` allows it".to_owned(),
-    }
-}
-
 impl AsFd for Program {
     /// A descriptor that becomes readable when the program ends.
     fn as_fd(&self) -> BorrowedFd<'_> {
@@ -108,7 +97,11 @@ pub fn check_processor() -> Result<(), Error> {
 
 fn open_handle(pid: u32) -> Result<OwnedFd, Error> {
     let id = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(Error::NoSuchProcess(pid))?;
-    pidfd_open(id, PidfdFlags::empty()).map_err(Error::system("watch the process, which takes Linux 5.3 or later"))
+    pidfd_open(id, PidfdFlags::empty()).map_err(|error| match error {
+        Errno::SRCH => Error::NoSuchProcess(pid),
+        Errno::MFILE | Errno::NFILE => Error::Unavailable(NO_DESCRIPTORS.to_owned()),
+        _ => Error::system("watch the process, which takes Linux 5.3 or later")(error),
+    })
 }
 
 /// Whether `pid` is a process that we may read.
@@ -118,17 +111,14 @@ pub fn check_access(pid: u32) -> Result<(), Error> {
         Some(leader) if leader != pid => return Err(Error::NotAProcess { tid: pid, pid: leader }),
         Some(_) => {}
     }
-    let reason = match (maps::read(pid), procfs::status::<u32>(pid, "Uid")) {
+    let reason = match maps::read(pid) {
         _ if pid == std::process::id() => "it is this recorder; give another process's id".to_owned(),
-        (Ok(mappings), _) if mappings.is_empty() && procfs::threads(pid).len() <= 1 => {
+        Ok(mappings) if mappings.is_empty() && procfs::threads(pid).len() <= 1 => {
             "it has ended, or is a kernel thread; give a running program's id".to_owned()
         }
-        (Ok(_), _) => return Ok(()),
-        (Err(error), _) if error.kind() != ErrorKind::PermissionDenied => return Err(Error::NoSuchProcess(pid)),
-        (_, Some(owner)) if owner != geteuid().as_raw() => {
-            format!("it belongs to user {owner}; run emberprof as that user")
-        }
-        _ => why_untraceable(pid, false),
+        Ok(_) => return Ok(()),
+        Err(error) if error.kind() != ErrorKind::PermissionDenied => return Err(Error::NoSuchProcess(pid)),
+        Err(_) => why_untraceable(pid, false),
     };
     Err(Error::AttachDenied { pid, reason })
 }

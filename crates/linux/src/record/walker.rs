@@ -186,9 +186,8 @@ impl Walker {
     }
 
     fn region(&mut self, session: &mut Session, pid: u32, mapping: &Mapping) -> Region {
-        let binary = self.binaries.open(pid, mapping);
-        let loaded = binary.and_then(|binary| Some((binary.load_bias(mapping.start, mapping.offset)?, binary)));
-        let (bias, module) = loaded.map_or((0, None), |(bias, binary)| (bias, Some(self.module(session, binary))));
+        let loaded = self.binaries.locate(pid, mapping);
+        let (bias, module) = loaded.map_or((0, None), |(binary, bias)| (bias, Some(self.module(session, binary))));
         Region { start: mapping.start, end: mapping.end, name: mapping.name.to_string_lossy().into(), module, bias }
     }
 

@@ -95,9 +95,12 @@ impl Binary {
     fn find_debug_file(&self) -> Option<Box<Binary>> {
         let id = self.build_id();
         let link = self.file().gnu_debuglink().ok().flatten();
+        // The link is not among what a process maps of a file.
+        let usual_link = self.unopened.map(|_| format!("{}.debug", self.name()));
+        let usual_link = usual_link.as_ref().map(String::as_bytes);
         let mut paths: Vec<_> = id.iter().flat_map(|id| by_build_id(id)).collect();
         for folder in self.folders() {
-            if let Some((name, _)) = link {
+            if let Some(name) = link.map(|(name, _)| name).or(usual_link) {
                 let mirrors = debug_folders().map(|debug| debug.join(folder.strip_prefix("/").unwrap_or(&folder)));
                 let folders = [folder.clone(), folder.join(".debug")].into_iter().chain(mirrors).chain(debug_folders());
                 paths.extend(folders.map(|folder| folder.join(path_of(name))));

@@ -53,11 +53,21 @@ pub struct Segment {
     pub writable: bool,
 }
 
+/// Why the file behind a mapping could not be opened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unopened {
+    Deleted,
+    Denied,
+    NoDescriptors,
+}
+
 /// An executable, a shared library or a file of debug information.
 pub struct Binary {
     path: PathBuf,
     image: Arc<Image>,
     arch: Arch,
+    /// Why it had to be put together from a process's memory, if it was.
+    unopened: Option<Unopened>,
     segments: Vec<Segment>,
     search: debug_files::Search,
     sections: sections::Cache,
@@ -90,6 +100,16 @@ impl Binary {
         Self::parse(name.into(), Bytes::Owned(bytes))
     }
 
+    /// What a process has mapped of a file: its code, unwind tables and exported names.
+    pub fn from_memory(path: impl Into<PathBuf>, bytes: Vec<u8>, why: Unopened) -> Result<Self, Error> {
+        Ok(Self { unopened: Some(why), ..Self::from_bytes(path, bytes)? })
+    }
+
+    /// Why only the mapped parts of the file are here.
+    pub fn unopened(&self) -> Option<Unopened> {
+        self.unopened
+    }
+
     fn parse(path: PathBuf, bytes: Bytes) -> Result<Self, Error> {
         let image = Image::parse(&path, bytes)?;
         let arch = match image.file().architecture() {
@@ -112,6 +132,7 @@ impl Binary {
             path,
             image,
             arch,
+            unopened: None,
             search: Default::default(),
             related: Default::default(),
             split_files: Default::default(),
@@ -124,7 +145,8 @@ impl Binary {
 
     /// The same file, of which nothing has been looked up yet.
     fn reopened(&self) -> Self {
-        Self { search: self.search.clone(), ..Self::new(self.path.clone(), self.image.clone(), self.arch) }
+        let fresh = Self::new(self.path.clone(), self.image.clone(), self.arch);
+        Self { search: self.search.clone(), unopened: self.unopened, ..fresh }
     }
 
     pub fn path(&self) -> &Path {
