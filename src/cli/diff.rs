@@ -7,13 +7,14 @@ use anyhow::Context;
 
 use super::input::{Frames, Inputs, Reading};
 use super::output::Output;
-use super::rows::{By, row_limit};
+use super::rows::{By, check_choice, check_label, row_limit};
 use super::values::percentage;
 use super::{say, usage_error, warn};
 use emberprof_analysis::query::diff::{Comparison, Diff};
 use emberprof_analysis::query::facts::Facts;
 use emberprof_analysis::query::graph::Choice;
 use emberprof_analysis::query::keep::Expression;
+use emberprof_analysis::query::label::Grain;
 use emberprof_analysis::render::{self, json, overview};
 
 /// Compare two profiles, largest change first
@@ -23,9 +24,9 @@ pub struct Args {
     before: PathBuf,
     /// The profile to judge
     after: PathBuf,
-    /// What a row stands for
-    #[arg(long, default_value = "function", ignore_case = true)]
-    by: By,
+    /// What a row stands for: one of these, or the key of any label that `info` lists
+    #[arg(long, value_name = "KEY", default_value = "function", value_parser = By)]
+    by: Grain,
     /// Compare total weights, callees included, instead of self weights
     #[arg(long)]
     total: bool,
@@ -56,15 +57,17 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    if args.by == By::Thread {
+    if args.by == Grain::Thread {
         return Err(usage_error("two runs have different threads; compare the same kind in each with --thread NAME"));
     }
     let choice = Choice { keep: args.keep, split: Vec::new() };
-    let grain = args.by.grain(&choice)?;
+    let grain = args.by;
+    check_choice(grain, &choice)?;
     let load =
         |path: &PathBuf, reading| Inputs { files: vec![path.clone()], reading, frames: args.frames.clone() }.load();
     let before = load(&args.before, args.reading.clone())?;
     let after = load(&args.after, Reading { program: args.after_program.or(args.reading.program), ..args.reading })?;
+    check_label(grain, &[&before, &after])?;
     let diff =
         Diff::of(&before, &after, Comparison { grain, choice: &choice, totals: args.total, normalise: args.normalize })
             .with_context(|| format!("cannot compare {}", args.after.display()))?;
@@ -81,7 +84,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let shown = row_limit(args.limit, !args.json && args.output.is_terminal());
     let written = match args.json {
-        true => args.output.json(&json::diff(&diff, shown)),
+        true => args.output.json(&json::Comparison::new(&diff, shown)),
         false => args.output.write(|out| render::diff::write(&diff, grain, shown, &args.output.style(), out)),
     };
     // The verdict comes before a failure to write, since a closed pipe would otherwise pass for success.

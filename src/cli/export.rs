@@ -6,10 +6,13 @@ use std::process::ExitCode;
 
 use super::input::{Inputs, Keep, warn_of_losses};
 use super::output::Output;
+use super::rows::{By, check_label};
 use super::view::PageArgs;
 use super::{say, usage_error};
 use emberprof_analysis::export::{chrome, dot, firefox, folded, perfetto, pprof, svg};
 use emberprof_analysis::query::calls::{Filter, Timeline};
+use emberprof_analysis::query::label::Grain;
+use emberprof_analysis::query::nest::nest_in_groups;
 use emberprof_model::Profile;
 
 /// Write a profile as one HTML page, a graph, or in another tool's format
@@ -37,6 +40,9 @@ pub struct Args {
     /// For chrome and perfetto, keep every call
     #[arg(long, conflicts_with = "max_size")]
     all: bool,
+    /// Put each stack under its thread, process, command, state or value of another label
+    #[arg(long, value_name = "KEY", value_parser = By, hide_possible_values = true)]
+    by: Option<Grain>,
     #[command(flatten)]
     keep: Keep,
 }
@@ -91,7 +97,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     args.inputs.reading.exact_times = format == Format::Firefox;
     let (inputs, output) = (&args.inputs, &args.output);
     let titled = |write: &dyn Fn(&Profile, &str, &mut dyn Write) -> io::Result<()>| {
-        let profile = inputs.load().inspect(warn_of_losses)?;
+        let profile = args.load()?;
         output.write(|out| write(&profile, &args.page.title(&profile, inputs), out))
     };
     match format {
@@ -116,6 +122,11 @@ impl Args {
         })?;
         let (is_timeline, choice) = (matches!(format, Format::Chrome | Format::Perfetto), self.keep.choice());
         let refusals = [
+            (
+                self.by.is_some_and(|grain| !grain.groups_samples()),
+                "here --by takes thread, process, command or a label",
+            ),
+            (format == Format::Html && self.by.is_some(), "--by is not for html; narrow the page with --label"),
             (format != Format::Html && (self.page.base.is_some() || self.source), "--base and --source are for html"),
             (!is_timeline && (self.all || self.max_size.is_some()), "--max-size and --all are for chrome and perfetto"),
             (
@@ -130,8 +141,17 @@ impl Args {
         refusals.iter().find(|(applies, _)| *applies).map_or(Ok(format), |(_, reason)| Err(usage_error(reason)))
     }
 
+    fn load(&self) -> anyhow::Result<Profile> {
+        let mut profile = self.inputs.load().inspect(warn_of_losses)?;
+        if let Some(grain) = self.by {
+            check_label(grain, &[&profile])?;
+            nest_in_groups(&mut profile, grain);
+        }
+        Ok(profile)
+    }
+
     fn write_timeline(&self, write: TimelineWriter) -> anyhow::Result<()> {
-        let profile = &self.inputs.load().inspect(warn_of_losses)?;
+        let profile = &self.load()?;
         let timeline = Timeline::new(profile, &Filter::of(&self.inputs.reading.selection(), profile));
         let limit = (!self.all).then(|| u64::from(self.max_size.unwrap_or(DEFAULT_MEGABYTES)) * MEGABYTE);
         if let Some(dropped) = self.output.write(|out| write(&timeline, limit, out))? {

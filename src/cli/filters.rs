@@ -32,7 +32,8 @@ pub struct Filters {
     #[arg(long, help_heading = HEADING)]
     pub no_libcall: bool,
     /// How patterns with special characters are read
-    #[arg(long = "match", value_name = "SYNTAX", value_enum, default_value_t, ignore_case = true)]
+    #[arg(long = "match", value_name = "SYNTAX", default_value = "regex", ignore_case = true)]
+    #[arg(value_parser = super::choices::parser::<Syntax>())]
     #[arg(help_heading = HEADING)]
     pub syntax: Syntax,
 }

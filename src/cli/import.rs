@@ -7,13 +7,13 @@ use std::process::ExitCode;
 use anyhow::Context;
 
 use super::input::Inputs;
+use super::naming::Naming;
 use super::{DEFAULT_PROFILE, say};
 use emberprof_analysis::query::calls::{Calls, Filter};
 use emberprof_analysis::render::number::bytes;
 use emberprof_model::store;
 use emberprof_model::{Note, Profile};
 use emberprof_pipeline::Output;
-use emberprof_symbols::SymbolizerOptions;
 
 /// Turn other tools' recordings into one small profile that needs neither them nor their binaries
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(short, long)]
     quiet: bool,
     #[command(flatten)]
-    naming: SymbolizerOptions,
+    naming: Naming,
     #[command(flatten)]
     inputs: Inputs,
 }

@@ -23,7 +23,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let profile = args.input.load()?;
     let facts = Facts::of(&profile);
     if args.json {
-        args.output.json(&json::info(&profile, &facts))?;
+        args.output.json(&json::Info::new(&profile, &facts))?;
     } else {
         args.output.write(|out| info::write(&profile, &facts, &args.output.style(), out))?;
     }

@@ -5,13 +5,15 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use regex::Regex;
 
+use super::naming::PerfData;
 use super::progress::Progress;
-use super::values::{name_pattern, time_range, who};
+use super::values::{label_test, name_pattern, time_range, who};
 use super::{DEFAULT_PROFILE, warn};
 use emberprof_analysis::import::{self, mlmon::Sources};
 use emberprof_analysis::query::graph::Choice;
+use emberprof_analysis::query::group::{has_label, label_keys};
 use emberprof_analysis::query::keep::{Expression, Pattern};
-use emberprof_analysis::query::select::{Moment, Selection, TimeRange, Who};
+use emberprof_analysis::query::select::{LabelTest, Moment, Selection, TimeRange, Who};
 use emberprof_analysis::query::skip::Skipping;
 use emberprof_analysis::query::sum::Sum;
 use emberprof_analysis::render::{number, overview};
@@ -97,7 +99,7 @@ pub struct Reading {
     /// Only this stretch of the run, such as 1.5s..2s, 200ms.. or ..3
     #[arg(long, value_name = "START..END", value_parser = time_range, help_heading = HEADING)]
     pub time: Option<TimeRange>,
-    /// Only processes with this id, or with a name that matches
+    /// Only processes with this id, or with a name, command line or title that matches
     #[arg(long, visible_alias = "pid", value_name = "PID|REGEX", value_parser = who, help_heading = HEADING)]
     pub process: Vec<Who>,
     /// Only threads with this id, or with a name that matches
@@ -112,6 +114,9 @@ pub struct Reading {
     /// Only time spent in this state
     #[arg(long, ignore_case = true, help_heading = HEADING)]
     pub state: Option<State>,
+    /// Only samples with this label; KEY alone takes any value, and KEY= the samples that lack it
+    #[arg(long, value_name = "KEY=VALUE", value_parser = label_test, help_heading = HEADING)]
+    pub label: Vec<LabelTest>,
     /// Only allocations that were never freed, or not by the end of --time
     #[arg(long, help_heading = HEADING)]
     pub live: bool,
@@ -122,7 +127,7 @@ pub struct Reading {
     #[arg(long, value_name = "EXECUTABLE")]
     pub program: Option<PathBuf>,
     #[command(flatten)]
-    pub perf: import::perf::Options,
+    pub perf: PerfData,
     /// Accepted for perf's sake: `-i FILE` is just FILE
     #[arg(short = 'i', hide = true)]
     pub perf_input: bool,
@@ -134,8 +139,12 @@ pub struct Reading {
 /// What a thread was doing.
 #[derive(clap::ValueEnum, Clone, Copy, Debug)]
 pub enum State {
-    /// On a processor, collecting garbage or not
+    /// On a processor or waiting for one, collecting garbage or not
     Running,
+    /// On a processor
+    OnCpu,
+    /// Waiting for a processor, in a --wall profile
+    Queued,
     /// Asleep or waiting, in a --wall profile
     Blocked,
     /// Collecting garbage
@@ -153,10 +162,18 @@ impl Reading {
             hide: self.hide.clone(),
             activities: match self.state {
                 None => Vec::new(),
-                Some(State::Running) => vec![Activity::Running, Activity::Gc, Activity::GcThread],
+                Some(State::Running | State::OnCpu | State::Queued) => {
+                    vec![Activity::Running, Activity::Gc, Activity::GcThread]
+                }
                 Some(State::Blocked) => vec![Activity::Blocked],
                 Some(State::Gc) => vec![Activity::Gc, Activity::GcThread],
             },
+            queued: match self.state {
+                Some(State::OnCpu) => Some(false),
+                Some(State::Queued) => Some(true),
+                _ => None,
+            },
+            labels: self.label.clone(),
             live: self.live.then_some(Moment::End).or(self.peak.then_some(Moment::Peak)),
             exact_times: self.exact_times,
         }
@@ -165,7 +182,7 @@ impl Reading {
     /// Reads the files, narrows each, sums them and prints their warnings.
     pub fn load(&self, paths: &[impl AsRef<Path>]) -> anyhow::Result<Profile> {
         let program = self.program.as_deref().map(Sources::ask).transpose()?;
-        let options = import::Options { program, perf: self.perf.clone() };
+        let options = import::Options { program, perf: self.perf.options() };
         let (selection, progress) = (self.selection(), Progress::start(""));
         let (mut sum, mut only, mut recorded) = (Sum::default(), None, 0u64);
         for (at, path) in paths.iter().map(AsRef::as_ref).enumerate() {
@@ -194,15 +211,22 @@ impl Reading {
     }
 
     /// What may be why nothing is left of a profile, as the end of a sentence.
-    fn likely_cause(&self, Profile { run, .. }: &Profile) -> String {
-        if matches!(self.state, Some(State::Blocked)) && run.mode != Mode::Wall {
-            "; only `record --wall` samples blocked time".to_owned()
+    fn likely_cause(&self, profile: &Profile) -> String {
+        let run = &profile.run;
+        if matches!(self.state, Some(State::Blocked | State::Queued)) && run.mode != Mode::Wall {
+            "; only `record --wall` samples blocked and queued time".to_owned()
+        } else if let Some(LabelTest { key, .. }) = self.label.iter().find(|test| !has_label(profile, &test.key)) {
+            format!("; none has a label `{key}`, and the keys are {}", Vec::from_iter(label_keys(profile)).join(", "))
         } else if self.time.is_some_and(|time| time.start > run.duration) {
             match run.duration {
                 0 => "; this profile has no times".to_owned(),
                 duration => format!("; the run took {}", number::duration(duration)),
             }
-        } else if !self.thread.is_empty() || !self.process.is_empty() {
+        } else if let Some(LabelTest { key, .. }) = self.label.first() {
+            format!("; `emberprof report --by {key}` lists the values")
+        } else if !self.process.is_empty() {
+            "; `emberprof report --by process` lists the processes".to_owned()
+        } else if !self.thread.is_empty() {
             "; `emberprof report --by thread` lists the threads".to_owned()
         } else {
             String::new()

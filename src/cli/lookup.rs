@@ -8,11 +8,12 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use serde_json::json;
 
+use super::naming::Naming;
 use super::output::Output;
 use super::warn;
 use emberprof_model::text::{decode, printable};
+use emberprof_symbols::SourceFrame;
 use emberprof_symbols::binary::Binary;
-use emberprof_symbols::{SourceFrame, SymbolizerOptions};
 
 const MAX_LINE: u64 = 16 << 20;
 
@@ -28,13 +29,13 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    names: SymbolizerOptions,
+    names: Naming,
     #[command(flatten)]
     output: Output,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (mut symbolizer, failure) = args.names.symbolizer(Arc::new(Binary::open(&args.binary)?));
+    let (mut symbolizer, failure) = args.names.options().symbolizer(Arc::new(Binary::open(&args.binary)?));
     failure.into_iter().for_each(warn);
     let write = if args.json { write_json } else { write_text };
     args.output.write(|out| -> anyhow::Result<()> {

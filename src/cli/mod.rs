@@ -1,6 +1,7 @@
 //! The command line. Only this layer prints messages and chooses exit statuses.
 
 mod annotate;
+mod choices;
 mod diff;
 mod doctor;
 mod export;
@@ -12,6 +13,7 @@ mod info;
 mod input;
 mod lookup;
 mod mlprof;
+mod naming;
 mod output;
 mod progress;
 mod qprof;

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use super::naming::Naming;
 use super::{DEFAULT_PROFILE, say, summary, values, warn};
 use emberprof_analysis::import;
 use emberprof_linux::record::{self, Error, Outcome, Request, Target};
-use emberprof_symbols::SymbolizerOptions;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true).args(["pid", "command"]))]
@@ -26,7 +26,7 @@ pub struct Recording {
     #[arg(short, long)]
     pid: Option<u32>,
     #[command(flatten)]
-    naming: SymbolizerOptions,
+    naming: Naming,
     /// The command to run, and its arguments
     #[arg(trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
@@ -40,7 +40,7 @@ impl Recording {
             record::check_access(pid)?;
             say(format_args!("attaching to process {pid}; Ctrl-C ends the recording"));
         }
-        let request = Request { target, output: self.output, duration: self.duration, naming: self.naming };
+        let request = Request { target, output: self.output, duration: self.duration, naming: self.naming.options() };
         conclude(recorder(&request), |path| if self.quiet { Ok(()) } else { summarise(path) })
     }
 }

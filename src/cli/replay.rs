@@ -20,6 +20,7 @@ pub struct Args {
     skip: Vec<String>,
     /// The columns to show
     #[arg(short, long, value_delimiter = ',', ignore_case = true, default_value = "start,duration,tid")]
+    #[arg(value_parser = super::choices::parser::<Field>())]
     fields: Vec<Field>,
     /// List one thread after the other, not all in order of time
     #[arg(long)]

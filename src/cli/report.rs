@@ -8,13 +8,14 @@ use anyhow::bail;
 use super::input::{Inputs, Keep};
 use super::output::Output;
 use super::progress::Progress;
-use super::rows::{By, SCREENFUL, row_limit};
-use super::{usage_error, values, warn};
+use super::rows::{By, SCREENFUL, check_choice, check_label, row_limit};
+use super::{choices, usage_error, values, warn};
 use emberprof_analysis::query::facts::Facts;
 use emberprof_analysis::query::gc::merge_collector_threads;
 use emberprof_analysis::query::graph::Choice;
 use emberprof_analysis::query::label::{Grain, Label};
 use emberprof_analysis::query::outline::{self, Line, Pruning};
+use emberprof_analysis::query::processes::{self, ProcessLine};
 use emberprof_analysis::query::rows::{self, Order, Row};
 use emberprof_analysis::query::tally::percent;
 use emberprof_analysis::query::timeline::{self, Slice};
@@ -37,9 +38,9 @@ const CALLER_LEVELS: usize = 8;
   emberprof report --callers --focus '^malloc$' perf.data
   emberprof report --time 5s.. --thread worker runs/*.data")]
 pub struct Args {
-    /// What a row stands for
-    #[arg(long, default_value = "function", ignore_case = true)]
-    by: By,
+    /// What a row stands for: one of these, or the key of any label that `info` lists
+    #[arg(long, value_name = "KEY", default_value = "function", value_parser = By)]
+    by: Grain,
     /// Show callees under their callers; with --focus, start at the matching functions
     #[arg(long, group = "shape")]
     tree: bool,
@@ -49,8 +50,12 @@ pub struct Args {
     /// Show the run slice by slice, with live memory in an allocation profile
     #[arg(long, group = "shape", conflicts_with_all = ["by", "keep"])]
     timeline: bool,
+    /// Show the tree of processes, and the chain of them that set the run's length
+    #[arg(long, group = "shape", conflicts_with_all = ["by", "keep"])]
+    processes: bool,
     /// What to sort a flat table by
     #[arg(long, default_value = "self", ignore_case = true, conflicts_with = "shape")]
+    #[arg(value_parser = choices::parser::<Order>())]
     sort: Order,
     /// Show at most this many rows; 0 shows all [default: 40 of a flat table on a terminal, else all]
     #[arg(short = 'n', long, value_name = "ROWS")]
@@ -83,11 +88,14 @@ enum Shape {
     Flat,
     Outline(Vec<Line>, Direction),
     Timeline(Vec<Slice>),
+    /// With how many were left out.
+    Processes(Vec<ProcessLine>, usize),
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let choice = args.keep.choice();
-    let grain = args.by.grain(&choice)?;
+    let grain = args.by;
+    check_choice(grain, &choice)?;
     if !choice.split.is_empty() && (grain != Grain::Function || args.tree || args.callers || args.timeline) {
         return Err(usage_error(
             "--split applies to the flat table of functions; other views tell copies apart already",
@@ -95,6 +103,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     }
     args.inputs.reading.exact_times = args.timeline;
     let mut profile = args.inputs.load()?;
+    check_label(grain, &[&profile])?;
     args.idle_flag(&profile).into_iter().for_each(warn);
     let progress = Progress::start("adding up");
     if grain == Grain::Function && !args.inputs.reading.selection().narrows() {
@@ -113,6 +122,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
             Shape::Flat => report,
             Shape::Outline(lines, _) => report.with_tree(&lines[..limit.min(lines.len())]),
             Shape::Timeline(slices) => report.with_timeline(slices),
+            Shape::Processes(lines, _) => report.with_processes(lines),
         })?;
         return Ok(ExitCode::SUCCESS);
     }
@@ -121,6 +131,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     args.output.write(|out| {
         overview::write_heading(&profile, &facts, &style, out)?;
         match &shape {
+            Shape::Processes(lines, omitted) => render::processes::write(&profile, lines, *omitted, &style, out),
             _ if profile.samples.is_empty() => writeln!(out, "There are no samples to show."),
             Shape::Flat if rows.is_empty() && choice.keep.is_none() => {
                 writeln!(out, "No row is heavy enough; lower --min-percent.")
@@ -163,6 +174,20 @@ impl Args {
         rows
     }
 
+    fn process_tree(&self, profile: &Profile) -> anyhow::Result<Shape> {
+        if profile.processes.iter().all(|process| process.pid == 0) {
+            bail!("this profile has no tree of processes, as sums and most imports have none; try --by process");
+        }
+        let mut lines = processes::process_tree(profile);
+        let all = lines.len();
+        let share = self.min_percent.unwrap_or(if all > SCREENFUL { MIN_PERCENT } else { 0.0 }) / 100.0;
+        let part_of = |whole: u64| (whole as f64 * share).ceil() as u64;
+        processes::prune(&mut lines, part_of(profile.total()), part_of(profile.run.duration));
+        lines.truncate(row_limit(self.limit, false));
+        let omitted = all - lines.len();
+        Ok(Shape::Processes(lines, omitted))
+    }
+
     fn shape(&self, profile: &Profile, grain: Grain, choice: &Choice) -> anyhow::Result<Shape> {
         if self.timeline {
             if !profile.samples.is_empty() && !timeline::has_times(profile) {
@@ -171,6 +196,9 @@ impl Args {
             let slices =
                 self.limit.filter(|&limit| limit > 0).unwrap_or(SCREENFUL).min(profile.samples.len().max(SCREENFUL));
             return Ok(Shape::Timeline(timeline::slices(profile, slices as u64)));
+        }
+        if self.processes {
+            return self.process_tree(profile);
         }
         if !self.tree && !self.callers {
             return Ok(Shape::Flat);

@@ -1,39 +1,70 @@
 //! What the rows of `report` and `diff` stand for, and how many are shown.
 
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+
+use clap::builder::{NonEmptyStringValueParser, PossibleValue, TypedValueParser};
+use clap::{Arg, Command};
+
 use super::usage_error;
 use emberprof_analysis::query::graph::Choice;
+use emberprof_analysis::query::group::{has_label, label_keys};
 use emberprof_analysis::query::label::Grain;
+use emberprof_model::text::printable;
+use emberprof_model::{Profile, label_key};
 
 /// How many rows a table has on a terminal.
 pub const SCREENFUL: usize = 40;
 
-/// The values of `--by`.
-#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
-pub enum By {
-    Function,
-    Line,
-    Instruction,
-    File,
-    Library,
-    Thread,
+const GRAINS: [(&str, Grain); 8] = [
+    ("function", Grain::Function),
+    ("line", Grain::Line),
+    ("instruction", Grain::Instruction),
+    ("file", Grain::File),
+    ("library", Grain::Library),
+    ("thread", Grain::Thread),
+    ("process", Grain::Process),
+    ("command", Grain::Command),
+];
+
+/// Parses `--by`. Any word that is not one of [`GRAINS`] is the key of a label.
+#[derive(Clone)]
+pub struct By;
+
+impl TypedValueParser for By {
+    type Value = Grain;
+
+    fn parse_ref(&self, command: &Command, flag: Option<&Arg>, value: &OsStr) -> Result<Grain, clap::Error> {
+        let word = NonEmptyStringValueParser::new().parse_ref(command, flag, value)?;
+        let known = GRAINS.iter().find(|(name, _)| name.eq_ignore_ascii_case(word.trim()));
+        Ok(known.map_or_else(|| Grain::Label(word.leak().trim()), |&(_, grain)| grain))
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(GRAINS.iter().map(|&(name, _)| name).chain([label_key::STATE]).map(PossibleValue::new)))
+    }
 }
 
-impl By {
-    /// The grain, if the choice of functions has a meaning at it.
-    pub fn grain(self, choice: &Choice) -> anyhow::Result<Grain> {
-        if choice.keep.is_some() && matches!(self, Self::File | Self::Library | Self::Thread) {
-            return Err(usage_error(
-                "--keep chooses functions, and these rows are not within one; use --focus or --hide",
-            ));
+/// Requires that the choice of functions has a meaning at this grain.
+pub fn check_choice(grain: Grain, choice: &Choice) -> anyhow::Result<()> {
+    if choice.keep.is_some() && !matches!(grain, Grain::Function | Grain::Line | Grain::Instruction) {
+        return Err(usage_error("--keep chooses functions, and these rows are not within one; use --focus or --hide"));
+    }
+    Ok(())
+}
+
+/// Requires that one of the profiles has the label, if the grain is a label's.
+pub fn check_label(grain: Grain, profiles: &[&Profile]) -> anyhow::Result<()> {
+    match grain {
+        Grain::Label(key) if !profiles.iter().any(|profile| has_label(profile, key)) => {
+            let keys: BTreeSet<&str> = profiles.iter().flat_map(|profile| label_keys(profile)).collect();
+            let words: Vec<&str> = GRAINS.iter().map(|&(name, _)| name).chain(keys).collect();
+            Err(usage_error(format_args!(
+                "no sample has a label `{key}`; here --by takes {}",
+                printable(&words.join(", "))
+            )))
         }
-        Ok(match self {
-            Self::Function => Grain::Function,
-            Self::Line => Grain::Line,
-            Self::Instruction => Grain::Instruction,
-            Self::File => Grain::File,
-            Self::Library => Grain::Library,
-            Self::Thread => Grain::Thread,
-        })
+        _ => Ok(()),
     }
 }
 

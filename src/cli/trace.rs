@@ -54,7 +54,8 @@ pub struct Args {
     #[arg(long)]
     no_libcall: bool,
     /// How patterns with special characters are read
-    #[arg(long = "match", value_name = "SYNTAX", value_enum, default_value_t, ignore_case = true)]
+    #[arg(long = "match", value_name = "SYNTAX", default_value = "regex", ignore_case = true)]
+    #[arg(value_parser = super::choices::parser::<Syntax>())]
     syntax: Syntax,
     #[command(flatten)]
     recording: Recording,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use regex::Regex;
 
-use emberprof_analysis::query::select::{TimeRange, Who};
+use emberprof_analysis::query::select::{LabelTest, TimeRange, Who};
 
 const MAX_BYTES: u64 = 1 << 40;
 
@@ -92,6 +92,13 @@ pub fn name_pattern(text: &str) -> Result<Regex, regex::Error> {
 /// The id of a process or a thread, or a pattern for its name.
 pub fn who(text: &str) -> Result<Who, regex::Error> {
     text.trim().parse().map(Who::Id).or_else(|_| name_pattern(text).map(Who::Name))
+}
+
+/// `KEY=VALUE`, `KEY=` or `KEY`.
+pub fn label_test(text: &str) -> Result<LabelTest, &'static str> {
+    let (key, value) = text.split_once('=').map_or((text, None), |(key, value)| (key, Some(value.trim().to_owned())));
+    let key = key.trim().to_owned();
+    if key.is_empty() { Err("write it as KEY=VALUE, such as state=queued") } else { Ok(LabelTest { key, value }) }
 }
 
 #[cfg(test)]

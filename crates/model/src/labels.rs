@@ -30,6 +30,9 @@ pub mod label_key {
 /// The value of [`label_key::READ`] for a stack whose thread may have run on before all of it was read.
 pub const LATE_READ: &str = "late";
 
+/// The value of [`label_key::STATE`] for a thread that could run, and waits for a processor.
+pub const QUEUED: &str = "queued";
+
 /// A key and its value, such as `state` and `queued`. The value may come from the profiled program.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Label {

@@ -83,6 +83,14 @@ impl Profile {
         self.samples.iter().fold(0, |sum, sample| sum.saturating_add(sample.weight))
     }
 
+    /// Shortens each span that goes on after the run's end, as one that was reckoned from a weight can. Weights stay.
+    pub fn end_spans_with_the_run(&mut self) {
+        let end = self.run.duration;
+        for sample in self.samples.iter_mut().filter(|sample| sample.time <= end && end > 0) {
+            sample.span = sample.span.min(end - sample.time);
+        }
+    }
+
     /// Gives each frame that has no name a function called after its object and address.
     ///
     /// After this every frame has at least one place.

@@ -3,7 +3,7 @@
 use regex::Regex;
 
 /// How a pattern with special characters is read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Syntax {
     /// A regular expression, found anywhere in the name
     #[default]

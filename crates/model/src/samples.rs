@@ -82,6 +82,15 @@ pub enum Activity {
 impl Activity {
     /// Every activity. An activity's position here is its number in the file format.
     pub const ALL: [Self; 4] = [Self::Running, Self::Blocked, Self::Gc, Self::GcThread];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Blocked => "blocked",
+            Self::Gc => "gc",
+            Self::GcThread => "gc-thread",
+        }
+    }
 }
 
 /// Some weight that fell on one stack of one thread.

@@ -21,23 +21,10 @@ const STACK_SIZE: usize = 16 << 20;
 const MAX_THREADS: usize = 4;
 
 /// How names are found.
-#[derive(Clone, Debug, Default, clap::Args)]
-#[group(skip)]
+#[derive(Clone, Debug, Default)]
 pub struct SymbolizerOptions {
-    /// Download missing debug files, from this server or else from those in DEBUGINFOD_URLS
-    #[arg(long, value_name = "URL", num_args = 0..=1, require_equals = true, default_missing_value = "", value_parser = servers)]
-    pub debuginfod: Option<std::vec::Vec<String>>,
-}
-
-fn servers(given: &str) -> Result<Vec<String>, &'static str> {
-    let list = if given.is_empty() { std::env::var("DEBUGINFOD_URLS").unwrap_or_default() } else { given.to_owned() };
-    // The variable can also hold words such as `ima:enforcing`.
-    let servers: Vec<_> = list.split_whitespace().filter(|word| word.contains("://")).map(str::to_owned).collect();
-    if servers.is_empty() {
-        Err("name a server, as in --debuginfod=https://debuginfod.debian.net")
-    } else {
-        Ok(servers)
-    }
+    /// The servers to download missing debug files from.
+    pub debuginfod: Option<Vec<String>>,
 }
 
 impl SymbolizerOptions {

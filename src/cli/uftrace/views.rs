@@ -4,9 +4,9 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::bail;
-use clap::ValueEnum;
 
 use super::analysis::{Moment, Shown, load};
+use crate::cli::choices::Named;
 use crate::cli::usage_error;
 use crate::cli::values::nanoseconds;
 use emberprof_analysis::render::replay::{self, Field, Layout};
@@ -15,20 +15,19 @@ use emberprof_analysis::render::uftrace::report::{Column, Comparison, Key, Table
 use emberprof_analysis::render::uftrace::{dump, graph, report};
 
 /// One of a list of choices, or a refusal that names them all.
-fn choice<T: ValueEnum>(what: &str, name: &str) -> anyhow::Result<T> {
-    T::from_str(&name.trim().replace('_', "-"), true).map_err(|_| {
-        let names: Vec<_> =
-            T::value_variants().iter().filter_map(|it| Some(it.to_possible_value()?.get_name().to_owned())).collect();
+fn choice<T: Named>(what: &str, name: &str) -> anyhow::Result<T> {
+    T::from_word(&name.trim().replace('_', "-")).ok_or_else(|| {
+        let names: Vec<_> = T::WORDS.iter().map(|&(_, word, _)| word).collect();
         usage_error(format_args!("emberprof does not have the {what} `{name}`; it has {}", names.join(", ")))
     })
 }
 
 /// The fields of `-f`, in their fixed order. A leading `+` adds to the usual ones.
-fn fields<T: ValueEnum + Ord>(list: Option<&str>, usual: &[T]) -> anyhow::Result<Vec<T>> {
+fn fields<T: Named + Ord>(list: Option<&str>, usual: &[T]) -> anyhow::Result<Vec<T>> {
     let mut fields = match list {
         None => usual.to_vec(),
         Some("none") => Vec::new(),
-        Some("all") => T::value_variants().to_vec(),
+        Some("all") => T::all(),
         Some(list) => {
             let (kept, names) = list.strip_prefix('+').map_or((&[][..], list), |names| (usual, names));
             kept.iter()
@@ -131,7 +130,7 @@ pub struct Report {
     sort_column: Option<u8>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Policy {
     Abs,
     NoAbs,
@@ -145,7 +144,7 @@ impl Report {
     pub fn show(&self, shown: &Shown, out: &mut dyn Write) -> anyhow::Result<()> {
         let Shown { calls, names, .. } = shown;
         if self.task {
-            let columns = fields(self.output_fields.as_deref(), TaskColumn::value_variants())?;
+            let columns = fields(self.output_fields.as_deref(), &TaskColumn::all())?;
             let keys = self.sort.iter().map(|key| choice("sort key", key)).chain([Ok(TaskColumn::Total)]);
             return Ok(report::of_tasks(calls, names, &columns, &keys.collect::<Result<Vec<_>, _>>()?, out)?);
         }

@@ -9,10 +9,11 @@ use fxprof_processed_profile::{
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
+use crate::query::group::is_on_cpu;
 use crate::query::heap;
 use crate::query::label::{Grain, LabelId};
 use crate::query::tree::{CallTree, NodeId};
-use emberprof_model::{Activity, Mode, Profile, Sample, ThreadId, Unit};
+use emberprof_model::{Mode, Profile, Sample, ThreadId, Unit};
 
 const COLOURS: [CategoryColor; 8] = [
     CategoryColor::Yellow,
@@ -34,6 +35,9 @@ const NO_RESOURCE: i32 = -1;
 /// The format has its times in these.
 const MILLISECOND: u64 = 1_000_000;
 
+/// Long waits are cut into about this many more samples at most.
+const MAX_PIECES: u64 = 200_000;
+
 /// Writes every sample at its time on its thread. Libraries become categories, which give the colours.
 pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> io::Result<()> {
     let run = &profile.run;
@@ -44,10 +48,11 @@ pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> io::Result<
     document.set_os_name("Linux");
     document.set_symbolicated(true);
 
-    let tree = CallTree::by(profile, Grain::Line);
+    let samples = in_pieces(profile, interval);
+    let tree = CallTree::of_samples(profile, &samples, Grain::Line);
     let (processes, threads, categories, stacks) = Default::default();
     let mut writer = Writer { profile, tree: &tree, document, processes, threads, categories, stacks };
-    for (number, (sample, &leaf)) in profile.samples.iter().zip(&tree.leaves).enumerate() {
+    for (number, (sample, &leaf)) in samples.iter().zip(&tree.leaves).enumerate() {
         writer.add_sample(sample, leaf, number.try_into().map_err(io::Error::other)?);
     }
     if run.mode == Mode::Alloc {
@@ -55,18 +60,29 @@ pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> io::Result<
     }
     let mut json = serde_json::to_value(&writer.document)?;
     for thread in json["threads"].as_array_mut().into_iter().flatten() {
-        restore_weights(thread, profile);
+        restore_weights(thread, &samples, run.unit);
         restore_frames(thread, profile, &tree);
     }
     Ok(serde_json::to_writer(out, &json)?)
 }
 
+/// The format has only instants, so a sample with a span becomes one at each interval of it.
+fn in_pieces(profile: &Profile, interval: u64) -> Vec<Sample> {
+    let spans = profile.samples.iter().fold(0, |sum: u64, sample| sum.saturating_add(sample.span));
+    let length = interval.max(spans / MAX_PIECES);
+    let pieces = |&sample: &Sample| {
+        let starts = (sample.time..sample.time + sample.span.max(1)).step_by(length as usize);
+        starts.filter_map(move |start| sample.clipped(start, start.saturating_add(length)))
+    };
+    profile.samples.iter().flat_map(pieces).collect()
+}
+
 /// The format takes any number as a weight, but the crate only an `i32`, which would round times to
 /// whole milliseconds. So it is given each sample's number, and that is replaced here.
-fn restore_weights(thread: &mut Value, profile: &Profile) {
+fn restore_weights(thread: &mut Value, samples: &[Sample], unit: Unit) {
     for slot in thread["samples"]["weight"].as_array_mut().into_iter().flatten() {
-        let weight = slot.as_u64().map_or(0, |number| profile.samples[number as usize].weight);
-        *slot = match profile.run.unit {
+        let weight = slot.as_u64().map_or(0, |number| samples[number as usize].weight);
+        *slot = match unit {
             Unit::Nanoseconds => json!(weight as f64 / MILLISECOND as f64),
             Unit::Bytes | Unit::Count => json!(weight),
         };
@@ -129,7 +145,7 @@ impl<'a> Writer<'a> {
     fn add_sample(&mut self, sample: &Sample, leaf: NodeId, number: i32) {
         let thread = self.thread(sample.thread);
         let stack = self.stack(thread, leaf);
-        let ran = self.profile.run.unit == Unit::Nanoseconds && sample.activity != Activity::Blocked;
+        let ran = self.profile.run.unit == Unit::Nanoseconds && is_on_cpu(self.profile, sample);
         let cpu = CpuDelta::from_nanos(if ran { sample.weight } else { 0 });
         self.document.add_sample(thread, at(sample.time), stack, cpu, number);
     }

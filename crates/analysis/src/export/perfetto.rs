@@ -16,26 +16,26 @@ pub fn write(timeline: &Timeline, limit: Option<u64>, out: &mut dyn Write) -> io
     let head = Trace { packets: head(timeline) };
     let last_track = thread_track(timeline.tracks.len());
     let size = |begin: &Slice, end: &Slice, _| {
-        [begin, end].map(|slice| framed_size(&packet(timeline, slice, last_track))).iter().sum()
+        [begin, end].map(|slice| framed(packet(timeline, slice, last_track)).encoded_len()).iter().sum()
     };
     let room = limit.map(|limit| limit.saturating_sub((head.encoded_len() + NOTICE_ROOM) as u64));
     let cut = room.map_or(Ok(Cut::default()), |room| timeline.cut(room, size))?;
 
     out.write_all(&head.encode_to_vec())?;
     let mut bytes = Vec::new();
-    let mut put = |packet: &Packet| {
+    let mut put = |packet: Packet| {
         bytes.clear();
-        prost::encoding::message::encode(PACKETS, packet, &mut bytes);
+        framed(packet).encode(&mut bytes)?;
         out.write_all(&bytes)
     };
     let notice = notice(timeline, cut);
     for note in timeline.caveat().iter().chain(&notice) {
         let event = Event { kind: INSTANT, track: NOTES_TRACK, name: Some(note.clone()), ..Event::default() };
-        put(&Packet { time: Some(0), event: Some(event), ..Packet::new(NEEDS_NAMES) })?;
+        put(Packet { time: Some(0), event: Some(event), ..Packet::new(NEEDS_NAMES) })?;
     }
     for (position, track) in timeline.tracks.iter().enumerate() {
         for slice in timeline.slices_after(cut, track.thread) {
-            put(&packet(timeline, &slice?, thread_track(position)))?;
+            put(packet(timeline, &slice?, thread_track(position)))?;
         }
     }
     Ok(notice)
@@ -78,12 +78,9 @@ fn packet(timeline: &Timeline, slice: &Slice, track: u64) -> Packet {
     Packet { time: Some(slice.time), event: Some(event), ..Packet::new(NEEDS_NAMES) }
 }
 
-fn framed_size(packet: &Packet) -> usize {
-    prost::encoding::message::encoded_len(PACKETS, packet)
+fn framed(packet: Packet) -> Framed {
+    Framed { packet }
 }
-
-/// The number of [`Trace::packets`].
-const PACKETS: u32 = 1;
 
 /// Values of [`Packet::flags`].
 const STARTS_AFRESH: u32 = 1;
@@ -98,6 +95,13 @@ const INSTANT: u32 = 3;
 struct Trace {
     #[prost(message, repeated, tag = "1")]
     packets: Vec<Packet>,
+}
+
+/// A [`Trace`] of one packet. Messages that follow one another read as one.
+#[derive(Message)]
+struct Framed {
+    #[prost(message, required, tag = "1")]
+    packet: Packet,
 }
 
 #[derive(Message)]

@@ -12,13 +12,14 @@ use rustc_hash::FxHashMap;
 use crate::import::pprof::schema::{self, Label, ValueType};
 use emberprof_model::text::printable;
 use emberprof_model::{
-    Activity, FrameId, FrameKind, Mode, NO_STACK, ObjectId, Profile, Run, StackEnd, StackId, ThreadId,
+    Activity, FrameId, FrameKind, LabelSetId, Mode, NO_STACK, ObjectId, Profile, Run, StackEnd, StackId, ThreadId,
+    label_key,
 };
 
 /// Samples that agree in all of this become one, since the format has no times.
-type SampleKey = (ThreadId, Activity, StackEnd, StackId);
+type SampleKey = (ThreadId, Activity, StackEnd, StackId, LabelSetId);
 
-/// Writes the profile with its mappings, lines, inlined calls and thread labels.
+/// Writes the profile with its mappings, lines, inlined calls and labels.
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut tables = Tables::new(profile);
     let mut gzip = GzEncoder::new(out, Compression::default());
@@ -47,7 +48,7 @@ fn sample_types(run: &Run) -> Vec<(&str, &str)> {
 fn merged_samples(profile: &Profile) -> BTreeMap<SampleKey, [i64; 4]> {
     let mut merged: BTreeMap<SampleKey, [i64; 4]> = BTreeMap::new();
     for sample in &profile.samples {
-        let sums = merged.entry((sample.thread, sample.activity, sample.end, sample.stack)).or_default();
+        let sums = merged.entry((sample.thread, sample.activity, sample.end, sample.stack, sample.labels)).or_default();
         let columns = if sample.freed.is_some() { 2 } else { 4 };
         for (sum, value) in sums.iter_mut().zip([sample.count, sample.weight].into_iter().cycle()).take(columns) {
             *sum = sum.saturating_add_unsigned(value);
@@ -102,7 +103,7 @@ impl<'a> Tables<'a> {
         self.message.duration_nanos = run.duration as i64;
     }
 
-    fn sample(&mut self, (thread, activity, end, stack): SampleKey, values: [i64; 4]) -> schema::Sample {
+    fn sample(&mut self, (thread, activity, end, stack, set): SampleKey, values: [i64; 4]) -> schema::Sample {
         let profile = self.profile;
         let mut locations: Vec<u64> = profile.stacks.frames(stack).map(|frame| self.location(frame)).collect();
         let marks = locations.is_empty().then(|| NO_STACK.to_owned()).into_iter().chain(end.mark());
@@ -116,12 +117,16 @@ impl<'a> Tables<'a> {
             (schema::PROCESS_LABEL, &thread.process, 0),
             (schema::TID_LABEL, "", thread.tid),
             (schema::PID_LABEL, "", thread.pid),
-            (schema::STATE_LABEL, if has_state { schema::STATES[activity as usize] } else { "" }, 0),
+            (schema::STATE_LABEL, if has_state { activity.name() } else { "" }, 0),
             (schema::STACK_LABEL, if end == StackEnd::Root { end.describe() } else { "" }, 0),
         ] {
             if !text.is_empty() || number != 0 {
                 labels.push(Label { key: self.string(key), text: self.string(text), number: number.into() });
             }
+        }
+        for label in profile.labels.of(set) {
+            let key = if label.key == label_key::STATE { schema::SUBSTATE_LABEL } else { &label.key };
+            labels.push(Label { key: self.string(key), text: self.string(&label.value), number: 0 });
         }
         schema::Sample { locations, values: values[..self.message.sample_types.len()].to_vec(), labels }
     }

@@ -137,3 +137,23 @@ fn a_page_that_drops_detail_says_so_and_keeps_every_functions_figures() {
     let notes = page["summary"]["notes"].to_string();
     assert!(notes.contains("[frames omitted]") && notes.contains("rounded down"), "{notes}");
 }
+
+#[test]
+fn pprof_keeps_every_label() {
+    let mut before = example();
+    crate::query::fixture::label(&mut before, 0, "state=queued lock=cache");
+    let after = import::pprof::read(&written(|out| pprof::write(&before, out))).unwrap();
+    let labels = |profile: &Profile| {
+        let of = |sample: &Sample| (sample.activity, profile.labels.of(sample.labels).cloned().collect::<Vec<_>>());
+        profile.samples.iter().map(of).collect::<Vec<_>>()
+    };
+    assert_eq!(labels(&after), labels(&before));
+}
+
+#[test]
+fn firefox_gets_a_wait_all_along_its_span() {
+    let profile = crate::query::fixture::real_time(&[("sleep", 2, 3)]);
+    let json: Value = serde_json::from_slice(&written(|out| firefox::write(&profile, "app", out))).unwrap();
+    let samples = &json["threads"][0]["samples"];
+    assert_eq!((&samples["timeDeltas"], &samples["weight"]), (&json!([2.0, 1.0, 1.0]), &json!([1.0, 1.0, 1.0])));
+}

@@ -136,7 +136,8 @@ pub fn read_bytes(
 }
 
 /// What is asked of every profile, whatever the format of the `size` bytes that it came from.
-fn accept(profile: Profile, size: usize) -> Result<Profile, Cause> {
+fn accept(mut profile: Profile, size: usize) -> Result<Profile, Cause> {
     profile.check_bounds(limits::allowance(size) / BYTES_FOR_A_PATH)?;
+    profile.end_spans_with_the_run();
     Ok(profile)
 }

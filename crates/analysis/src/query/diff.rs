@@ -82,7 +82,7 @@ impl Diff {
         }
         let mut rows: Vec<Change> = (pairs.into_values())
             .filter(|(_, [old, new], kept)| *kept && (old.weight > 0 || new.weight > 0))
-            .map(|(label, tallies, _)| change(label.clone(), tallies, scale))
+            .map(|(label, tallies, _)| change(Label { pid: None, ..label.clone() }, tallies, scale))
             .collect();
         rows.sort_by(|a, b| {
             b.growth.abs().total_cmp(&a.growth.abs()).then_with(|| a.label.order().cmp(&b.label.order()))

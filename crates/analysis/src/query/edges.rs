@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-use super::graph::Instance;
+use super::copies::Instance;
 use super::label::LabelId;
 use super::tree::CallTree;
 

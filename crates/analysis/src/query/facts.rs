@@ -5,10 +5,24 @@ use std::collections::BTreeMap;
 use index_vec::{IndexVec, index_vec};
 use rustc_hash::FxHashSet;
 
+use super::group::is_queued;
 use super::heap::{self, Level};
 use super::tally::Tally;
 use super::timeline::has_times;
-use emberprof_model::{Activity, FrameId, Mode, Profile, Sample, StackEnd, StackId, Unit};
+use emberprof_model::{Activity, FrameId, LATE_READ, Mode, Profile, Sample, StackEnd, StackId, Unit, label_key};
+
+/// Some of a profile's stacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Portion {
+    pub stacks: u64,
+    pub weight: u64,
+}
+
+impl Portion {
+    fn plus(self, other: Self) -> Self {
+        Self { stacks: self.stacks.saturating_add(other.stacks), weight: self.weight.saturating_add(other.weight) }
+    }
+}
 
 /// Sums over a whole profile.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,8 +30,12 @@ pub struct Facts {
     pub total: Tally,
     /// How many stacks were taken. In a trace that is one for each call.
     pub samples: u64,
-    /// How many of those ended for each reason.
-    pub ends: BTreeMap<StackEnd, u64>,
+    /// Those that ended for each reason.
+    pub ends: BTreeMap<StackEnd, Portion>,
+    /// Those that were read when their thread may have run on.
+    pub late: Portion,
+    /// The part of the total for which threads waited for a processor.
+    pub queued: u64,
     /// How many threads and processes have samples.
     pub threads: usize,
     pub processes: usize,
@@ -36,9 +54,16 @@ impl Facts {
         let mut sampled = vec![false; profile.threads.len()];
         for sample in &profile.samples {
             facts.total += sample.into();
-            facts.samples = facts.samples.saturating_add(stacks_taken(profile, sample));
+            let portion = Portion { stacks: stacks_taken(profile, sample), weight: sample.weight };
+            facts.samples = facts.samples.saturating_add(portion.stacks);
             let ended = facts.ends.entry(sample.end).or_default();
-            *ended = ended.saturating_add(stacks_taken(profile, sample));
+            *ended = ended.plus(portion);
+            if profile.labels.value(sample.labels, label_key::READ) == Some(LATE_READ) {
+                facts.late = facts.late.plus(portion);
+            }
+            if is_queued(profile, sample) {
+                facts.queued = facts.queued.saturating_add(sample.weight);
+            }
             facts.collects_on_stacks |= sample.activity == Activity::Gc;
             sampled[sample.thread.index()] = true;
         }
@@ -56,14 +81,18 @@ impl Facts {
         facts
     }
 
-    /// How many samples have a stack that reached its root.
-    pub fn complete(&self) -> u64 {
-        self.ends.get(&StackEnd::Root).copied().unwrap_or(0)
+    /// The stacks that reached their root.
+    pub fn complete(&self) -> Portion {
+        self.ends.get(&StackEnd::Root).copied().unwrap_or_default()
     }
 
-    /// The reasons for which stacks were cut, each with its number of samples.
-    pub fn cuts(&self) -> impl Iterator<Item = (StackEnd, u64)> + '_ {
-        self.ends.iter().map(|(&end, &count)| (end, count)).filter(|&(end, count)| end.is_cut() && count > 0)
+    /// The reasons for which stacks were cut, each with those stacks.
+    pub fn cuts(&self) -> impl Iterator<Item = (StackEnd, Portion)> + '_ {
+        self.ends.iter().map(|(&end, &cut)| (end, cut)).filter(|&(end, cut)| end.is_cut() && cut != Portion::default())
+    }
+
+    pub fn all_cuts(&self) -> Portion {
+        self.cuts().fold(Portion::default(), |sum, (_, cut)| sum.plus(cut))
     }
 }
 
@@ -72,20 +101,20 @@ fn stacks_taken(profile: &Profile, sample: &Sample) -> u64 {
     if profile.run.mode == Mode::Alloc { sample.count.min(1) } else { sample.count }
 }
 
-/// The library in which more than half of the stacks that were cut for this reason stop.
+/// The library in which the stacks that were cut for this reason stop, for more than half of their weight.
 pub fn library_of_cuts(profile: &Profile, end: StackEnd) -> Option<&str> {
     let mut outermost: IndexVec<StackId, Option<FrameId>> = index_vec![None; profile.stacks.count()];
     for (stack, caller, frame) in profile.stacks.iter() {
         outermost[stack] = outermost[caller].or(Some(frame));
     }
-    let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
+    let mut weights: BTreeMap<&str, u128> = BTreeMap::new();
     for sample in profile.samples.iter().filter(|sample| sample.end == end) {
         let library =
             outermost[sample.stack].map_or("", |frame| &profile.objects[profile.frames[frame].object].library);
-        *counts.entry(library).or_default() += 1;
+        *weights.entry(library).or_default() += u128::from(sample.weight);
     }
-    let all: usize = counts.values().sum();
-    counts.into_iter().find(|&(library, count)| 2 * count > all && !library.is_empty()).map(|(library, _)| library)
+    let all: u128 = weights.values().sum();
+    weights.into_iter().find(|&(library, weight)| 2 * weight > all && !library.is_empty()).map(|(library, _)| library)
 }
 
 /// What the samples of a whole allocation recording say of live memory.

@@ -45,3 +45,49 @@ pub fn allocations(blocks: &[(&str, u64, u64, Option<u64>)]) -> Profile {
     profile.run = Run { mode: Mode::Alloc, unit: Unit::Bytes, heap: Some(heap), ..profile.run };
     profile
 }
+
+/// A parallel build of 100 ms, with one sample for each process.
+pub fn build() -> Profile {
+    let processes = [
+        (1, None, "make -j2", 0, 100, 3),
+        (2, Some(0), "cc -c small.c", 1, 31, 30),
+        (3, Some(0), "make -j2", 1, 2, 1),
+        (3, Some(2), "cc -c big.c", 2, 81, 1),
+        (4, Some(3), "/usr/lib/cc1 -quiet big.c", 2, 80, 78),
+        (5, Some(0), "cc -c tiny.c", 32, 35, 3),
+        (6, Some(0), "ld -o app", 82, 99, 17),
+    ];
+    let mut profile = profile(&processes.map(|(.., weight)| ("main", weight)));
+    profile.run.duration = 100 * MS;
+    profile.threads.clear();
+    for (sample, (pid, parent, command, start, end, weight)) in profile.samples.iter_mut().zip(processes) {
+        let arguments: Vec<String> = command.split(' ').map(String::from).collect();
+        let name = library_name(&arguments[0]);
+        let life = Life { start: Some(start * MS), end: Some(end * MS), cpu_time: Some(weight * MS) };
+        let thread = Thread::new(pid, pid, &name, &name);
+        let process = Process { pid, name, arguments, parent: parent.map(ProcessId::new), life, ..Process::default() };
+        sample.thread = profile.threads.push(Thread { process_id: Some(profile.processes.push(process)), ..thread });
+    }
+    profile
+}
+
+/// Gives a sample the labels in `key=value key=value`.
+pub fn label(profile: &mut Profile, sample: usize, labels: &str) {
+    let labels = labels.split(' ').filter_map(|label| label.split_once('='));
+    let set = labels.map(|(key, value)| profile.labels.entries.push(Label::new(key, value))).collect();
+    profile.samples[sample].labels = profile.labels.sets.push(set);
+}
+
+/// Real time: each stack with the millisecond at which it began and its length. One that ends in `sleep` is a wait.
+pub fn real_time(stretches: &[(&str, u64, u64)]) -> Profile {
+    let mut profile = profile(&stretches.iter().map(|&(stack, _, length)| (stack, length)).collect::<Vec<_>>());
+    for (sample, &(stack, start, length)) in profile.samples.iter_mut().zip(stretches) {
+        *sample = match stack.ends_with("sleep") {
+            true => Sample { time: start * MS, span: length * MS, count: 1, activity: Activity::Blocked, ..*sample },
+            false => Sample { time: (start + length) * MS, ..*sample },
+        };
+    }
+    let duration = stretches.iter().map(|&(_, start, length)| (start + length) * MS).max().unwrap_or(0);
+    profile.run = Run { mode: Mode::Wall, period: Some(MS), duration, ..profile.run };
+    profile
+}

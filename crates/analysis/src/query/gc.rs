@@ -1,5 +1,6 @@
 //! Shows a garbage collector's own threads as one row, since their insides are the runtime's affair.
 
+use super::nest::add_named_frame;
 use emberprof_model::*;
 
 fn of_collector(sample: &Sample) -> bool {
@@ -11,11 +12,7 @@ pub fn merge_collector_threads(profile: &mut Profile) {
     if !profile.samples.iter().any(of_collector) {
         return;
     }
-    let function =
-        profile.functions.push(Function { name: "[garbage collector threads]".into(), ..Function::default() });
-    let object = profile.objects.push(CodeObject::default());
-    let places = vec![Place::in_function(function)];
-    let frame = profile.frames.push(Frame { object, address: 0, kind: FrameKind::Position, places });
+    let frame = add_named_frame(profile, "[garbage collector threads]".into());
     let stack = profile.stacks.add(StackId::EMPTY, frame);
     for sample in profile.samples.iter_mut().filter(|sample| of_collector(sample)) {
         sample.stack = stack;

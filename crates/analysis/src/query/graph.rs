@@ -6,41 +6,14 @@
 use index_vec::IndexVec;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub use super::copies::{Instance, Node};
 use super::edges::{self, Edge};
-use super::keep::{Expression, Pattern};
+use super::keep::{Expression, Pattern, Universe};
 use super::label::{Grain, Kind, Label, LabelId};
-use super::rows::{Row, tally_groups};
+use super::row::{Row, tally_groups};
 use super::tally::Tally;
 use super::tree::CallTree;
 use emberprof_model::{FlatCounts, FlatGraph, FlatName, Profile};
-
-/// A function, or one copy of it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Node {
-    pub row: Row,
-    /// Where it is defined: a file and a line, a file, or at least a library.
-    pub position: Option<String>,
-}
-
-impl Node {
-    /// What patterns are matched against.
-    pub fn match_text(&self) -> String {
-        match &self.position {
-            Some(position) => format!("{}  {position}", self.row.label.name),
-            None => self.row.label.name.clone(),
-        }
-    }
-}
-
-/// One copy of a function.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Instance {
-    pub node: Node,
-    /// An index into [`Graph::functions`].
-    pub function: usize,
-    /// Indices into [`Graph::copies`].
-    pub callees: Vec<usize>,
-}
 
 #[derive(Clone, Debug)]
 pub struct Graph {
@@ -191,7 +164,9 @@ impl Graph {
             let Instance { node, function, .. } = &self.copies[copy];
             if split[*function] { node } else { &self.functions[*function] }
         };
-        let kept = choice.keep.as_ref().unwrap_or(&Expression::All).evaluate(self, &texts, &|copy| &shown_as(copy).row);
+        let row = |copy| &shown_as(copy).row;
+        let universe = Universe { copies: &self.copies, total: self.total.weight, texts: &texts, row: &row };
+        let kept = choice.keep.as_ref().unwrap_or(&Expression::All).evaluate(&universe);
 
         let mut nodes = Vec::new();
         let (mut node_of, mut whole) = (vec![None; self.copies.len()], vec![None; self.functions.len()]);

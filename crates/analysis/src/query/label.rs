@@ -3,7 +3,12 @@
 use index_vec::IndexVec;
 use rustc_hash::FxHashMap;
 
-use emberprof_model::{FileId, Frame, FrameId, FrameKind, FunctionId, Place, Profile, StackEnd, ThreadId};
+use super::group::{command_line, label_value, program_name};
+use emberprof_model::{
+    FileId, Frame, FrameId, FrameKind, FunctionId, Place, ProcessId, Profile, Sample, StackEnd, ThreadId,
+};
+
+const UNNAMED: &str = "[unnamed]";
 
 index_vec::define_index_type! {
     /// An index into [`Labels`].
@@ -23,6 +28,19 @@ pub enum Grain {
     Library,
     /// Functions, under a label for each thread.
     Thread,
+    /// Functions, under each process's command line.
+    Process,
+    /// Functions, under each program, whatever its processes.
+    Command,
+    /// Functions, under each value of the samples' label with this key.
+    Label(&'static str),
+}
+
+impl Grain {
+    /// Whether its rows divide the samples among them, and are no places in code.
+    pub fn groups_samples(self) -> bool {
+        matches!(self, Self::Thread | Self::Process | Self::Command | Self::Label(_))
+    }
 }
 
 /// What kind of thing a label names.
@@ -31,18 +49,20 @@ pub enum Kind {
     /// A place in code.
     Code,
     Thread,
+    /// A command line.
+    Process,
     /// Stands for the callers that a cut stack lacks.
     Cut(StackEnd),
-    /// The root of a tree, or the stand-in for a stack with no frames.
+    /// The root of a tree, a program, a value of a sample's label, or the stand-in for a stack with no frames.
     #[default]
     Other,
 }
 
-/// A function, line, instruction, file, library or thread.
+/// A function, line, instruction, file, library or group of samples.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Label {
     pub kind: Kind,
-    /// The function's name, or that of the file, library or thread. It may hold any character.
+    /// The function's name, or that of the file, library or group. It may hold any character.
     pub name: String,
     /// Empty where the label is not within one library.
     pub library: String,
@@ -55,12 +75,14 @@ pub struct Label {
     pub address: Option<u64>,
     /// Whether the function was seen only inlined.
     pub inlined: bool,
+    /// The id of a process.
+    pub pid: Option<u32>,
 }
 
 impl Label {
     /// What ties between equal weights are broken by.
     pub fn order(&self) -> impl Ord + '_ {
-        (&self.name, &self.library, &self.file, self.line, self.address, &self.host)
+        (&self.name, &self.library, &self.file, self.line, self.address, &self.host, self.pid)
     }
 }
 
@@ -71,7 +93,10 @@ enum Key<'a> {
     Code { function: FunctionId, host: Option<FunctionId>, position: (Option<FileId>, Option<u32>), at: Option<u64> },
     File(Option<FileId>, &'a str),
     Library(&'a str),
-    Thread(ThreadId),
+    Thread(u32, &'a str, &'a str, Option<ThreadId>),
+    Process(Option<ProcessId>, u32, &'a str),
+    Value(&'a str),
+    NoValue(&'a str),
     Cut(StackEnd),
     Other(&'a str),
 }
@@ -118,8 +143,19 @@ impl<'a> Labeller<'a> {
         &self.frames[id]
     }
 
-    pub fn thread(&mut self, thread: ThreadId) -> LabelId {
-        self.intern(Key::Thread(thread))
+    /// The group of a sample, if the grain [groups samples](Grain::groups_samples).
+    pub fn group(&mut self, sample: &Sample) -> Option<LabelId> {
+        let profile = self.profile;
+        let thread = || &profile.threads[sample.thread];
+        Some(self.intern(match self.grain {
+            // The threads of a sum have no ids, and those of one name are one row.
+            Grain::Thread if thread().tid == 0 => Key::Thread(0, &thread().process, &thread().name, None),
+            Grain::Thread => Key::Thread(thread().tid, &thread().process, &thread().name, Some(sample.thread)),
+            Grain::Process => Key::Process(thread().process_id, thread().pid, &thread().process),
+            Grain::Command => Key::Value(program_name(profile, thread())),
+            Grain::Label(key) => label_value(profile, sample, key).map_or(Key::NoValue(key), Key::Value),
+            _ => return None,
+        }))
     }
 
     pub fn cut(&mut self, end: StackEnd) -> LabelId {
@@ -135,7 +171,9 @@ impl<'a> Labeller<'a> {
         let file = place.file.or(entry.file);
         let code = |host, position, at| Key::Code { function, host, position, at };
         let label = self.intern(match self.grain {
-            Grain::Function | Grain::Thread => code(None, (None, None), None),
+            Grain::Function | Grain::Thread | Grain::Process | Grain::Command | Grain::Label(_) => {
+                code(None, (None, None), None)
+            }
             Grain::Copy => {
                 let host = frame.places.last().filter(|_| inlined).map(|host| self.same[host.function]);
                 code(host, (None, None), None)
@@ -176,7 +214,15 @@ fn describe(profile: &Profile, key: Key<'_>) -> Label {
         Key::File(None, library) => Label { library: library.to_owned(), ..named(Kind::Code, "[unknown file]") },
         Key::Library("") => named(Kind::Code, "[unknown library]"),
         Key::Library(library) => named(Kind::Code, library),
-        Key::Thread(thread) => named(Kind::Thread, &thread_name(profile, thread)),
+        Key::Thread(tid, process, name, _) => named(Kind::Thread, &spell_thread(tid, process, name)),
+        Key::Process(id, pid, name) => {
+            let line = id.map_or_else(|| name.to_owned(), |id| command_line(&profile.processes[id]));
+            let name = if line.is_empty() { UNNAMED } else { &line };
+            Label { pid: Some(pid).filter(|&pid| pid > 0), ..named(Kind::Process, name) }
+        }
+        Key::Value("") => named(Kind::Other, UNNAMED),
+        Key::Value(value) => named(Kind::Other, value),
+        Key::NoValue(key) => named(Kind::Other, &format!("[no {key}]")),
         Key::Cut(end) => named(Kind::Cut(end), &end.mark().unwrap_or_default()),
         Key::Other(name) => named(Kind::Other, name),
     }
@@ -190,11 +236,15 @@ pub fn file_name(path: &str) -> &str {
 /// A thread as reports name it: `worker (4012)`, after its process's name where that differs.
 pub fn thread_name(profile: &Profile, thread: ThreadId) -> String {
     let thread = &profile.threads[thread];
-    let name = match (thread.process.as_str(), thread.name.as_str()) {
-        ("", "") => "[unnamed]".to_owned(),
+    spell_thread(thread.tid, &thread.process, &thread.name)
+}
+
+fn spell_thread(tid: u32, process: &str, name: &str) -> String {
+    let name = match (process, name) {
+        ("", "") => UNNAMED.to_owned(),
         (name, "") | ("", name) => name.to_owned(),
         (process, name) if process == name => name.to_owned(),
         (process, name) => format!("{process}/{name}"),
     };
-    if thread.tid == 0 { name } else { format!("{name} ({})", thread.tid) }
+    if tid == 0 { name } else { format!("{name} ({tid})") }
 }

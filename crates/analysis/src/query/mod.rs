@@ -1,17 +1,23 @@
 //! Sums, filters and groups profiles. All arithmetic is here, so that every report and export agrees.
 
 pub mod calls;
+mod copies;
 pub mod diff;
 pub mod edges;
 pub mod facts;
 pub mod gc;
 pub mod graph;
+pub mod group;
 pub mod heap;
 pub mod keep;
 pub mod label;
+pub mod nest;
 pub mod outline;
+pub mod processes;
+mod range;
 pub mod regions;
 pub mod resample;
+pub mod row;
 pub mod rows;
 pub mod select;
 pub mod skip;

@@ -8,7 +8,7 @@ use std::ops::Range;
 use index_vec::{IndexVec, index_vec};
 use rustc_hash::FxHashMap;
 
-use super::select::TimeRange;
+use super::range::TimeRange;
 use super::sum::add_calls;
 use emberprof_model::{CallEvent, CallEvents, CallTotal, FrameId, Profile, Sample, StackId, Step, ThreadId};
 

@@ -1,32 +1,13 @@
-//! Narrows a profile to a time range, some threads, or the stacks through some functions.
+//! Narrows a profile to a time range, some threads or labels, or the stacks through some functions.
 
 use index_vec::{IndexVec, index_vec};
 use regex::Regex;
 
+use super::group::{command_line, is_queued, label_value};
 use super::heap;
+pub use super::range::TimeRange;
 use super::resample::resample;
-use emberprof_model::{Activity, FrameId, Mode, Profile, StackId, Thread, ThreadId};
-
-/// A stretch of the run in nanoseconds, both ends included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TimeRange {
-    pub start: u64,
-    pub end: u64,
-}
-
-impl TimeRange {
-    pub const ALL: Self = Self { start: 0, end: u64::MAX };
-
-    pub fn contains(self, time: u64) -> bool {
-        (self.start..=self.end).contains(&time)
-    }
-}
-
-impl Default for TimeRange {
-    fn default() -> Self {
-        Self::ALL
-    }
-}
+use emberprof_model::{Activity, FrameId, Mode, Profile, Sample, StackId, Thread, ThreadId};
 
 /// Picks out processes or threads.
 #[derive(Clone, Debug)]
@@ -41,6 +22,21 @@ impl Who {
             Self::Id(wanted) => *wanted == id,
             Self::Name(pattern) => pattern.is_match(name),
         }
+    }
+}
+
+/// What is asked of one label of a sample.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LabelTest {
+    pub key: String,
+    /// Without one, any value passes. An empty one passes a sample that lacks the label.
+    pub value: Option<String>,
+}
+
+impl LabelTest {
+    fn passes(&self, profile: &Profile, sample: &Sample) -> bool {
+        let found = label_value(profile, sample, &self.key);
+        self.value.as_deref().map_or(found.is_some(), |wanted| found.unwrap_or_default() == wanted)
     }
 }
 
@@ -63,6 +59,10 @@ pub struct Selection {
     /// A stack must hold no function that matches one of these.
     pub hide: Vec<Regex>,
     pub activities: Vec<Activity>,
+    /// Whether a thread must be waiting for a processor, or must not be.
+    pub queued: Option<bool>,
+    /// A sample must pass one of the tests of each key.
+    pub labels: Vec<LabelTest>,
     pub live: Option<Moment>,
     /// Whether the times of a trace's samples must be exact, which takes a pass over its calls.
     pub exact_times: bool,
@@ -99,14 +99,27 @@ impl std::ops::BitOr for Matches {
 impl Selection {
     /// Whether this leaves out anything at all.
     pub fn narrows(&self) -> bool {
-        let Self { time, processes, threads, focus, hide, activities, live, exact_times: _ } = self;
-        let lengths = [processes.len(), threads.len(), focus.len(), hide.len(), activities.len()];
-        *time != TimeRange::ALL || live.is_some() || lengths != [0; 5]
+        let Self { time, processes, threads, focus, hide, activities, queued, labels, live, exact_times: _ } = self;
+        let lengths = [processes.len(), threads.len(), focus.len(), hide.len(), activities.len(), labels.len()];
+        *time != TimeRange::ALL || live.is_some() || queued.is_some() || lengths != [0; 6]
     }
 
-    pub fn keeps_thread(&self, thread: &Thread) -> bool {
-        let allows = |list: &[Who], id, name| list.is_empty() || list.iter().any(|who| who.is(id, name));
-        allows(&self.processes, thread.pid, &thread.process) && allows(&self.threads, thread.tid, &thread.name)
+    pub fn keeps_thread(&self, profile: &Profile, thread: &Thread) -> bool {
+        let is_its_process = |who: &Who| {
+            let line = || thread.process_id.map(|id| command_line(&profile.processes[id]));
+            who.is(thread.pid, &thread.process) || line().is_some_and(|line| who.is(thread.pid, &line))
+        };
+        (self.processes.is_empty() || self.processes.iter().any(is_its_process))
+            && (self.threads.is_empty() || self.threads.iter().any(|who| who.is(thread.tid, &thread.name)))
+    }
+
+    fn keeps_state_and_labels(&self, profile: &Profile, sample: &Sample) -> bool {
+        let passes_key = |key: &str| {
+            self.labels.iter().any(|test| test.key.eq_ignore_ascii_case(key) && test.passes(profile, sample))
+        };
+        (self.activities.is_empty() || self.activities.contains(&sample.activity))
+            && self.queued.is_none_or(|queued| queued == is_queued(profile, sample))
+            && self.labels.iter().all(|test| passes_key(&test.key))
     }
 
     /// What each frame matches. A stack matches the union of its frames.
@@ -147,23 +160,27 @@ impl Selection {
         if !self.activities.is_empty() && profile.run.mode == Mode::Trace {
             return Err(Error::NoStates);
         }
-        let threads: IndexVec<ThreadId, bool> = profile.threads.iter().map(|it| self.keeps_thread(it)).collect();
+        let threads: IndexVec<ThreadId, bool> =
+            profile.threads.iter().map(|it| self.keeps_thread(profile, it)).collect();
         let frames = self.frame_matches(profile);
         let mut stacks: IndexVec<StackId, Matches> = index_vec![Matches::default(); profile.stacks.count()];
         for (stack, caller, frame) in profile.stacks.iter() {
             stacks[stack] = stacks[caller] | frames[frame];
         }
-        profile.samples.retain(|sample| threads[sample.thread] && self.time.contains(sample.time));
+        let mut samples = std::mem::take(&mut profile.samples);
+        samples
+            .retain_mut(|sample| threads[sample.thread] && self.time.clip(sample).map(|part| *sample = part).is_some());
         // The peak is that of the heap, so it is found before stacks are left out.
         let live_at = self.live.map(|moment| match moment {
             Moment::End => self.time.end,
-            Moment::Peak => heap::peak(&heap::levels(&profile.samples)).time,
+            Moment::Peak => heap::peak(&heap::levels(&samples)).time,
         });
-        profile.samples.retain(|sample| {
+        samples.retain(|sample| {
             self.keeps_stack(stacks[sample.stack])
-                && (self.activities.is_empty() || self.activities.contains(&sample.activity))
+                && self.keeps_state_and_labels(profile, sample)
                 && live_at.is_none_or(|time| heap::is_live_at(sample, time))
         });
+        profile.samples = samples;
         profile.trace.totals.retain(|total| threads[total.thread] && self.keeps_stack(stacks[total.stack]));
         // These describe the whole run, and would pass what was left out for unsampled.
         (profile.run.cpu_time, profile.run.kernel_time, profile.run.heap) = (None, None, None);

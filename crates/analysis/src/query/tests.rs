@@ -1,14 +1,16 @@
 use regex::Regex;
 
 use super::diff::{Comparison, Diff};
-use super::fixture::{MS, allocations, profile};
+use super::fixture::{MS, allocations, build, label, profile, real_time};
 use super::gc::merge_collector_threads;
 use super::graph::{Choice, Graph};
 use super::label::{Grain, Label};
+use super::nest::nest_in_groups;
 use super::outline::{self, Line, Pruning};
 use super::rows::rows_by;
-use super::select::{Moment, Selection, TimeRange, Who};
+use super::select::{LabelTest, Moment, Selection, TimeRange, Who};
 use super::skip::Skipping;
+use super::sum::Sum;
 use super::tree::CallTree;
 use super::{heap, timeline};
 use emberprof_model::*;
@@ -260,4 +262,104 @@ fn a_diff_keeps_apart_the_rows_that_a_report_does() {
         weights.sort_unstable();
         assert_eq!(weights, expected, "{grain:?}");
     }
+}
+
+fn labelled() -> Profile {
+    let mut profile = profile(&[("main;a", 1), ("main;b", 2), ("main;a", 4), ("main", 8)]);
+    label(&mut profile, 0, "tenant=red route=/x");
+    label(&mut profile, 1, "tenant=red route=/y state=queued");
+    label(&mut profile, 2, "tenant=blue route=/x");
+    profile
+}
+
+fn twice(profile: Profile) -> Profile {
+    let mut sum = Sum::default();
+    [profile.clone(), profile].into_iter().for_each(|profile| sum.add(profile).unwrap());
+    sum.finish().unwrap()
+}
+
+#[test]
+fn any_label_groups_rows_trees_and_sums() {
+    let by = |profile: &Profile, key| table(profile, Grain::Label(key), &Choice::default());
+    assert_eq!(by(&labelled(), "tenant"), ["[no tenant] 8 8", "blue 4 4", "red 3 3"]);
+    assert_eq!(by(&labelled(), "state"), ["running 13 13", "queued 2 2"]);
+    assert_eq!(by(&twice(labelled()), "route"), ["[no route] 16 16", "/x 10 10", "/y 4 4"]);
+    let tree = ["[no route] 8", ".main 8", "/x 5", ".main 5", "..a 5", "/y 2", ".main 2", "..b 2"];
+    assert_eq!(sketch(&outline::callees(&CallTree::by(&labelled(), Grain::Label("route")), WHOLE)), tree);
+    let mut nested = labelled();
+    nest_in_groups(&mut nested, Grain::Label("route"));
+    assert_eq!(sketch(&outline::callees(&CallTree::of(&nested), WHOLE)), tree);
+}
+
+#[test]
+fn tests_of_one_key_are_alternatives_and_those_of_two_must_both_pass() {
+    for (tests, weight) in [
+        (&[("tenant", Some("red"))][..], 3),
+        (&[("tenant", Some("red")), ("tenant", Some("blue"))], 7),
+        (&[("tenant", Some("red")), ("route", Some("/x"))], 1),
+        (&[("Tenant", None)], 7),
+        (&[("tenant", Some(""))], 8),
+    ] {
+        let labels = tests.iter().map(|&(key, value)| LabelTest { key: key.into(), value: value.map(String::from) });
+        let mut profile = labelled();
+        Selection { labels: labels.collect(), ..Selection::default() }.apply(&mut profile).unwrap();
+        assert_eq!(profile.total() / MS, weight, "{tests:?}");
+    }
+}
+
+#[test]
+fn processes_go_by_their_command_lines() {
+    let by = |profile: &Profile, grain| table(profile, grain, &Choice::default());
+    assert_eq!(by(&build(), Grain::Process)[..2], ["cc1 -quiet big.c 78 78", "cc -c small.c 30 30"]);
+    assert_eq!(by(&build(), Grain::Command), ["cc1 78 78", "cc 34 34", "ld 17 17", "make 4 4"]);
+    assert_eq!(by(&twice(build()), Grain::Process)[..2], ["cc1 -quiet big.c 156 156", "cc -c small.c 60 60"]);
+    assert_eq!(by(&twice(build()), Grain::Thread)[..2], ["cc1 156 156", "cc 68 68"]);
+
+    let mut whole = build();
+    whole.processes[6].title = Some("ld: writing".into());
+    for (pattern, weight) in [(r"big\.c", 79), ("writing", 17), ("^cc$", 34)] {
+        let mut profile = whole.clone();
+        let processes = vec![Who::Name(Regex::new(pattern).unwrap())];
+        Selection { processes, ..Selection::default() }.apply(&mut profile).unwrap();
+        assert_eq!(profile.total() / MS, weight, "{pattern}");
+    }
+}
+
+#[test]
+fn a_wait_is_clipped_to_a_range_and_spread_over_a_timeline() {
+    let whole = real_time(&[("main;work", 0, 50), ("main;sleep", 50, 400), ("main;work", 450, 40)]);
+    for (start, end, rows) in [(100, 200, "sleep 100 100"), (400, 480, "sleep 50 50")] {
+        let mut profile = whole.clone();
+        let time = TimeRange { start: start * MS, end: end * MS };
+        Selection { time, ..Selection::default() }.apply(&mut profile).unwrap();
+        assert_eq!(functions(&profile)[0], rows);
+    }
+    let blocked: Vec<u64> = timeline::slices(&whole, 5).iter().map(|slice| slice.total.blocked / MS).collect();
+    assert_eq!(blocked, [50, 100, 100, 100, 50]);
+}
+
+#[test]
+fn a_trace_viewer_gets_a_wait_at_its_place_and_nothing_after_the_end() {
+    // Each run's samples weigh more than the time that it had.
+    let mut profile = real_time(&[("work", 0, 50), ("sleep", 50, 400), ("more", 450, 40)]);
+    profile.samples[0].weight = 70 * MS;
+    profile.samples[2].weight = 60 * MS;
+    let timeline = super::calls::Timeline::new(&profile, &super::calls::Filter::default());
+    let slices = timeline.slices(ThreadId::new(0)).map(Result::unwrap);
+    let drawn: Vec<String> = slices
+        .filter_map(|it| Some(format!("{} {}..{}", timeline.names[it.name], it.began? / MS, it.time / MS)))
+        .collect();
+    assert_eq!(drawn, ["work 0..50", "[blocked] 50..450", "sleep 50..450", "more 450..490"]);
+}
+
+#[test]
+fn a_row_of_few_samples_is_marked_unless_it_was_measured() {
+    let marks = |profile: &Profile| {
+        let rows = rows_by(profile, Grain::Function, &Choice::default());
+        rows.iter().map(|row| row.has_few_samples(&profile.run)).collect::<Vec<_>>()
+    };
+    let mut sampled = profile(&[("one_heavy_sample", 500), ("ten", 10), ("nine", 9)]);
+    sampled.samples[0].count = 1;
+    assert_eq!(marks(&sampled), [true, false, true]);
+    assert_eq!(marks(&real_time(&[("sleep", 0, 400), ("work", 400, 3)])), [false, true]);
 }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::heap;
 use super::label::same_functions;
 use super::tally::Tally;
-use emberprof_model::{FunctionId, Mode, Profile};
+use emberprof_model::{FunctionId, Mode, Profile, Sample};
 
 /// What happened in one stretch of the run.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,12 +20,12 @@ pub struct Slice {
 
 /// Whether samples have times, which those of a sum or of folded stacks do not.
 pub fn has_times(profile: &Profile) -> bool {
-    profile.samples.iter().any(|sample| sample.time > 0)
+    profile.samples.iter().any(|sample| sample.time > 0 || sample.span > 0)
 }
 
 /// At most about `most` slices of a round length, from the first sample to the last sample or free.
 pub fn slices(profile: &Profile, most: u64) -> Vec<Slice> {
-    let times = || profile.samples.iter().flat_map(|sample| [Some(sample.time), sample.freed]).flatten();
+    let times = || profile.samples.iter().flat_map(|it| [Some(it.time), Some(last_moment(it)), it.freed]).flatten();
     let (Some(first), Some(last)) = (times().min(), times().max()) else { return Vec::new() };
     // A trace's samples are sums over slices already, and no slice can be shorter than theirs.
     let steps = times().map(|time| time - first).filter(|&step| step > 0 && profile.run.mode == Mode::Trace);
@@ -37,9 +37,13 @@ pub fn slices(profile: &Profile, most: u64) -> Vec<Slice> {
     let same = same_functions(profile);
     let mut weights: FxHashMap<(usize, FunctionId), Tally> = FxHashMap::default();
     for sample in &profile.samples {
-        slices[index(sample.time)].total += sample.into();
-        if let Some(place) = profile.places(sample.stack).next() {
-            *weights.entry((index(sample.time), same[place.function])).or_default() += sample.into();
+        let function = profile.places(sample.stack).next().map(|place| same[place.function]);
+        for (at, slice) in slices.iter_mut().enumerate().take(index(last_moment(sample)) + 1).skip(index(sample.time)) {
+            let Some(part) = sample.clipped(slice.start, slice.start.saturating_add(length)) else { continue };
+            slice.total += (&part).into();
+            if let Some(function) = function {
+                *weights.entry((at, function)).or_default() += (&part).into();
+            }
         }
     }
     for ((at, function), tally) in weights {
@@ -61,6 +65,10 @@ pub fn slices(profile: &Profile, most: u64) -> Vec<Slice> {
         }
     }
     slices
+}
+
+fn last_moment(sample: &Sample) -> u64 {
+    sample.time + sample.span.saturating_sub(1)
 }
 
 /// The least of 1, 2, 5, 10, 20 and so on that is at least `length`.

@@ -75,8 +75,8 @@ impl CallTree {
         let mut tree = CallTreeBuilder::new(labeller.other("all"));
         let mut top = |sample: &Sample| {
             let mut node = NodeId::ROOT;
-            if grain == Grain::Thread {
-                node = tree.child(node, labeller.thread(sample.thread));
+            if let Some(group) = labeller.group(sample) {
+                node = tree.child(node, group);
             }
             if sample.end.is_cut() {
                 node = tree.child(node, labeller.cut(sample.end));

@@ -40,7 +40,7 @@ pub fn write(diff: &Diff, grain: Grain, shown: usize, style: &TextStyle, out: &m
         changes("", &|row| if row.is_noise() { "~" } else { "" }.to_owned()),
     ];
     columns.extend(location_columns(rows.iter().map(|row| &row.label)));
-    let names: Vec<Name<'_>> = rows.iter().map(|row| Name { name: &row.label.name, ..Name::default() }).collect();
+    let names: Vec<Name<'_>> = rows.iter().map(|row| Name { after: String::new(), ..Name::of(&row.label) }).collect();
     table::write(columns, heading(grain), &names, style, out)?;
 
     if !rest.is_empty() {

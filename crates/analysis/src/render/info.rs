@@ -1,6 +1,6 @@
 //! The text of `info`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -9,15 +9,15 @@ use super::overview;
 use super::report::Report;
 use super::style::{HEADING, TextStyle};
 use super::table::{self, Column, Name};
-use crate::query::facts::Facts;
+use crate::query::facts::{Facts, Portion};
 use crate::query::graph::Choice;
 use crate::query::label::Grain;
 use crate::query::rows::rows_by;
 use emberprof_model::text::printable;
 use emberprof_model::{Mode, ObjectKind, Profile};
 
-/// How many threads are listed.
-const THREADS: usize = 10;
+/// How many processes, and how many threads, are listed.
+const MAX_GROUPS: usize = 10;
 
 pub fn write(profile: &Profile, facts: &Facts, style: &TextStyle, out: &mut dyn Write) -> io::Result<()> {
     for (key, value) in fields(profile, facts) {
@@ -25,10 +25,15 @@ pub fn write(profile: &Profile, facts: &Facts, style: &TextStyle, out: &mut dyn 
             writeln!(out, "{}{}", style.paint(HEADING, format!("{key:13}")), printable(&value))?;
         }
     }
-    if facts.threads > 1 {
-        writeln!(out)?;
-        let report = Report { profile, facts, grain: Grain::Thread, raw: false, style: *style };
-        report.flat(&rows_by(profile, Grain::Thread, &Choice::default()), THREADS, out)?;
+    // Where each process has one thread, the threads would say the same again.
+    for (grain, is_worth_listing) in
+        [(Grain::Process, facts.processes > 1), (Grain::Thread, facts.threads > facts.processes)]
+    {
+        if is_worth_listing {
+            writeln!(out)?;
+            let report = Report { profile, facts, grain, raw: false, style: *style };
+            report.flat(&rows_by(profile, grain, &Choice::default()), MAX_GROUPS, out)?;
+        }
     }
     binaries(profile, style, out)?;
     untraced(profile, style, out)?;
@@ -54,8 +59,14 @@ pub fn fields(profile: &Profile, facts: &Facts) -> Vec<(&'static str, Option<Str
         let (allocations, frees) = (counted(heap.allocations, "allocation"), counted(heap.frees, "free"));
         format!("{} in {allocations}, {} with stacks; {frees}", bytes(heap.bytes), grouped(heap.sampled))
     });
-    let ends = facts.ends.iter().filter(|&(_, &count)| count > 0);
-    let ends = ends.map(|(end, &count)| format!("{} {}", percentage(count, facts.samples), end.describe()));
+    let ends = facts.ends.iter().filter(|&(_, &portion)| portion != Portion::default());
+    let ends =
+        ends.map(|(end, portion)| format!("{} {}", percentage(portion.weight, facts.total.weight), end.describe()));
+    let late = format!("{} ({})", grouped(facts.late.stacks), percentage(facts.late.weight, facts.total.weight));
+    let keys: BTreeSet<&str> = profile.labels.entries.iter().map(|label| label.key.as_str()).collect();
+    let pids: BTreeSet<u32> = profile.processes.iter().map(|process| process.pid).collect();
+    let lived =
+        format!("{} lived, with {}", grouped(pids.len() as u64), counted(profile.threads.len() as u64, "thread"));
     vec![
         ("Command", overview::command(profile)),
         ("Attached to", run.attached.map(|pid| format!("process {pid}"))),
@@ -72,7 +83,10 @@ pub fn fields(profile: &Profile, facts: &Facts) -> Vec<(&'static str, Option<Str
         ("Allocator", heap),
         ("Heap", overview::heap(profile)),
         ("Stacks", Some(ends.collect::<Vec<_>>().join(", "))),
+        ("Read late", (facts.late.stacks > 0).then_some(late)),
         ("Lost", Some(grouped(run.lost))),
+        ("Processes", (pids.len() > 1).then_some(lived)),
+        ("Labels", Some(Vec::from_iter(keys).join(", "))),
     ]
 }
 

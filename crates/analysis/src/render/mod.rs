@@ -8,6 +8,7 @@ pub mod mlprof;
 pub mod names;
 pub mod number;
 pub mod overview;
+pub mod processes;
 pub mod qprof;
 pub mod replay;
 pub mod report;

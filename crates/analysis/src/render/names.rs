@@ -30,6 +30,25 @@ pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
     Cow::Owned(fit(&name, width).into_owned())
 }
 
+/// A command line within `width` columns. Options go first and then folders, since operands tell commands apart.
+pub fn shorten_command(line: &str, width: usize) -> Cow<'_, str> {
+    if line.width() <= width {
+        return Cow::Borrowed(line);
+    }
+    let mut words: Vec<&str> = Vec::new();
+    for word in line.split(' ').map(|word| if word.starts_with('-') { "…" } else { word }) {
+        if word != "…" || words.last() != Some(&"…") {
+            words.push(word);
+        }
+    }
+    if words.join(" ").width() > width {
+        let mut seen = rustc_hash::FxHashSet::default();
+        words.iter_mut().for_each(|word| *word = word.trim_end_matches('/').rsplit('/').next().unwrap_or(word));
+        words.retain(|&word| word != "…" && seen.insert(word));
+    }
+    Cow::Owned(fit(&words.join(" "), width).into_owned())
+}
+
 /// As many of a path's last parts as fit.
 fn path_end(path: &str, width: usize) -> Cow<'_, str> {
     if path.width() <= width {
@@ -109,6 +128,13 @@ mod tests {
         ] {
             assert_eq!(shorten(name, width), short);
         }
+    }
+
+    #[test]
+    fn a_command_keeps_its_operands_longest() {
+        let line = "cc1 -quiet -O2 src/parse.c -dumpbase parse.c -o /tmp/cc1.s";
+        let short = [60, 45, 20].map(|width| shorten_command(line, width));
+        assert_eq!(short, [line, "cc1 … src/parse.c … parse.c … /tmp/cc1.s", "cc1 parse.c cc1.s"]);
     }
 
     #[test]

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use super::number::{amount, bytes, counted, duration, grouped, percentage};
 use super::style::{FAINT, HEADING, TextStyle, WARM, fit};
 use crate::query::facts::{Facts, HeapFacts, library_of_cuts};
+use crate::query::group::shell_line;
 use crate::query::tally::percent;
 use emberprof_model::text::printable;
 use emberprof_model::{Mode, Note, Profile, StackEnd, Unit};
@@ -13,6 +14,8 @@ use emberprof_model::{Mode, Note, Profile, StackEnd, Unit};
 pub const WORRYING: f64 = 2.0;
 /// Some time in the kernel is usual, so unsampled time is a warning only from this percentage up.
 const MUCH_UNSAMPLED: f64 = 10.0;
+/// A late read is mostly right all the same, so late reads are a warning only from this percentage up.
+const MUCH_LATE: f64 = 10.0;
 /// Less unsampled time than this many samples' worth says nothing.
 const FEW_SAMPLES: u64 = 5;
 /// A command is shortened to this many columns where there is no other limit.
@@ -20,14 +23,8 @@ const MAX_COMMAND_WIDTH: usize = 200;
 
 /// The profiled command as a shell would take it, if it is known.
 pub fn command(profile: &Profile) -> Option<String> {
-    let plain =
-        |word: &str| !word.is_empty() && word.chars().all(|it| it.is_alphanumeric() || "_-+=/.,:@%".contains(it));
-    let quoted = |word: &String| match shlex::try_quote(word) {
-        Ok(quoted) if !plain(word) => quoted.into_owned(),
-        _ => word.clone(),
-    };
-    let words: Vec<String> = profile.run.command.iter().map(quoted).collect();
-    (!words.is_empty()).then(|| printable(&words.join(" ")).into_owned())
+    let words = &profile.run.command;
+    (!words.is_empty()).then(|| printable(&shell_line(words.iter().map(String::as_str))).into_owned())
 }
 
 /// What the weights add up to, such as `3.02 s of CPU time in 3,019 samples`.
@@ -37,8 +34,11 @@ pub fn measure(profile: &Profile, facts: &Facts) -> String {
     let mut text = match (run.mode, run.unit) {
         (Mode::Cpu, Unit::Nanoseconds) => format!("{whole} of CPU time"),
         (Mode::Wall, Unit::Nanoseconds) => {
-            let (running, blocked) = (duration(total.weight - total.blocked), duration(total.blocked));
-            format!("{whole} of real time ({running} running, {blocked} blocked)")
+            let running = duration(total.weight - total.blocked);
+            let queued =
+                if facts.queued > 0 { format!(", {} of it queued", duration(facts.queued)) } else { String::new() };
+            let separator = if facts.queued > 0 { ';' } else { ',' };
+            format!("{whole} of real time ({running} running{queued}{separator} {} blocked)", duration(total.blocked))
         }
         (Mode::Trace | Mode::Alloc, _) => whole,
         _ if run.event.is_empty() => whole,
@@ -87,7 +87,7 @@ pub fn write_heading(profile: &Profile, facts: &Facts, style: &TextStyle, out: &
 /// What the profile lacks, and what its recorder had to say. With `everything`, also what is in order.
 pub fn remarks(profile: &Profile, facts: &Facts, everything: bool) -> Vec<Note> {
     let lost = lost(profile).map(|text| (Note { warning: true, text }, true));
-    let mut notes: Vec<Note> = [stacks(profile, facts), lost, unsampled(profile, facts), untraced(facts)]
+    let mut notes: Vec<Note> = [stacks(profile, facts), late(facts), lost, unsampled(profile, facts), untraced(facts)]
         .into_iter()
         .flatten()
         .filter(|(_, shortfall)| everything || *shortfall)
@@ -109,24 +109,37 @@ pub fn write_remarks(notes: &[Note], style: &TextStyle, out: &mut dyn Write) -> 
 type Remark = Option<(Note, bool)>;
 
 fn stacks(profile: &Profile, facts: &Facts) -> Remark {
-    let cut = facts.cuts().fold(0, |sum: u64, (_, count)| sum.saturating_add(count));
-    let Some((commonest, _)) = facts.cuts().max_by_key(|&(_, count)| count) else {
-        let all_complete = facts.samples > 0 && facts.complete() == facts.samples && profile.run.mode != Mode::Trace;
+    let Some((heaviest, _)) = facts.cuts().max_by_key(|&(_, cut)| cut.weight) else {
+        let all_complete = facts.samples > 0 && facts.complete().stacks == facts.samples;
         let text = format!("every stack is complete{}", if profile.run.lost == 0 { ", and none was lost" } else { "" });
-        return all_complete.then_some((Note { warning: false, text }, false));
+        return (all_complete && profile.run.mode != Mode::Trace).then_some((Note { warning: false, text }, false));
     };
+    let share = |weight| percentage(weight, facts.total.weight);
+    let cut = facts.all_cuts();
     let reasons: Vec<String> =
-        facts.cuts().map(|(end, count)| format!("{}: {}", end.describe(), grouped(count))).collect();
-    let mut text = format!("{} cut ({})", counted(cut, "stack"), reasons.join("; "));
+        facts.cuts().map(|(end, cut)| format!("{}: {}", end.describe(), share(cut.weight))).collect();
+    let mut text = format!("{} cut ({})", counted(cut.stacks, "stack"), reasons.join("; "));
     // Some imports do not say whether a stack that was not cut is whole.
     if !facts.ends.contains_key(&StackEnd::NotRecorded) {
-        text = format!("{} of stacks are complete; {text}", percentage(facts.complete(), facts.samples));
+        text = format!("{} of stacks are complete, by weight; {text}", share(facts.complete().weight));
     }
-    let warning = percent(cut, facts.samples) >= WORRYING;
+    let warning = percent(cut.weight, facts.total.weight) >= WORRYING;
     if warning {
-        text += &format!(", so the totals of outer functions are too low{}", remedy(profile, commonest));
+        text += &format!(", so the totals of outer functions are too low{}", remedy(profile, heaviest));
     }
     Some((Note { warning, text }, true))
+}
+
+fn late(facts: &Facts) -> Remark {
+    let share = percentage(facts.late.weight, facts.total.weight);
+    let text = format!(
+        "{} with {share} of the weight {} read late, so outer frames may be those of a moment after the sample; \
+         `--label read=` leaves them out",
+        counted(facts.late.stacks, "stack"),
+        if facts.late.stacks == 1 { "was" } else { "were" }
+    );
+    let warning = percent(facts.late.weight, facts.total.weight) >= MUCH_LATE;
+    (facts.late.stacks > 0).then_some((Note { warning, text }, true))
 }
 
 fn remedy(profile: &Profile, end: StackEnd) -> String {

@@ -16,7 +16,7 @@ use emberprof_model::{FrameId, ObjectKind, Profile, Step, ThreadId, Value};
 const MAX_INDENTS: usize = 200;
 
 /// A column to the left of the calls. uftrace shows them in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Field {
     /// Seconds since the recording began, as --time takes them
     Start,

@@ -9,7 +9,7 @@ use super::table::{self, Column, Name};
 use crate::query::facts::Facts;
 use crate::query::label::{Grain, Label, file_name};
 use crate::query::outline::Line;
-use crate::query::rows::Row;
+use crate::query::row::{MIN_SAMPLES_TO_RANK, Row};
 use crate::query::tally::{Tally, percent};
 use emberprof_model::{Mode, Profile, Unit};
 
@@ -42,11 +42,14 @@ pub fn heading(grain: Grain) -> &'static str {
         Grain::File => "File",
         Grain::Library => "Library",
         Grain::Thread => "Thread",
+        Grain::Process => "Process",
+        Grain::Command => "Command",
+        Grain::Label(key) => key,
     }
 }
 
-/// Where labels are: their libraries if there are several, and their addresses and lines if they have them.
-pub fn location_columns<'a>(labels: impl Iterator<Item = &'a Label> + Clone) -> [Column; 3] {
+/// Where labels are: their libraries if there are several, and their addresses, lines and process ids if they have them.
+pub fn location_columns<'a>(labels: impl Iterator<Item = &'a Label> + Clone) -> [Column; 4] {
     let mut libraries = labels.clone().map(|label| &label.library).filter(|library| !library.is_empty());
     let several = libraries.next().is_some_and(|first| libraries.any(|other| other != first));
     let library = |label: &Label| if several { short_library(&label.library).to_owned() } else { String::new() };
@@ -56,6 +59,7 @@ pub fn location_columns<'a>(labels: impl Iterator<Item = &'a Label> + Clone) -> 
         _ => String::new(),
     };
     [
+        Column::figures("PID", labels.clone().map(|label| label.pid.map(|pid| pid.to_string()).unwrap_or_default())),
         Column::text("Library", labels.clone().map(library)).expendable(3),
         Column::figures("Address", labels.clone().map(address)),
         Column::text("Line", labels.map(line)),
@@ -70,9 +74,11 @@ impl Report<'_> {
         let mut columns = Vec::from(self.share_columns(["Self", "%"], &rows, |row| row.own.weight, 1));
         let has_totals =
             self.profile.flat.as_ref().is_none_or(|flat| flat.counts_stacks && self.grain == Grain::Function);
-        if has_totals && self.grain != Grain::Thread {
+        if has_totals && !self.grain.groups_samples() {
             columns.extend(self.share_columns(["Total", "%"], &rows, |row| row.total.weight, 4));
         }
+        let is_uncertain = |row: &&Row| row.has_few_samples(&self.profile.run);
+        columns.insert(2, Column::figures("", rows.iter().map(|row| if is_uncertain(row) { "~" } else { "" }.into())));
         columns.extend(self.state_columns(&rows));
         columns.extend(self.count_column(&rows, |row| row.own.count));
         let duration = |heading, rank, of: fn(&Row) -> Option<u64>| {
@@ -94,6 +100,10 @@ impl Report<'_> {
             }
             writeln!(out, "{}", self.style.paint(FAINT, text))?;
         }
+        if rows.iter().any(is_uncertain) {
+            let text = format!("~ under {MIN_SAMPLES_TO_RANK} samples, too few to rank");
+            writeln!(out, "{}", self.style.paint(FAINT, text))?;
+        }
         Ok(())
     }
 
@@ -111,18 +121,19 @@ impl Report<'_> {
             (Direction::Callees, Mode::Trace) => row.own.count,
             _ => row.total.count,
         }));
-        let [_, addresses, positions] = location_columns(rows.iter().map(|row| &row.label));
-        columns.extend([addresses, positions]);
+        let [pids, _, addresses, positions] = location_columns(rows.iter().map(|row| &row.label));
+        columns.extend([pids, addresses, positions]);
 
-        let levels = self.style.width.map_or(LEVELS_IN_A_FILE, |width| width / COLUMNS_FOR_A_LEVEL).max(MIN_LEVELS);
+        let levels = levels(&self.style);
+        let depths: Vec<usize> = lines.iter().map(|line| line.depth).collect();
         let compact = lines.iter().any(|line| line.depth > levels);
         let mut names: Vec<Name<'_>> = rows.iter().map(|row| Name::of(&row.label)).collect();
-        for ((name, line), branches) in names.iter_mut().zip(lines).zip(branches(lines, compact, levels)) {
+        for ((name, line), branches) in names.iter_mut().zip(lines).zip(branches(&depths, compact, levels)) {
             name.before = branches;
             name.after += if line.recursive { " (recursive)" } else { "" };
             name.after += if line.continues { " …" } else { "" };
         }
-        let noun = heading(if self.grain == Grain::Thread { Grain::Function } else { self.grain });
+        let noun = heading(if self.grain.groups_samples() { Grain::Function } else { self.grain });
         let title = format!("{noun} and its {}", if direction == Direction::Callees { "callees" } else { "callers" });
         table::write(columns, &title, &names, &self.style, out)?;
         if !rest.is_empty() {
@@ -182,27 +193,32 @@ impl Report<'_> {
     }
 }
 
+/// How many levels of a tree can be indented.
+pub(super) fn levels(style: &TextStyle) -> usize {
+    style.width.map_or(LEVELS_IN_A_FILE, |width| width / COLUMNS_FOR_A_LEVEL).max(MIN_LEVELS)
+}
+
 /// The marks that go before each line's name.
 ///
 /// In the `compact` form an only child stands right under its parent. Past `levels`, the outermost
 /// marks give way to their number, so that output grows no faster than the number of lines.
-fn branches(lines: &[Line], compact: bool, levels: usize) -> Vec<String> {
-    let mut has_next = vec![false; lines.len()];
+pub(super) fn branches(depths: &[usize], compact: bool, levels: usize) -> Vec<String> {
+    let mut has_next = vec![false; depths.len()];
     let mut seen: Vec<bool> = Vec::new();
-    for (at, line) in lines.iter().enumerate().rev() {
-        seen.resize(line.depth + 1, false);
-        has_next[at] = std::mem::replace(&mut seen[line.depth], true);
+    for (at, &depth) in depths.iter().enumerate().rev() {
+        seen.resize(depth + 1, false);
+        has_next[at] = std::mem::replace(&mut seen[depth], true);
     }
     // The stems that run down the left, and how many of them the lines at each depth of the path pass on.
     let (mut stems, mut passed_on): (Vec<&str>, Vec<usize>) = (Vec::new(), Vec::new());
-    let marks = |(at, line): (usize, &Line)| {
-        passed_on.truncate(line.depth);
+    let marks = |(at, &depth): (usize, &usize)| {
+        passed_on.truncate(depth);
         stems.truncate(passed_on.last().copied().unwrap_or(0));
-        let only_child = !has_next[at] && (at == 0 || lines[at - 1].depth < line.depth);
+        let only_child = !has_next[at] && (at == 0 || depths[at - 1] < depth);
         let hidden = stems.len().saturating_sub(levels);
         let mut text = if hidden > 0 { format!("+{hidden} ") } else { String::new() };
         text.extend(stems[hidden..].iter().copied());
-        let has_mark = if compact { !only_child } else { line.depth > 0 };
+        let has_mark = if compact { !only_child } else { depth > 0 };
         if has_mark {
             text += if has_next[at] { "├ " } else { "└ " };
             stems.push(if has_next[at] { "│ " } else { "  " });
@@ -210,5 +226,5 @@ fn branches(lines: &[Line], compact: bool, levels: usize) -> Vec<String> {
         passed_on.push(stems.len());
         text
     };
-    lines.iter().enumerate().map(marks).collect()
+    depths.iter().enumerate().map(marks).collect()
 }

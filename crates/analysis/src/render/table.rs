@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use anstyle::Style;
 use unicode_width::UnicodeWidthStr;
 
-use super::names::shorten;
+use super::names::{shorten, shorten_command};
 use super::style::{FAINT, HEADING, PLAIN, TextStyle, fit};
-use crate::query::label::Label;
+use crate::query::label::{Kind, Label};
 use emberprof_model::text::printable;
 
 const GAP: &str = "  ";
@@ -63,6 +63,8 @@ pub struct Name<'a> {
     pub before: String,
     pub name: &'a str,
     pub after: String,
+    /// Whether the name is a command line.
+    pub is_command: bool,
 }
 
 impl<'a> Name<'a> {
@@ -72,7 +74,7 @@ impl<'a> Name<'a> {
             None if label.inlined => " (inlined)".to_owned(),
             None => String::new(),
         };
-        Self { name: &label.name, after, ..Self::default() }
+        Self { name: &label.name, after, is_command: label.kind == Kind::Process, ..Self::default() }
     }
 }
 
@@ -98,8 +100,8 @@ pub fn write(
     }
 
     let headings = columns.iter().zip(&widths).map(|(column, &width)| column.padded(column.heading, width) + GAP);
-    writeln!(out, "{}", style.paint(HEADING, headings.collect::<String>() + heading))?;
-    for (at, Name { before, name, after }) in names.iter().enumerate() {
+    writeln!(out, "{}", style.paint(HEADING, headings.collect::<String>() + &printable(heading)))?;
+    for (at, Name { before, name, after, is_command }) in names.iter().enumerate() {
         let mut line = String::new();
         for (column, &width) in columns.iter().zip(&widths) {
             let (text, colour) = &column.cells[at];
@@ -107,6 +109,7 @@ pub fn write(
         }
         let (name, room) = (printable(name), room(&widths).saturating_sub(before.width()));
         let remark = fit(after, room.saturating_sub(name.width()).max(room / 3));
+        let shorten = if *is_command { shorten_command } else { shorten };
         let name = shorten(&name, room - remark.width().min(room));
         line += &(style.paint(FAINT, before) + &name + &style.paint(FAINT, remark));
         writeln!(out, "{}", line.trim_end())?;

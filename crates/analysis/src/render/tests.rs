@@ -8,7 +8,7 @@ use super::style::TextStyle;
 use super::{diff, info, number, overview, timeline};
 use crate::query::diff::{Comparison, Diff};
 use crate::query::facts::Facts;
-use crate::query::fixture::{MS, allocations, profile};
+use crate::query::fixture::{MS, allocations, build, label, profile};
 use crate::query::graph::Choice;
 use crate::query::label::Grain;
 use crate::query::outline::{self, Pruning};
@@ -120,6 +120,25 @@ fn tables_fit_their_width_and_only_colour_adds_escapes() {
 #[test]
 fn info_of_a_trace() {
     assert_snapshot!(text(|out| info::write(&traced(), &Facts::of(&traced()), &PIPE, out)));
+}
+
+#[test]
+fn processes_as_rows_and_as_a_tree() {
+    let profile = build();
+    let lines = crate::query::processes::process_tree(&profile);
+    let tree = text(|out| super::processes::write(&profile, &lines, 0, &PIPE, out));
+    assert_snapshot!(flat(&profile, Grain::Process, PIPE) + "\n" + &tree);
+}
+
+#[test]
+fn completeness_and_late_reads_are_stated_by_weight() {
+    let mut profile = profile(&[("main;many", 100), ("heavy", 300)]);
+    profile.samples[1].count = 1;
+    profile.samples[1].end = StackEnd::DepthLimit;
+    label(&mut profile, 1, "read=late");
+    let notes = overview::remarks(&profile, &Facts::of(&profile), false);
+    assert!(notes[0].warning && notes[0].text.starts_with("25.0% of stacks are complete, by weight; 1 stack cut"));
+    assert!(notes[1].warning && notes[1].text.starts_with("1 stack with 75.0% of the weight was read late"));
 }
 
 #[test]

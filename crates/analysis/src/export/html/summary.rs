@@ -62,12 +62,13 @@ impl Summary {
 }
 
 fn headline(profile: &Profile, facts: &Facts) -> Vec<Note> {
-    let (run, is_cut) = (&profile.run, percent(facts.complete(), facts.samples) < 100.0 - overview::WORRYING);
-    let complete = format!("{} of stacks complete", percentage(facts.complete(), facts.samples));
+    let (run, is_cut) =
+        (&profile.run, percent(facts.complete().weight, facts.total.weight) < 100.0 - overview::WORRYING);
+    let complete = format!("{} of stacks complete", percentage(facts.complete().weight, facts.total.weight));
     let items = [
         (true, false, overview::measure(profile, facts)),
         (run.duration > 0, false, format!("ran for {}", duration(run.duration))),
-        (facts.complete() > 0 && (is_cut || run.mode != Mode::Trace), is_cut, complete),
+        (facts.complete().weight > 0 && (is_cut || run.mode != Mode::Trace), is_cut, complete),
         (run.lost > 0, true, format!("{} lost", grouped(run.lost))),
     ];
     items.into_iter().filter_map(|(applies, warning, text)| applies.then_some(Note { warning, text })).collect()

@@ -31,23 +31,16 @@ use emberprof_model::{Builder, Mode, Profile, Run, Sample, Unit};
 use emberprof_symbols::SymbolizerOptions;
 
 /// How to read a perf.data.
-#[derive(Clone, Debug, Default, clap::Args)]
-#[group(skip)]
+#[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// The event to show, if several were recorded [default: the first]
-    #[arg(long, value_name = "NAME", help_heading = HEADING)]
+    /// The event to show, if not the first.
     pub event: Option<String>,
-    /// Look for binaries under this copy of the recorded machine's files
-    #[arg(long, value_name = "DIR", help_heading = HEADING)]
+    /// A copy of the recorded machine's files.
     pub symfs: Option<PathBuf>,
-    /// Name kernel frames from this copy of the recorded machine's /proc/kallsyms
-    #[arg(long, value_name = "FILE", help_heading = HEADING)]
+    /// A copy of its `/proc/kallsyms`.
     pub kallsyms: Option<PathBuf>,
-    #[arg(skip)]
     pub naming: SymbolizerOptions,
 }
-
-const HEADING: &str = "perf.data";
 
 /// Why a perf.data could not be read.
 #[derive(Debug, thiserror::Error)]

@@ -12,14 +12,15 @@ use rustc_hash::FxHashMap;
 
 use self::values::Columns;
 use emberprof_model::{
-    Activity, Builder, CodeObject, Frame, FrameId, FrameKind, Function, Language, Mode, ObjectId, ObjectKind, Place,
-    Profile, Run, Sample, StackEnd, StackId, Thread, ThreadId, library_name,
+    Activity, Builder, CodeObject, Frame, FrameId, FrameKind, Function, Label, LabelSetId, Language, Mode, ObjectId,
+    ObjectKind, Place, Profile, Run, Sample, StackEnd, StackId, Thread, ThreadId, label_key, library_name,
 };
 
 /// The most that a file may unpack to, however large it is.
 const MAX_BYTES: usize = 256 << 20;
 /// The most samples and table entries, and the most nodes in the tree of stacks.
 const MAX_ENTRIES: usize = 16_000_000;
+const MAX_LABELS: usize = 64;
 
 /// Why a pprof file could not be read.
 #[derive(Debug, thiserror::Error)]
@@ -63,7 +64,14 @@ pub fn read(bytes: &[u8]) -> Result<Profile, Error> {
     let mut builder = Builder::default();
     let columns = describe(&tables, &strings, &mut builder)?;
     let locations = read_locations(&tables, &strings, &mut builder)?;
-    let mut reader = SampleReader { builder, strings, columns, locations, threads: FxHashMap::default() };
+    let mut reader = SampleReader {
+        builder,
+        strings,
+        columns,
+        locations,
+        threads: FxHashMap::default(),
+        label_sets: FxHashMap::default(),
+    };
     wire::for_each_sample(&message, |sample| reader.add(&sample))?;
     Ok(reader.builder.finish())
 }
@@ -192,12 +200,16 @@ struct ThreadLabels {
     process: u64,
 }
 
+/// The strings of a label's key and text, and its number.
+type RawLabel = (u64, u64, i64);
+
 struct SampleReader<'a> {
     builder: Builder,
     strings: Strings<'a>,
     columns: Columns,
     locations: FxHashMap<u64, Located>,
     threads: FxHashMap<ThreadLabels, ThreadId>,
+    label_sets: FxHashMap<Vec<RawLabel>, LabelSetId>,
 }
 
 impl SampleReader<'_> {
@@ -225,7 +237,10 @@ impl SampleReader<'_> {
 
     /// A sample with no stack and no weight yet, and what the labels say of it.
     fn labelled(&mut self, labels: &[schema::Label]) -> Result<Sample, Error> {
-        let (mut thread, mut activity, mut end) = (ThreadLabels::default(), None, StackEnd::NotRecorded);
+        let mut thread = ThreadLabels::default();
+        let mut activity = Activity::default();
+        let mut end = StackEnd::NotRecorded;
+        let mut others = Vec::new();
         for label in labels {
             let (key, text) = (self.strings.bytes(label.key)?, self.strings.bytes(label.text)?);
             let is = |wanted: &str| key == wanted.as_bytes();
@@ -237,14 +252,35 @@ impl SampleReader<'_> {
                 thread.process = label.text;
             } else if is(schema::PID_LABEL) {
                 thread.pid = label.number as u32;
-            } else if is(schema::STATE_LABEL) {
-                activity = schema::STATES.iter().position(|state| state.as_bytes() == text).map(|at| Activity::ALL[at]);
+            } else if is(schema::STATE_LABEL)
+                && let Some(named) = Activity::ALL.into_iter().find(|it| it.name().as_bytes() == text)
+            {
+                activity = named;
             } else if is(schema::STACK_LABEL) && text == StackEnd::Root.describe().as_bytes() {
                 end = StackEnd::Root;
+            } else if others.len() < MAX_LABELS {
+                others.push((label.key, label.text, label.number));
+            } else {
+                self.builder.warn(format!("only the first {MAX_LABELS} labels of a sample are kept"));
+                break;
             }
         }
         let sample = Sample::new(self.thread(thread)?, 0, StackId::EMPTY, 0);
-        Ok(Sample { activity: activity.unwrap_or_default(), end, ..sample })
+        Ok(Sample { activity, end, labels: self.label_set(others)?, ..sample })
+    }
+
+    fn label_set(&mut self, labels: Vec<RawLabel>) -> Result<LabelSetId, Error> {
+        if let Some(&set) = self.label_sets.get(&labels) {
+            return Ok(set);
+        }
+        let label = |&(key, text, number): &RawLabel| {
+            let key = self.strings.text(key)?;
+            let value = if text == 0 { number.to_string() } else { self.strings.text(text)? };
+            Ok(Label::new(if key == schema::SUBSTATE_LABEL { label_key::STATE } else { &key }, value))
+        };
+        let set = self.builder.labels(labels.iter().map(label).collect::<Result<Vec<_>, Error>>()?);
+        self.label_sets.insert(labels, set);
+        Ok(set)
     }
 
     fn thread(&mut self, labels: ThreadLabels) -> Result<ThreadId, Error> {

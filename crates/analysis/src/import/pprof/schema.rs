@@ -5,7 +5,7 @@
 use prost::Message;
 
 /// The field number of [`Profile::samples`].
-pub const SAMPLES_FIELD: u32 = 2;
+pub const SAMPLES_FIELD: u64 = 2;
 
 // The labels that emberprof gives samples.
 pub const THREAD_LABEL: &str = "thread";
@@ -14,9 +14,8 @@ pub const TID_LABEL: &str = "tid";
 pub const PID_LABEL: &str = "pid";
 pub const STATE_LABEL: &str = "state";
 pub const STACK_LABEL: &str = "stack";
-
-/// The values of [`STATE_LABEL`], in the order of [`Activity::ALL`](emberprof_model::Activity::ALL).
-pub const STATES: [&str; 4] = ["running", "blocked", "gc", "gc-thread"];
+/// Holds the profile's own `state` label, since [`STATE_LABEL`] is the activity and a key may be there only once.
+pub const SUBSTATE_LABEL: &str = "substate";
 
 /// The names that Go gives the values of a heap profile, by which other tools know one.
 pub const HEAP_TYPES: [(&str, &str); 4] =

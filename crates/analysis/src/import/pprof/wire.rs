@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use flate2::bufread::MultiGzDecoder;
+use integer_encoding::VarInt;
 use prost::Message;
-use prost::encoding::{DecodeContext, decode_key, skip_field};
 
 use super::{Error, MAX_BYTES, MAX_ENTRIES, schema};
 use emberprof_model::limits;
@@ -54,13 +54,20 @@ pub fn for_each_sample(
 }
 
 /// The number and the bytes of each field, which are a message of that one field. Stop at the first error.
-fn fields(mut message: &[u8]) -> impl Iterator<Item = Result<(u32, &[u8]), prost::DecodeError>> {
-    std::iter::from_fn(move || {
-        let start = message;
-        (!start.is_empty()).then(|| {
-            let (number, kind) = decode_key(&mut message)?;
-            skip_field(kind, number, &mut message, DecodeContext::default())?;
-            Ok((number, &start[..start.len() - message.len()]))
-        })
-    })
+fn fields(mut message: &[u8]) -> impl Iterator<Item = Result<(u64, &[u8]), Error>> {
+    std::iter::from_fn(move || (!message.is_empty()).then(|| take_field(&mut message).ok_or(Error::NotAProfile)))
+}
+
+fn take_field<'a>(message: &mut &'a [u8]) -> Option<(u64, &'a [u8])> {
+    let (key, key_length) = u64::decode_var(message)?;
+    let number = || u64::decode_var(&message[key_length..]);
+    // The low bits of a key say how its value is written: as a number, in 8 bytes, after its length, or in 4 bytes.
+    let value_length = match key & 7 {
+        0 => number()?.1,
+        1 => 8,
+        2 => number().and_then(|(length, prefix)| usize::try_from(length).ok()?.checked_add(prefix))?,
+        5 => 4,
+        _ => return None,
+    };
+    Some((key >> 3, message.split_off(..key_length.checked_add(value_length)?)?))
 }

@@ -31,7 +31,8 @@ impl Filter {
         let rule = |action| move |regex| Rule { pattern: Pattern::anywhere(regex), library: String::new(), action };
         let (focus, hide) =
             (selection.focus.iter().map(rule(Action::Only)), selection.hide.iter().map(rule(Action::Exclude)));
-        let threads = profile.threads.indices().filter(|&thread| selection.keeps_thread(&profile.threads[thread]));
+        let threads =
+            profile.threads.indices().filter(|&thread| selection.keeps_thread(profile, &profile.threads[thread]));
         Self {
             rules: focus.chain(hide).collect(),
             range: Some(selection.time.start..selection.time.end.saturating_add(1)),

@@ -1,11 +1,14 @@
 //! Any profile as nested slices of time on each thread, which is what trace viewers draw.
 
 use std::io;
+use std::ops::Range;
 
 use index_vec::IndexVec;
 use rustc_hash::FxHashSet;
 
 use super::{Calls, Filter, entry_place};
+use crate::query::group::is_queued;
+use crate::query::timeline::has_times;
 use emberprof_model::*;
 
 /// The beginning or the end of a slice.
@@ -53,19 +56,20 @@ fn tracks(profile: &Profile, threads: &[ThreadId]) -> Vec<Track> {
 
 enum Source<'a> {
     Calls(Calls<'a>),
-    Samples { by_thread: IndexVec<ThreadId, Vec<&'a Sample>>, nanoseconds_per_unit: f64 },
+    Samples { by_thread: IndexVec<ThreadId, Vec<&'a Sample>>, nanoseconds_per_unit: f64, bounds: Range<u64> },
 }
 
 /// Where these names come after those of the functions. The marks of cut stacks follow them.
 const EMPTY: usize = 0;
 const BLOCKED: usize = 1;
-const CUT: usize = 2;
+const WAITS_FOR_CPU: usize = 2;
+const CUT: usize = 3;
 
 impl<'a> Timeline<'a> {
     /// `filter` applies to the calls of a trace.
     pub fn new(profile: &'a Profile, filter: &Filter) -> Self {
         let mut names: Vec<String> = profile.functions.iter().map(|function| function.name.clone()).collect();
-        names.extend([NO_STACK, "[blocked]"].map(String::from));
+        names.extend([NO_STACK, "[blocked]", "[queued]"].map(String::from));
         names.extend(StackEnd::ALL.map(|end| end.mark().unwrap_or_default()));
         if let Ok(calls) = Calls::select(profile, filter) {
             return Self { profile, names, tracks: tracks(profile, &calls.threads), source: Source::Calls(calls) };
@@ -77,18 +81,26 @@ impl<'a> Timeline<'a> {
             .iter()
             .filter(|sample| sample.weight > 0)
             .for_each(|sample| by_thread[sample.thread].push(sample));
-        by_thread.iter_mut().for_each(|samples| samples.sort_by_key(|sample| sample.time));
+        by_thread.iter_mut().for_each(|samples| samples.sort_by_key(|sample| (sample.time, sample.span)));
         let nanoseconds_per_unit = match profile.run.unit {
             Unit::Nanoseconds => 1.0,
             _ if profile.run.duration == 0 => 1000.0,
             _ => profile.run.duration as f64 / profile.total().max(1) as f64,
         };
         let threads: Vec<_> = profile.threads.indices().filter(|&thread| !by_thread[thread].is_empty()).collect();
+        // Widths are true times only in a recording of one run.
+        let is_true_time =
+            profile.run.unit == Unit::Nanoseconds && profile.run.mode != Mode::Trace && has_times(profile);
+        let mut bounds =
+            filter.range.clone().filter(|_| is_true_time).map_or(0..u64::MAX, |it| it.start..it.end.saturating_sub(1));
+        if is_true_time && profile.run.duration > 0 {
+            bounds.end = bounds.end.min(profile.samples.iter().map(|it| it.time).fold(profile.run.duration, u64::max));
+        }
         Self {
             profile,
             names,
             tracks: tracks(profile, &threads),
-            source: Source::Samples { by_thread, nanoseconds_per_unit },
+            source: Source::Samples { by_thread, nanoseconds_per_unit, bounds },
         }
     }
 
@@ -129,12 +141,14 @@ impl<'a> Timeline<'a> {
                     Ok(Slice { values: event.values, ..slice })
                 }))
             }
-            Source::Samples { by_thread, nanoseconds_per_unit } => {
+            Source::Samples { by_thread, nanoseconds_per_unit, bounds } => {
                 let mut runs = Runs::new(self.profile);
-                let samples = by_thread[thread].iter().map(Some).chain([None]);
+                let stretches =
+                    lay_out(&by_thread[thread], *nanoseconds_per_unit, bounds.clone(), self.profile.run.period);
+                let samples = by_thread[thread].iter().zip(stretches).map(Some).chain([None]);
                 Box::new(samples.flat_map(move |sample| {
                     match sample {
-                        Some(sample) => runs.add(sample, (sample.weight as f64 * nanoseconds_per_unit).ceil() as u64),
+                        Some((sample, stretch)) => runs.add(sample, stretch),
                         None => runs.close_all(),
                     }
                     std::mem::take(&mut runs.slices).into_iter().map(Ok)
@@ -163,7 +177,39 @@ impl<'a> Timeline<'a> {
     }
 }
 
-/// Lays the samples of one thread side by side, so that each function's slices add up to its weight.
+/// Where each sample of one thread is drawn. One with a span is at its true place. The others end about when they were
+/// taken and are as wide as their weight, as far as the spans around them and `bounds` leave room.
+fn lay_out(samples: &[&Sample], nanoseconds_per_unit: f64, bounds: Range<u64>, period: Option<u64>) -> Vec<Range<u64>> {
+    let width = |sample: &Sample| (sample.weight as f64 * nanoseconds_per_unit).ceil() as u64;
+    // First, each one's latest start at which those after it still fit, and the end that it may not pass.
+    let mut stretches = vec![0..0; samples.len()];
+    let mut room = bounds.end..bounds.end;
+    for (stretch, sample) in stretches.iter_mut().zip(samples).rev() {
+        room =
+            if sample.span > 0 { sample.time..sample.time } else { room.start.saturating_sub(width(sample))..room.end };
+        *stretch = room.clone();
+    }
+    let mut now = bounds.start;
+    for (at, sample) in samples.iter().enumerate() {
+        let room = stretches[at].clone();
+        stretches[at] = if sample.span > 0 {
+            // A run that was too short for a sample does not break the slices around it.
+            if at > 0 && sample.time > now && sample.time - now < period.unwrap_or(0) && samples[at - 1].span == 0 {
+                stretches[at - 1].end = sample.time;
+            }
+            sample.time.max(now)..(sample.time + sample.span).max(now)
+        } else {
+            // Samples never come exactly a period apart, so a gap of less than one sample is no gap.
+            let wanted = sample.time.saturating_sub(width(sample)).min(room.start);
+            let start = if wanted.saturating_sub(now) > width(sample) { wanted } else { now };
+            start..start.saturating_add(width(sample)).min(room.end).max(start)
+        };
+        now = stretches[at].end;
+    }
+    stretches
+}
+
+/// Turns the samples of one thread into slices, which go on for as long as neighbours share their frames.
 struct Runs<'a> {
     profile: &'a Profile,
     /// Where the last sample ended.
@@ -181,12 +227,13 @@ impl<'a> Runs<'a> {
         Self { profile, now: 0, open: Vec::new(), path: Vec::new(), last_end: StackEnd::Root, slices: Vec::new() }
     }
 
-    fn add(&mut self, sample: &Sample, width: u64) {
-        // Samples never come exactly a period apart, so a gap of less than one sample is no gap.
-        let start = sample.time.saturating_sub(width);
-        if start.saturating_sub(self.now) > width {
+    fn add(&mut self, sample: &Sample, stretch: Range<u64>) {
+        if stretch.is_empty() {
+            return;
+        }
+        if stretch.start > self.now {
             self.close_all();
-            self.now = start;
+            self.now = stretch.start;
         }
         if sample.end != std::mem::replace(&mut self.last_end, sample.end) {
             self.close_all();
@@ -213,6 +260,7 @@ impl<'a> Runs<'a> {
         }
         names.extend((sample.stack == StackId::EMPTY).then_some(others + EMPTY));
         names.extend((sample.activity == Activity::Blocked).then_some(others + BLOCKED));
+        names.extend(is_queued(profile, sample).then_some(others + WAITS_FOR_CPU));
 
         // Another address in the same function carries its slice on.
         let same = self.open[kept..].iter().zip(&names).take_while(|((open, _), name)| open == *name).count();
@@ -221,7 +269,7 @@ impl<'a> Runs<'a> {
             self.open.push((name, self.now));
             self.slices.push(Slice { time: self.now, name, began: None, continued: false, values: Vec::new() });
         }
-        self.now = self.now.saturating_add(width);
+        self.now = stretch.end;
     }
 
     fn close_all(&mut self) {

@@ -9,8 +9,8 @@ pub use parse::{leading_expression, leading_percentage};
 pub use pattern::Pattern;
 use unicode_width::UnicodeWidthStr;
 
-use super::graph::Graph;
-use super::rows::Row;
+use super::copies::Instance;
+use super::row::Row;
 use super::tally::percent;
 use emberprof_model::text::printable;
 
@@ -59,10 +59,21 @@ impl Share {
     }
 }
 
+/// What an expression chooses from.
+pub(super) struct Universe<'a> {
+    pub copies: &'a [Instance],
+    /// What percentages are taken of.
+    pub total: u64,
+    /// Each function's match text.
+    pub texts: &'a [String],
+    /// Each copy's figures.
+    pub row: &'a dyn Fn(usize) -> &'a Row,
+}
+
 impl Expression {
-    /// Whether each copy is in the set. `texts` has each function's match text, and `row` each copy's figures.
-    pub(super) fn evaluate<'a>(&self, graph: &Graph, texts: &[String], row: &dyn Fn(usize) -> &'a Row) -> Vec<bool> {
-        let evaluate = |part: &Self| part.evaluate(graph, texts, row);
+    /// Whether each copy is in the set.
+    pub(super) fn evaluate(&self, graph: &Universe<'_>) -> Vec<bool> {
+        let evaluate = |part: &Self| part.evaluate(graph);
         let copies = graph.copies.len();
         let join = |parts: &[Self], unit: bool, both: fn(bool, bool) -> bool| {
             let add = |set: Vec<bool>, part| set.into_iter().zip(evaluate(part)).map(|(a, b)| both(a, b)).collect();
@@ -71,23 +82,23 @@ impl Expression {
         match self {
             Self::All => vec![true; copies],
             Self::Matches(pattern) => {
-                let matches: Vec<bool> = texts.iter().map(|text| pattern.matches(text)).collect();
+                let matches: Vec<bool> = graph.texts.iter().map(|text| pattern.matches(text)).collect();
                 graph.copies.iter().map(|copy| matches[copy.function]).collect()
             }
             Self::And(parts) => join(parts, true, |a, b| a && b),
             Self::Or(parts) => join(parts, false, |a, b| a || b),
             Self::Not(part) => evaluate(part).into_iter().map(|held| !held).collect(),
-            Self::Around(part, towards, reach) => spread(graph, evaluate(part), *towards, *reach),
+            Self::Around(part, towards, reach) => spread(graph.copies, evaluate(part), *towards, *reach),
             Self::AtLeast(share, least) => {
-                (0..copies).map(|copy| percent(share.of(row(copy)), graph.total.weight) >= *least).collect()
+                (0..copies).map(|copy| percent(share.of((graph.row)(copy)), graph.total) >= *least).collect()
             }
         }
     }
 }
 
-fn spread(graph: &Graph, mut set: Vec<bool>, towards: Towards, reach: Reach) -> Vec<bool> {
+fn spread(copies: &[Instance], mut set: Vec<bool>, towards: Towards, reach: Reach) -> Vec<bool> {
     let mut next = vec![Vec::new(); set.len()];
-    for (caller, copy) in graph.copies.iter().enumerate() {
+    for (caller, copy) in copies.iter().enumerate() {
         match towards {
             Towards::Callees => next[caller].extend(&copy.callees),
             Towards::Callers => copy.callees.iter().for_each(|&callee| next[callee].push(caller)),

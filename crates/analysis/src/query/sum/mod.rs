@@ -1,6 +1,6 @@
 //! Adds profiles up, one at a time, in memory that grows only with their distinct stacks.
 //!
-//! Binaries merge by build id, and functions and threads by name. Times do not survive: the runs
+//! Binaries merge by build id, functions and threads by name, and processes by command line. Times do not survive: the runs
 //! were not simultaneous, so every sample of a sum is at time 0.
 
 mod libraries;
@@ -25,7 +25,8 @@ pub struct Sum {
     libraries: Libraries,
     notes: Notes,
     builds: FxHashMap<String, ObjectId>,
-    threads: FxHashMap<(String, String), ThreadId>,
+    processes: FxHashMap<(String, Vec<String>, Option<String>), ProcessId>,
+    threads: FxHashMap<(Option<ProcessId>, String, String), ThreadId>,
     samples: FxHashMap<(ThreadId, StackId, StackEnd, Activity, LabelSetId, bool), usize>,
     totals: FxHashMap<(ThreadId, StackId), usize>,
     code: FxHashSet<(ObjectId, u64)>,
@@ -96,7 +97,11 @@ impl Sum {
                 self.builder.function(Function { library: library(function.library), file, ..function })
             })
             .collect();
-        let threads = profile.threads.drain(..).map(|thread| self.thread(thread)).collect();
+        let processes: IndexVec<ProcessId, ProcessId> =
+            profile.processes.drain(..).map(|process| self.process(process)).collect();
+        let threads = (profile.threads.drain(..))
+            .map(|thread| self.thread(Thread { process_id: thread.process_id.map(|id| processes[id]), ..thread }))
+            .collect();
         let labels =
             profile.labels.sets.indices().map(|set| self.builder.labels(profile.labels.of(set).cloned())).collect();
         let mut ids = Ids { objects, files, functions, threads, labels, stacks: index_vec![StackId::EMPTY] };
@@ -123,12 +128,20 @@ impl Sum {
         }
     }
 
-    fn thread(&mut self, thread: Thread) -> ThreadId {
-        let names = (thread.process.clone(), thread.name.clone());
-        *self
-            .threads
-            .entry(names)
-            .or_insert_with(|| self.builder.thread(Thread::new(0, 0, thread.name, thread.process)))
+    fn process(&mut self, Process { name, arguments, title, life, .. }: Process) -> ProcessId {
+        let id = *self.processes.entry((name, arguments, title)).or_insert_with_key(|key| {
+            let (name, arguments, title) = key.clone();
+            self.builder.process(Process { name, arguments, title, ..Process::default() })
+        });
+        let sum = &mut self.builder.profile.processes[id].life.cpu_time;
+        *sum = life.cpu_time.map(|time| time.saturating_add(sum.unwrap_or(0))).or(*sum);
+        id
+    }
+
+    fn thread(&mut self, Thread { process_id, process, name, .. }: Thread) -> ThreadId {
+        *self.threads.entry((process_id, process, name)).or_insert_with_key(|(_, process, name)| {
+            self.builder.thread(Thread { process_id, ..Thread::new(0, 0, name, process) })
+        })
     }
 
     fn add_samples(&mut self, samples: &[Sample], ids: &Ids) {

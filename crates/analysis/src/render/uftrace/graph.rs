@@ -11,10 +11,9 @@ use emberprof_model::text::printable;
 const MAX_MARGIN_WIDTH: usize = 600;
 
 /// A column to the left of the tree. They appear in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Field {
     Total,
-    #[value(name = "self")]
     Own,
     Addr,
 }

@@ -4,8 +4,6 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use clap::ValueEnum;
-
 use super::time_or_blank;
 use crate::query::calls::{Calls, Names, TimedTree, Totals};
 use crate::render::replay::{Time, source};
@@ -13,13 +11,12 @@ use emberprof_model::FrameId;
 use emberprof_model::text::printable;
 
 /// A figure of a function. Columns appear in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Column {
     Total,
     TotalAvg,
     TotalMin,
     TotalMax,
-    #[value(name = "self")]
     Own,
     SelfAvg,
     SelfMin,
@@ -120,10 +117,9 @@ pub fn of_functions(calls: &Calls, names: &Names, table: &Table, out: &mut dyn W
 }
 
 /// A figure of a thread. Columns appear in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TaskColumn {
     Total,
-    #[value(name = "self")]
     Own,
     Tid,
     Func,
