@@ -85,7 +85,7 @@ fn tracing() -> Finding {
     match refusal {
         Ok(()) => Finding::good("ptrace", "allowed on programs that emberprof starts"),
         Err(why) => {
-            Finding::limited("ptrace", why, "no `trace`, `--alloc` or `--wall`, and very deep stacks are cut", None)
+            Finding::limited("ptrace", why, "no `trace` or `--alloc`, and no sampling without perf events", None)
         }
     }
 }
@@ -124,7 +124,7 @@ fn kernel_time() -> Finding {
         Err(_) => Finding::limited(
             "kernel time",
             "cannot be sampled",
-            "it is reported as unsampled; `record --wall` shows the calls that it is spent in",
+            "it is measured, but the calls that it is spent in are not known",
             Some(as_root("sysctl kernel.perf_event_paranoid=1")),
         ),
     }
@@ -137,7 +137,7 @@ fn locked_memory() -> Finding {
         Ok((copy, true)) => Finding::good(topic, format!("enough for {} of stack a sample", bytes(copy))),
         Ok((copy, false)) => {
             let found = format!("enough for only {} of stack a sample", bytes(copy));
-            Finding::limited(topic, found, "threads with deeper stacks are held, at some cost", remedy)
+            Finding::limited(topic, found, "threads with deeper stacks are read in place, at some cost", remedy)
         }
         Err(error) if rustix::io::Errno::from_io_error(&error) == Some(rustix::io::Errno::MFILE) => {
             Finding::limited("open files", sample::why_no_events(&error), "holds take all samples", None)

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::recording::Recording;
 use super::values;
 use emberprof_instrument::alloc::{self, Custom};
+use emberprof_linux::record::Request;
 use emberprof_linux::sample::{self, DEFAULT_FREQUENCY, Event};
 
 /// The highest rate of samples, in Hz.
@@ -47,7 +48,7 @@ pub struct Args {
     /// Sample in the kernel too, as one frame under the calling function; needs perf_event_paranoid 1 or root
     #[arg(long, conflicts_with = "wall")]
     kernel: bool,
-    /// The most of a thread's time that stopping it may take [default: 1.5; 3 with --wall; 8 without perf events]
+    /// The most of a thread's time that reading it in place may take [default: 2; without perf events 8, or 3 with --wall]
     #[arg(long, value_name = "PERCENT", value_parser = values::budget)]
     hold_budget: Option<f64>,
     /// Start a new file after this long, as FILE.0001, FILE.0002 and so on; each can be read alone
@@ -73,7 +74,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         event: Some(event),
         wall: args.wall,
         hold_budget: args.hold_budget,
-        rotate: args.rotate,
     };
-    args.recording.run(|request| sample::record(request, &options))
+    args.recording.run(|request| sample::record(&Request { rotate: args.rotate, ..request.clone() }, &options))
 }

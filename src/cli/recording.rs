@@ -40,7 +40,13 @@ impl Recording {
             record::check_access(pid)?;
             say(format_args!("attaching to process {pid}; Ctrl-C ends the recording"));
         }
-        let request = Request { target, output: self.output, duration: self.duration, naming: self.naming.options() };
+        let request = Request {
+            target,
+            output: self.output,
+            duration: self.duration,
+            rotate: None,
+            naming: self.naming.options(),
+        };
         conclude(recorder(&request), |path| if self.quiet { Ok(()) } else { summarise(path) })
     }
 }

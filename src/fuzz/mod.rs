@@ -15,12 +15,13 @@ use emberprof_analysis::query::keep::{Expression, Pattern};
 use emberprof_instrument::trace::{Role, ValueRule};
 use emberprof_model::pattern::{Syntax, simple_name};
 use emberprof_model::store;
-use emberprof_model::{Builder, FrameKind, Profile};
+use emberprof_model::{Profile, Run, StackEnd};
+use emberprof_pipeline::{Event, EventKind, Host, Mapping, SampleEvent, Session, StackSource, Task, Timestamp};
 use emberprof_symbols::binary::Binary;
-use emberprof_symbols::{BackgroundSymbolizer, demangle};
+use emberprof_symbols::demangle;
+use emberprof_unwind::NoMemory;
 use emberprof_unwind::arch::registers::{Register, Registers};
 use emberprof_unwind::runtime::perf_map::Catalog;
-use emberprof_unwind::{self as unwind, Module, Modules, Moment, NoMemory, Region, Space, StackCopy, Walk};
 
 /// libFuzzer's way in. `FUZZ_TARGET` says what the bytes are taken for.
 #[allow(unsafe_code)]
@@ -102,16 +103,31 @@ fn round_trip(mut profile: Profile) {
 
 /// A jitdump or a perf map, which is asked about each of its own words.
 fn jit(bytes: &[u8]) {
-    let (mut catalog, mut builder) = (Catalog::default(), Builder::default());
+    let mut catalog = Catalog::default();
     if catalog.add_dump(bytes, u64::MAX).is_err() {
         catalog.add_map(bytes, 0);
     }
     let text = String::from_utf8_lossy(bytes);
     let written = text.split_whitespace().filter_map(|word| u64::from_str_radix(word, 16).ok());
-    for (time, pc) in (0..).zip(words(bytes).chain(written)) {
-        catalog.frame(pc, time % 3 > 0, 1 << (time % 64), &NoMemory, &mut builder);
+    let mut session = session(None);
+    let stack = session.table().target(Task::leader(1)).stack_of(StackEnd::Root, |table| {
+        let frames = (0..).zip(words(bytes).chain(written));
+        frames.filter_map(|(time, pc)| catalog.frame(pc, time % 3 > 0, 1 << (time % 64), &NoMemory, table)).collect()
+    });
+    session.stack(&stack);
+    round_trip(session.builder.finish());
+}
+
+/// A session on a machine in which every mapping is of this binary.
+fn session(binary: Option<Arc<Binary>>) -> Session {
+    struct OneBinary(Option<Arc<Binary>>);
+
+    impl Host for OneBinary {
+        fn open(&self, _: Task, _: &Mapping) -> Option<Arc<Binary>> {
+            self.0.clone()
+        }
     }
-    round_trip(builder.finish());
+    Session::new(Run::default(), Arc::new(OneBinary(binary)), Default::default(), None)
 }
 
 /// An expression, a pattern, an argument spec or a symbol.
@@ -133,34 +149,28 @@ fn binary(bytes: &[u8]) {
     else {
         return;
     };
-    let (mut builder, mut modules, mut space) = (Builder::default(), Modules::new(), Space::default());
-    let (module, mut symbolizer) =
-        (Module::new(binary.clone(), &mut builder), BackgroundSymbolizer::new(Default::default()));
-    let object = module.object;
-    symbolizer.add_binary(object, binary.clone());
-    space.map(Region {
-        start: code.start,
+    let Some(segment) = binary.segments().iter().find(|it| code.start.wrapping_sub(it.address) < it.size) else {
+        return;
+    };
+    let mut session = session(Some(binary.clone()));
+    let mut push = |kind| session.push(Event { time: Timestamp(0), task: Task::leader(1), kind });
+    push(EventKind::Map(Mapping {
+        start: segment.address,
         end: code.end,
-        name: "".into(),
-        module: Some(modules.push(module)),
-        bias: 0,
-    });
+        offset: segment.file_offset,
+        ..Mapping::default()
+    }));
 
     let mut random = fastrand::Rng::with_seed(1);
     let mut word = || if random.bool() { random.u64(code.clone()) } else { STACK + 8 * random.u64(..64) };
     let stack: Vec<u8> = (0..64).flat_map(|_| word().to_le_bytes()).collect();
-    let stack = &StackCopy { address: STACK, bytes: &stack };
-    for _ in 0..32 {
-        let mut regs = Registers::new(binary.arch(), word(), STACK);
-        (0..7).for_each(|number| regs.set(Register(number), word()));
-        let moment = Moment { pid: 1, tid: 1, time: 0, regs, stack, live: &NoMemory, held: false, launched: false };
-        unwind::unwind(Walk::new(moment, &space, &mut modules, &mut builder), &mut []);
+    let starts: Vec<_> = binary.code_ranges().take(8).map(|range| range.start).chain((0..32).map(|_| word())).collect();
+    for pc in starts {
+        let mut registers = Registers::new(binary.arch(), pc, STACK);
+        (0..7).for_each(|number| registers.set(Register(number), word()));
+        push(EventKind::Sample(Box::new(SampleEvent::new(StackSource::Copy { registers, bytes: stack.clone() }, 1))));
     }
-    for range in binary.code_ranges().take(8) {
-        builder.frame(object, range.start, FrameKind::Exact);
-    }
-    let leaves: Vec<_> = builder.profile.frames.indices().map(|frame| (frame, 1)).collect();
-    symbolizer.finish(&mut builder, leaves);
+    session.end_part(Timestamp(0));
 }
 
 /// The eight bytes at each offset.

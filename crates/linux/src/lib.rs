@@ -15,11 +15,18 @@ pub mod procfs;
 pub mod ptrace;
 pub mod record;
 pub mod sample;
+pub mod scheduler;
 pub mod signals;
 
 use std::io;
 
+use emberprof_pipeline::Timestamp;
 pub use emberprof_unwind::runtime::now;
+
+/// The present, by the clock that all live sources stamp their events with.
+pub fn timestamp() -> Timestamp {
+    Timestamp(now())
+}
 
 /// The result of a C call that gives -1 and sets `errno` when it fails.
 pub fn checked<T: Copy + Into<i64>>(result: T) -> io::Result<T> {

@@ -3,41 +3,17 @@
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
 
-/// One mapping, from `/proc` or from a perf event.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Mapping {
-    pub start: u64,
-    pub end: u64,
-    /// Where in the file it starts.
-    pub offset: u64,
-    /// 0 where no file is behind it.
-    pub inode: u64,
-    pub readable: bool,
-    pub writable: bool,
-    pub executable: bool,
-    pub shared: bool,
-    /// A file's path, with ` (deleted)` after it once it is gone; a name such as `[vdso]`; or nothing.
-    pub name: PathBuf,
-}
-
-impl Mapping {
-    /// The path that the mapped file has or had.
-    pub fn path(&self) -> Option<&Path> {
-        let name = self.name.as_os_str().as_bytes();
-        let path = Path::new(OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)));
-        (self.inode != 0 && path.is_absolute()).then_some(path)
-    }
-
-    pub fn is_vdso(&self) -> bool {
-        self.name == Path::new("[vdso]")
-    }
-}
+pub use emberprof_pipeline::Mapping;
 
 /// The mappings of a process, by rising address. Any of its threads' ids will do.
 pub fn read(pid: u32) -> io::Result<Vec<Mapping>> {
     Ok(std::fs::read(format!("/proc/{pid}/maps"))?.split(|&byte| byte == b'\n').filter_map(parse).collect())
+}
+
+/// Those of a process's mappings that hold code.
+pub fn executable(pid: u32) -> Vec<Mapping> {
+    read(pid).unwrap_or_default().into_iter().filter(|mapping| mapping.executable).collect()
 }
 
 fn parse(line: &[u8]) -> Option<Mapping> {
@@ -61,6 +37,8 @@ fn parse(line: &[u8]) -> Option<Mapping> {
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::*;
 
     #[test]

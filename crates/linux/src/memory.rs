@@ -1,8 +1,11 @@
 //! The memory of another process.
 
 use std::cell::RefCell;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use emberprof_unwind::Memory;
 
@@ -13,12 +16,43 @@ pub struct Remote(pub u32);
 impl Remote {
     /// Reads up to the first page that cannot be read, and gives the number of bytes.
     pub fn read_some(self, address: u64, into: &mut [u8]) -> usize {
+        self.gather(&[(address, into.len())], into)
+    }
+
+    /// Reads ranges, each an address and a length, one after the other into `into`, in one call. It stops at the
+    /// first page that cannot be read, and gives the number of bytes.
+    fn gather(self, ranges: &[(u64, usize)], into: &mut [u8]) -> usize {
+        if *HAS_VM_CALLS { self.gather_by_call(ranges, into) } else { self.gather_from_file(ranges, into) }
+    }
+
+    fn gather_by_call(self, ranges: &[(u64, usize)], into: &mut [u8]) -> usize {
         let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
-        let remote = libc::iovec { iov_base: address as *mut _, iov_len: into.len() };
-        // SAFETY: the kernel writes only to `into`, and checks the remote range itself.
-        unsafe { libc::process_vm_readv(self.0 as i32, &local, 1, &remote, 1, 0) }.max(0) as usize
+        let piece = |&(address, length): &(u64, usize)| libc::iovec { iov_base: address as *mut _, iov_len: length };
+        let remote: Vec<_> = ranges.iter().map(piece).collect();
+        // SAFETY: the kernel writes only to `into`, and checks the remote ranges itself.
+        unsafe { libc::process_vm_readv(self.0 as i32, &local, 1, remote.as_ptr(), remote.len() as _, 0) }.max(0)
+            as usize
+    }
+
+    fn gather_from_file(self, ranges: &[(u64, usize)], into: &mut [u8]) -> usize {
+        let Ok(file) = File::open(format!("/proc/{}/mem", self.0)) else { return 0 };
+        let mut filled = 0;
+        for &(address, length) in ranges {
+            let got = file.read_at(&mut into[filled..][..length], address).unwrap_or(0);
+            filled += got;
+            if got < length {
+                break;
+            }
+        }
+        filled
     }
 }
+
+/// Older container runtimes deny `process_vm_readv` outright, but leave `/proc/PID/mem`, which takes the same permission.
+static HAS_VM_CALLS: LazyLock<bool> = LazyLock::new(|| {
+    let own = 0u8;
+    Remote(std::process::id()).gather_by_call(&[(&raw const own as u64, 1)], &mut [0]) == 1
+});
 
 impl Memory for Remote {
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
@@ -26,6 +60,10 @@ impl Memory for Remote {
     }
 
     fn write(&self, address: u64, bytes: &[u8]) -> Option<()> {
+        if !*HAS_VM_CALLS {
+            let file = File::options().write(true).open(format!("/proc/{}/mem", self.0));
+            return file.and_then(|file| file.write_all_at(bytes, address)).ok();
+        }
         let local = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
         let remote = libc::iovec { iov_base: address as *mut _, iov_len: bytes.len() };
         // SAFETY: the kernel only reads `bytes`, and checks the remote range itself.
@@ -57,6 +95,10 @@ struct Pages {
     used: usize,
     /// Where in `bytes` each page is, or nothing if it cannot be read.
     places: FxHashMap<u64, Option<usize>>,
+    /// The pages that have been asked for, which is not all that were read ahead.
+    wanted: FxHashSet<u64>,
+    /// The page that was asked for last, and where it is.
+    latest: Option<(u64, usize)>,
     /// The page after the last run, and that run's length.
     ahead: (u64, u64),
 }
@@ -71,19 +113,63 @@ impl Cached {
         self.remote = remote;
         self.pages.get_mut().clear();
     }
+
+    /// The pages that have been read since the last reset.
+    pub fn footprint(&self) -> Footprint {
+        let mut pages: Vec<_> = self.pages.borrow().wanted.iter().copied().collect();
+        pages.sort_unstable();
+        let runs = pages.chunk_by(|low, high| low + 1 == *high);
+        Footprint(runs.map(|run| (run[0] * PAGE, run.len() * PAGE as usize)).take(Footprint::MAX_RANGES).collect())
+    }
+
+    /// Reads in one call what an earlier walk has needed, since the next one mostly needs the same.
+    pub fn prefetch(&mut self, footprint: &Footprint) {
+        let pages = self.pages.get_mut();
+        if footprint.size() == 0 || footprint.size() > MAX_CACHED {
+            return;
+        }
+        let start = pages.used;
+        let end = start + footprint.size();
+        pages.bytes.resize(end.max(pages.bytes.len()), 0);
+        let got = self.remote.gather(&footprint.0, &mut pages.bytes[start..end]) / PAGE as usize;
+        let numbers =
+            footprint.0.iter().flat_map(|&(address, length)| address / PAGE..(address + length as u64) / PAGE);
+        pages.places.extend(numbers.zip((start..).step_by(PAGE as usize).map(Some)).take(got));
+        pages.used += got * PAGE as usize;
+    }
+}
+
+/// Ranges of whole pages, each an address and a length.
+#[derive(Clone, Debug, Default)]
+pub struct Footprint(Vec<(u64, usize)>);
+
+impl Footprint {
+    /// The kernel takes no more in one call.
+    const MAX_RANGES: usize = 1024;
+
+    pub fn size(&self) -> usize {
+        self.0.iter().map(|&(_, length)| length).sum()
+    }
 }
 
 impl Pages {
     fn clear(&mut self) {
         (self.used, self.ahead) = (0, (0, 0));
         self.places.clear();
+        self.wanted.clear();
+        self.latest = None;
     }
 
     fn page(&mut self, remote: Remote, page: u64) -> Option<&[u8]> {
-        let place = match self.places.get(&page) {
-            Some(&place) => place,
-            None => self.fetch(remote, page),
-        }?;
+        let place = match self.latest {
+            Some((latest, place)) if latest == page => place,
+            _ => {
+                let place = self.places.get(&page).copied().unwrap_or_else(|| self.fetch(remote, page))?;
+                self.wanted.insert(page);
+                self.latest = Some((page, place));
+                place
+            }
+        };
         Some(&self.bytes[place..place + PAGE as usize])
     }
 

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::mem::offset_of;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use linux_perf_event_reader::{Endianness, PerfEventAttr, RawData, RawEventRecord, RecordParseInfo, RecordType};
@@ -29,6 +29,11 @@ impl Counter {
         Self { family: sys::PERF_TYPE_SOFTWARE, config: config as u64 }
     }
 
+    /// Whether it counts nanoseconds of CPU time.
+    pub fn is_clock(self) -> bool {
+        [sys::PERF_COUNT_SW_CPU_CLOCK, sys::PERF_COUNT_SW_TASK_CLOCK].map(Self::software).contains(&self)
+    }
+
     pub const fn hardware(config: u32) -> Self {
         Self { family: sys::PERF_TYPE_HARDWARE, config: config as u64 }
     }
@@ -52,8 +57,29 @@ pub struct Sampling {
     pub kernel: bool,
     /// How many bytes of stack each sample copies.
     pub stack: u32,
-    /// Wait for the thread's next exec.
-    pub from_exec: bool,
+}
+
+/// What an event writes to its ring. Events that share a ring are made from one [`Sampling`]'s counter and kind
+/// of rate, which gives their records one layout.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reports {
+    pub samples: bool,
+    /// Each sample wakes whoever waits on the ring.
+    pub wakeups: bool,
+    /// Mappings, names, forks and exits.
+    pub tasks: bool,
+    /// Each time that a thread is put on the processor or taken off it.
+    pub switches: bool,
+}
+
+/// When an event begins to count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Now,
+    /// With the thread's next exec.
+    AtExec,
+    /// With [`Handle::enable`].
+    Later,
 }
 
 fn base_attributes(counter: Counter) -> perf_event_attr {
@@ -75,57 +101,95 @@ fn open(mut attributes: perf_event_attr, tid: u32, cpu: i32) -> io::Result<Owned
     }
 }
 
-impl Sampling {
-    fn attributes(&self) -> perf_event_attr {
-        let mut attributes = base_attributes(self.counter);
-        let fields = sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_ID;
-        attributes.sample_type = (fields | sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER).into();
-        match self.rate {
-            // Asking for the period in each sample would make a software counter sample every event.
-            Rate::Period(period) => attributes.__bindgen_anon_1.sample_period = period,
-            Rate::Frequency(frequency) => {
-                attributes.__bindgen_anon_1.sample_freq = frequency;
-                attributes.sample_type |= u64::from(sys::PERF_SAMPLE_PERIOD);
-                attributes.set_freq(1);
-            }
+/// An open event. Its controls reach the copies that threads have inherited, and closing it ends them all.
+pub struct Handle(OwnedFd);
+
+impl Handle {
+    /// Opens an event that writes to `ring`.
+    fn open(mut attributes: perf_event_attr, tid: u32, ring: &Ring, start: Start) -> io::Result<Self> {
+        attributes.set_enable_on_exec((start == Start::AtExec).into());
+        let event = Self(open(attributes, tid, ring.cpu)?);
+        // SAFETY: both descriptors are perf events that are open, and the request does not touch our memory.
+        checked(unsafe { ioctls::SET_OUTPUT(event.0.as_raw_fd(), ring.owner.as_raw_fd()) })?;
+        if start == Start::Now {
+            event.enable();
         }
-        attributes.sample_regs_user = Registers::perf_mask(Arch::X86_64);
-        attributes.sample_stack_user = self.stack & !7;
-        attributes.set_exclude_kernel((!self.kernel).into());
-        attributes.set_enable_on_exec(self.from_exec.into());
+        Ok(event)
+    }
+
+    // These requests fail only for an event whose threads have all gone.
+
+    pub fn enable(&self) {
+        // SAFETY: the request does not touch our memory.
+        unsafe { ioctls::ENABLE(self.0.as_raw_fd(), 0) };
+    }
+
+    pub fn disable(&self) {
+        // SAFETY: the request does not touch our memory.
+        unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) };
+    }
+
+    /// Changes the period of the thread that it was opened on, and of those that inherit it from now on.
+    pub fn set_period(&self, period: u64) {
+        // SAFETY: the request reads one word, which outlives it.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), sys::PERIOD as _, &raw const period) };
+    }
+
+    /// The number that its records carry. An event that is opened later has a higher one.
+    pub fn id(&self) -> u64 {
+        let mut id = 0;
+        // SAFETY: the request writes one word, which we own.
+        unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) };
+        id
+    }
+}
+
+impl Sampling {
+    fn attributes(&self, reports: Reports) -> perf_event_attr {
+        let counter = if reports.samples { self.counter } else { Counter::software(sys::PERF_COUNT_SW_DUMMY) };
+        let mut attributes = base_attributes(counter);
+        let fields = sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_ID;
+        attributes.sample_type = fields.into();
+        if reports.samples {
+            attributes.sample_type |= u64::from(sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER);
+            let (Rate::Period(rate) | Rate::Frequency(rate)) = self.rate;
+            attributes.__bindgen_anon_1.sample_period = rate;
+            attributes.set_freq(matches!(self.rate, Rate::Frequency(_)).into());
+            // Asking for the period in each sample would make other software counters sample every event.
+            if attributes.freq() == 1 || self.counter.is_clock() {
+                attributes.sample_type |= u64::from(sys::PERF_SAMPLE_PERIOD);
+            }
+            attributes.sample_regs_user = Registers::perf_mask(Arch::X86_64);
+            attributes.sample_stack_user = self.stack & !7;
+            attributes.set_exclude_kernel((!self.kernel).into());
+            attributes.__bindgen_anon_2.wakeup_events = reports.wakeups.into();
+        }
         attributes.set_inherit(1);
         attributes.set_sample_id_all(1);
-        attributes.set_mmap(1);
-        attributes.set_mmap2(1);
-        attributes.set_comm(1);
-        attributes.set_comm_exec(1);
-        attributes.set_task(1);
+        attributes.set_context_switch(reports.switches.into());
+        if reports.tasks {
+            attributes.set_mmap(1);
+            attributes.set_mmap2(1);
+            attributes.set_comm(1);
+            attributes.set_comm_exec(1);
+            attributes.set_task(1);
+        }
         attributes
     }
 
     /// Whether the kernel would take this event.
     pub fn probe(&self) -> io::Result<()> {
-        open(Self { from_exec: false, ..*self }.attributes(), 0, -1).map(drop)
+        open(self.attributes(Reports { samples: true, ..Reports::default() }), 0, -1).map(drop)
     }
 
-    /// Samples a thread, and all that it starts from now on, whenever it runs on the ring's processor.
-    ///
-    /// Sampling ends when the descriptor is closed.
-    pub fn follow(&self, tid: u32, ring: &Ring) -> io::Result<OwnedFd> {
-        let event = open(self.attributes(), tid, ring.cpu)?;
-        // SAFETY: both descriptors are perf events that are open, and neither request touches our memory.
-        unsafe {
-            checked(ioctls::SET_OUTPUT(event.as_raw_fd(), ring.owner.as_raw_fd()))?;
-            if !self.from_exec {
-                checked(ioctls::ENABLE(event.as_raw_fd(), 0))?;
-            }
-        }
-        Ok(event)
+    /// Watches a thread, and all that it starts from now on, whenever it runs on the ring's processor.
+    pub fn follow(&self, tid: u32, ring: &Ring, reports: Reports, start: Start) -> io::Result<Handle> {
+        Handle::open(self.attributes(reports), tid, ring, start)
     }
 
     /// How the records of this event are laid out.
     pub fn layout(&self) -> io::Result<RecordParseInfo> {
-        let attributes = self.attributes();
+        let attributes = self.attributes(Reports { samples: true, ..Reports::default() });
         // SAFETY: the structure is plain integers without padding, and outlives the slice.
         let bytes =
             unsafe { std::slice::from_raw_parts((&raw const attributes).cast::<u8>(), size_of_val(&attributes)) };
@@ -155,6 +219,15 @@ impl Ring {
         Ok(Self { cpu: cpu as i32, owner, memory, size })
     }
 
+    pub fn cpu(&self) -> u32 {
+        self.cpu as u32
+    }
+
+    /// Another descriptor of it, which is readable after each wakeup. Polling that uses the wakeup up.
+    pub fn wakeups(&self) -> io::Result<OwnedFd> {
+        self.owner.try_clone()
+    }
+
     pub fn size(&self) -> usize {
         self.size
     }
@@ -180,7 +253,8 @@ impl Ring {
             // Records are aligned to eight bytes, so a header never wraps around.
             let header = part(at as usize % self.size, HEADER);
             let half = |at: usize| u16::from_le_bytes([header[at], header[at + 1]]);
-            let (kind, misc, size) = (RecordType(half(0).into()), half(4), usize::from(half(6)).max(HEADER));
+            let (kind, misc, size) =
+                (RecordType(half(0).into()), half(4), usize::from(half(6)).clamp(HEADER, self.size) & !7);
             let (start, length) = ((at as usize + HEADER) % self.size, size - HEADER);
             let data = match length.checked_sub(self.size - start) {
                 Some(wrapped @ 1..) => RawData::Split(part(start, length - wrapped), part(0, wrapped)),
@@ -193,9 +267,32 @@ impl Ring {
     }
 }
 
-impl AsFd for Ring {
-    /// A descriptor that becomes readable when the ring is a quarter full.
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.owner.as_fd()
+/// Counts the CPU time of one thread, without that of the threads which it starts.
+pub struct OwnTime(OwnedFd);
+
+impl OwnTime {
+    pub fn open(tid: u32, start: Start) -> io::Result<Self> {
+        let mut attributes = base_attributes(Counter::software(sys::PERF_COUNT_SW_TASK_CLOCK));
+        attributes.set_disabled((start != Start::Now).into());
+        attributes.set_enable_on_exec((start == Start::AtExec).into());
+        open(attributes, tid, -1).map(Self)
+    }
+
+    /// The time so far, which can still be had after the thread's end.
+    pub fn read(&self) -> Option<u64> {
+        let mut count = [0; 8];
+        (rustix::io::read(&self.0, &mut count) == Ok(8)).then(|| u64::from_ne_bytes(count))
+    }
+}
+
+impl Handle {
+    /// Has each thread that descends from `tid` write, as it ends, its time on the ring's processor: its ids, the
+    /// time and this event's id.
+    pub fn report_times(tid: u32, ring: &Ring, start: Start) -> io::Result<Self> {
+        let mut attributes = base_attributes(Counter::software(sys::PERF_COUNT_SW_TASK_CLOCK));
+        attributes.read_format = sys::PERF_FORMAT_ID.into();
+        attributes.set_inherit(1);
+        attributes.set_inherit_stat(1);
+        Self::open(attributes, tid, ring, start)
     }
 }

@@ -64,9 +64,10 @@ pub fn cpu_times(pid: u32) -> Option<(u64, u64)> {
     Some((user + next()?, kernel + next()?))
 }
 
-/// The numbers of the processors that are online.
-pub fn online_cpus() -> Vec<u32> {
-    cpu_list(&text("/sys/devices/system/cpu/online".into()).unwrap_or_default())
+/// The numbers that the kernel may have given to processors. lxcfs renumbers the list of those that are online, so
+/// that is not asked: perf refuses an event on one that is not.
+pub fn possible_cpus() -> Vec<u32> {
+    cpu_list(&text("/sys/devices/system/cpu/possible".into()).unwrap_or_default())
 }
 
 /// The numbers in a list such as `0-3,8`.

@@ -151,6 +151,8 @@ impl WorkerPool {
 /// Fills in [`Frame::places`](emberprof_model::Frame::places) for the frames that lie in binaries and have none.
 pub struct BackgroundSymbolizer {
     sources: BTreeMap<ObjectId, Arc<Source>>,
+    /// Those of the profile before this one, whose debug information need not be read again.
+    earlier: Vec<Arc<Source>>,
     /// Frames that no job has taken, since their object has no binary so far.
     waiting: BTreeMap<ObjectId, Vec<(FrameId, u64, FrameKind)>>,
     /// How many frames of the profile have been looked at.
@@ -163,12 +165,22 @@ pub struct BackgroundSymbolizer {
 impl BackgroundSymbolizer {
     pub fn new(options: SymbolizerOptions) -> Self {
         let pool = WorkerPool::new(options.debuginfod.map(|servers| Arc::new(Debuginfod::new(servers))));
-        Self { sources: BTreeMap::new(), waiting: BTreeMap::new(), seen: 0, pending: 0, pool }
+        Self { sources: BTreeMap::new(), earlier: Vec::new(), waiting: BTreeMap::new(), seen: 0, pending: 0, pool }
     }
 
     /// Tells which binary an object is. Doing so again changes nothing.
     pub fn add_binary(&mut self, object: ObjectId, binary: Arc<Binary>) {
-        self.sources.entry(object).or_insert_with(|| Arc::new(Source { binary, symbolizer: Mutex::new(None) }));
+        self.sources.entry(object).or_insert_with(|| {
+            let known = self.earlier.iter().find(|source| Arc::ptr_eq(&source.binary, &binary)).cloned();
+            known.unwrap_or_else(|| Arc::new(Source { binary, symbolizer: Mutex::new(None) }))
+        });
+    }
+
+    /// Goes on with another builder, after [`Self::symbolize_all`] has finished with the last.
+    pub fn restart(&mut self) {
+        self.earlier = mem::take(&mut self.sources).into_values().collect();
+        self.waiting.clear();
+        self.seen = 0;
     }
 
     /// Starts on the frames that are new, and fills in those that are done. It never waits.

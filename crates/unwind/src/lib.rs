@@ -12,14 +12,16 @@ mod native;
 mod rule;
 pub mod runtime;
 mod space;
+mod table;
 mod walk;
 
 pub use memory::{Memory, NoMemory, StackCopy};
-pub use module::{Module, ModuleId, Modules, is_fragment};
+pub use module::{Module, is_fragment};
 pub use space::{Region, Space, names_file};
+pub use table::{Findings, FrameTable};
 pub use walk::{Moment, Walk, Walked};
 
-use emberprof_model::{Activity, Builder, StackEnd, StackId};
+use emberprof_model::{Activity, StackEnd};
 
 /// The most frames that a stack keeps. A deeper one loses its outermost frames, and says so.
 pub const DEPTH_LIMIT: usize = 250_000;
@@ -59,13 +61,13 @@ pub trait Runtime: Send {
     }
 
     /// Called once the process has ended or replaced its program, or the recording has ended: the last chance to name frames.
-    fn retire(&mut self, _builder: &mut Builder) {}
+    fn retire(&mut self, _table: &mut FrameTable) {}
 }
 
 /// A stack that has been walked.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Unwound {
-    /// Innermost first.
+    /// Innermost first, with the ids of the walk's [`FrameTable`].
     pub frames: Vec<Walked>,
     pub end: StackEnd,
     pub activity: Activity,
@@ -73,12 +75,6 @@ pub struct Unwound {
     pub needed_hold: bool,
     /// Whether unwind information led to an address at which no code is known to be mapped.
     pub left_known_code: bool,
-}
-
-impl Unwound {
-    pub fn intern(&self, builder: &mut Builder) -> StackId {
-        builder.stack(self.frames.iter().rev().map(|walked| walked.frame))
-    }
 }
 
 /// Walks a stack from its innermost frame.

@@ -1,85 +1,107 @@
 //! A binary as the unwinder sees it, with what it has learnt of each address.
 
-use std::sync::Arc;
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use index_vec::IndexVec;
 use rustc_hash::FxHashMap;
 
 use super::cfi::Tables;
 use super::rule::{Formula, Rule};
 use crate::arch::x86_64::{X86_64, epilogue, prologue};
-use emberprof_model::{Arch, Builder, FrameId, FrameKind, ObjectId};
+use emberprof_model::{Arch, FrameKind};
 use emberprof_symbols::binary::Binary;
-
-index_vec::define_index_type! {
-    /// An index into [`Modules`].
-    pub struct ModuleId = u32;
-}
-
-/// The binaries of all processes of one profile.
-pub type Modules = IndexVec<ModuleId, Module>;
 
 /// How far from a binary's entry point code without unwind information still counts as its start-up code.
 const START_UP_CODE: u64 = 128;
 
+/// It serves every process that maps the binary, on any of our threads.
 pub struct Module {
     pub binary: Arc<Binary>,
-    pub object: ObjectId,
+    rules: Mutex<Rules>,
+    is_plain: AtomicBool,
+}
+
+#[derive(Default)]
+struct Rules {
     tables: Tables,
     sites: FxHashMap<(u64, bool), Site>,
     /// What the code says where its unwind information has failed.
-    second_opinions: FxHashMap<(u64, bool), Option<Rule>>,
+    second_opinions: FxHashMap<(u64, bool), Option<Arc<Rule>>>,
 }
 
 /// What holds at one address.
-pub(super) struct Site {
-    pub frame: FrameId,
-    pub rule: Option<Rule>,
+#[derive(Clone)]
+pub(crate) struct Site {
+    pub kind: FrameKind,
+    pub rule: Option<Arc<Rule>>,
 }
 
 impl Module {
-    /// Adds `binary` to the profile's objects. Nothing of it is read until a stack passes through it.
-    pub fn new(binary: Arc<Binary>, builder: &mut Builder) -> Self {
-        let object = builder.object(binary.code_object());
-        Self {
-            binary,
-            object,
-            tables: Tables::default(),
-            sites: FxHashMap::default(),
-            second_opinions: FxHashMap::default(),
-        }
+    /// Nothing of the binary is read until a stack passes through it.
+    pub fn new(binary: Arc<Binary>) -> Arc<Self> {
+        Arc::new(Self { binary, rules: Mutex::default(), is_plain: false.into() })
     }
 
-    /// The frame and rule at one of the binary's own addresses, which is a return address unless it is `exact`.
-    pub(super) fn site(&mut self, address: u64, exact: bool, builder: &mut Builder) -> &Site {
-        self.sites.entry((address, exact)).or_insert_with(|| {
-            let binary = &self.binary;
-            // A call can be a function's last instruction, so the caller is found at the byte before.
-            let inside = if exact { address } else { address.wrapping_sub(1) };
-            let mut rule = self.tables.rule(binary, inside);
-            // A return address that follows no call was planted there, by the kernel for a signal
-            // handler or by a library for a coroutine. It is the start of a function, not its middle.
-            let planted = !exact && rule.as_ref().map_or_else(|| !follows_call(binary, address), |rule| rule.signal);
-            let kind = if exact || planted { FrameKind::Exact } else { FrameKind::Return };
-            if rule.is_none() {
-                let starts_up = address.wrapping_sub(binary.entry()) < START_UP_CODE && binary.entry() != 0;
-                rule = if starts_up || planted && self.tables.rule(binary, address).is_some() {
-                    Some(Rule::outermost())
-                } else {
-                    let exact = kind == FrameKind::Exact;
-                    by_epilogue(binary, address, exact)
-                        .or_else(|| by_prologue(binary, &mut self.tables, address, exact))
-                };
-            }
-            Site { frame: builder.frame(self.object, address, kind), rule }
-        })
+    /// Whether it is known to hold no language runtime.
+    pub fn is_plain(&self) -> bool {
+        self.is_plain.load(Ordering::Relaxed)
+    }
+
+    pub fn mark_plain(&self) {
+        self.is_plain.store(true, Ordering::Relaxed);
+    }
+
+    fn rules(&self) -> MutexGuard<'_, Rules> {
+        self.rules.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// What holds at one of the binary's own addresses, which is a return address unless it is `exact`.
+    pub(crate) fn site(&self, address: u64, exact: bool) -> Site {
+        let Rules { tables, sites, .. } = &mut *self.rules();
+        sites.entry((address, exact)).or_insert_with(|| find_site(&self.binary, tables, address, exact)).clone()
     }
 
     /// A rule from the code alone, for an address whose own rule is wrong or needs a register that is not known.
-    pub(super) fn second_opinion(&mut self, address: u64, exact: bool) -> Option<&Rule> {
-        let rule = self.second_opinions.entry((address, exact));
-        rule.or_insert_with(|| by_prologue(&self.binary, &mut self.tables, address, exact)).as_ref()
+    pub(crate) fn second_opinion(&self, address: u64, exact: bool) -> Option<Arc<Rule>> {
+        let Rules { tables, second_opinions, .. } = &mut *self.rules();
+        let rule = second_opinions.entry((address, exact));
+        rule.or_insert_with(|| by_prologue(&self.binary, tables, address, exact).map(Arc::new)).clone()
     }
+}
+
+impl PartialEq for Module {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.binary, &other.binary)
+    }
+}
+
+impl Eq for Module {}
+
+impl fmt::Debug for Module {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.binary.path().fmt(formatter)
+    }
+}
+
+fn find_site(binary: &Binary, tables: &mut Tables, address: u64, exact: bool) -> Site {
+    // A call can be a function's last instruction, so the caller is found at the byte before.
+    let inside = if exact { address } else { address.wrapping_sub(1) };
+    let mut rule = tables.rule(binary, inside);
+    // A return address that follows no call was planted there, by the kernel for a signal
+    // handler or by a library for a coroutine. It is the start of a function, not its middle.
+    let planted = !exact && rule.as_ref().map_or_else(|| !follows_call(binary, address), |rule| rule.signal);
+    let kind = if exact || planted { FrameKind::Exact } else { FrameKind::Return };
+    if rule.is_none() {
+        let starts_up = address.wrapping_sub(binary.entry()) < START_UP_CODE && binary.entry() != 0;
+        rule = if starts_up || planted && tables.rule(binary, address).is_some() {
+            Some(Rule::outermost())
+        } else {
+            let exact = kind == FrameKind::Exact;
+            by_epilogue(binary, address, exact).or_else(|| by_prologue(binary, tables, address, exact))
+        };
+    }
+    Site { kind, rule: rule.map(Arc::new) }
 }
 
 fn follows_call(binary: &Binary, address: u64) -> bool {

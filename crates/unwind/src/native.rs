@@ -20,9 +20,7 @@ impl Walk<'_> {
     /// The frame of the machine code at `pc`, which is a return address unless it is `exact`.
     pub fn native_frame(&mut self, pc: u64, exact: bool) -> FrameId {
         match self.space.find(pc) {
-            Some(&Region { module: Some(module), bias, .. }) => {
-                self.modules[module].site(pc.wrapping_sub(bias), exact, self.builder).frame
-            }
+            Some(Region { module: Some(module), bias, .. }) => self.table.site(module, pc.wrapping_sub(*bias), exact).0,
             region => self.nameless_frame(region, pc, exact),
         }
     }
@@ -71,8 +69,8 @@ impl Walk<'_> {
 
     /// Moves on to the caller by what the function's code has pushed, and tells whether that led to a true return address.
     fn step_by_second_opinion(&mut self) -> bool {
-        let Some(&Region { module: Some(module), bias, .. }) = self.space.find(self.regs.pc) else { return false };
-        let rule = self.modules[module].second_opinion(self.regs.pc.wrapping_sub(bias), self.exact);
+        let Some((module, address)) = self.binary_at(self.regs.pc) else { return false };
+        let rule = module.second_opinion(address, self.exact);
         let caller = rule.and_then(|rule| rule.caller(&self.regs, self.moment.stack).ok());
         let Some(caller) = caller.filter(|caller| self.is_return_address(caller.pc)) else { return false };
         (self.regs, self.exact) = (caller, false);
@@ -115,10 +113,10 @@ impl Walk<'_> {
     fn caller_by_rule(&mut self) -> Option<Result<Caller, Failure>> {
         let region = self.space.find(self.regs.pc)?;
         let generated;
-        let rule = match region.module {
+        let rule = match &region.module {
             Some(module) => {
                 let address = self.regs.pc.wrapping_sub(region.bias);
-                self.modules[module].site(address, self.exact, self.builder).rule.as_ref()?
+                self.table.site(module, address, self.exact).1.rule.as_deref()?
             }
             // Generated code changes, so nothing is remembered of it. Only an interrupted frame can
             // be half built; one that made a call is left to the frame pointer, which is far quicker.
@@ -147,6 +145,6 @@ impl Walk<'_> {
             (None, None) => "[unknown code]".to_owned(),
         };
         let kind = if exact { FrameKind::Exact } else { FrameKind::Return };
-        self.builder.placeholder(CodeObject { library, arch: self.regs.arch, ..CodeObject::default() }, address, kind)
+        self.table.placeholder(CodeObject { library, arch: self.regs.arch, ..CodeObject::default() }, address, kind)
     }
 }

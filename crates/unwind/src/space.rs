@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::ModuleId;
+use super::Module;
 
 /// One executable mapping.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub struct Region {
     /// The mapped file's path, or what the kernel calls memory that has none.
     pub name: Arc<str>,
     /// The binary, if it is one that could be read. Generated code has none.
-    pub module: Option<ModuleId>,
+    pub module: Option<Arc<Module>>,
     /// What to subtract from an address in the process to get the binary's own.
     pub bias: u64,
 }

@@ -17,10 +17,10 @@ fn bytes(words: &[u64]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
-fn walk(regs: Registers, stack: &[u64], space: &Space, modules: &mut Modules, builder: &mut Builder) -> Unwound {
+fn walk(regs: Registers, stack: &[u64], space: &Space) -> Unwound {
     let stack = &StackCopy { address: STACK, bytes: &bytes(stack) };
     let moment = Moment { pid: 1, tid: 1, time: 0, regs, stack, live: &NoMemory, held: false, launched: false };
-    unwind(Walk::new(moment, space, modules, builder), &mut [])
+    unwind(Walk::new(moment, space, &mut FrameTable::default()), &mut [])
 }
 
 /// The addresses and the end of a walk through generated code, from a frame pointer at the top of `stack`.
@@ -28,7 +28,7 @@ fn walk_generated(stack: &[u64]) -> (Vec<u64>, StackEnd) {
     let (mut space, mut regs) = (Space::default(), Registers::new(Arch::X86_64, CODE, STACK));
     space.map(Region { start: CODE, end: CODE + 0x100, name: "".into(), module: None, bias: 0 });
     regs.set_fp(STACK);
-    let unwound = walk(regs, stack, &space, &mut Modules::new(), &mut Builder::default());
+    let unwound = walk(regs, stack, &space);
     (unwound.frames.iter().map(|walked| walked.pc - CODE).collect(), unwound.end)
 }
 
@@ -74,10 +74,10 @@ fn a_register_that_an_epilogue_has_popped_keeps_its_value_and_a_scratch_one_is_l
 
 #[test]
 fn garbage_stacks_in_real_code_end_with_a_reason_and_stay_in_code() {
-    let (mut builder, mut modules, mut space) = (Builder::default(), Modules::new(), Space::default());
+    let mut space = Space::default();
     let binary = Arc::new(Binary::open("/bin/sh").unwrap());
     let (arch, text) = (binary.arch(), *binary.segments().iter().find(|segment| segment.executable).unwrap());
-    let (bias, module) = (0x5555_0000_0000, Some(modules.push(Module::new(binary, &mut builder))));
+    let (bias, module) = (0x5555_0000_0000, Some(Module::new(binary)));
     let code = bias + text.address..bias + text.address + text.size;
     space.map(Region { start: code.start, end: code.end, name: "sh".into(), module, bias });
 
@@ -91,7 +91,7 @@ fn garbage_stacks_in_real_code_end_with_a_reason_and_stay_in_code() {
         let stack: Vec<_> = (0..256).map(|_| word()).collect();
         let mut regs = Registers::new(arch, word(), STACK);
         (0..7).for_each(|number| regs.set(Register(number), word()));
-        let unwound = walk(regs, &stack, &space, &mut modules, &mut builder);
+        let unwound = walk(regs, &stack, &space);
         assert!(unwound.frames[1..].iter().all(|walked| code.contains(&walked.pc)));
         assert_ne!(unwound.end, StackEnd::DepthLimit);
         deepest = deepest.max(unwound.frames.len());

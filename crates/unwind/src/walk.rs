@@ -1,8 +1,10 @@
 //! The state of one stack walk, which native unwinding and the runtimes share.
 
-use super::{Memory, Module, Modules, Space};
+use std::sync::Arc;
+
+use super::{FrameTable, Memory, Module, Space};
 use crate::arch::registers::Registers;
-use emberprof_model::{Activity, Builder, FrameId, StackEnd};
+use emberprof_model::{Activity, FrameId, StackEnd};
 
 /// A thread at the instant of a sample.
 #[derive(Clone)]
@@ -36,8 +38,7 @@ pub struct Walked {
 pub struct Walk<'a> {
     pub moment: Moment<'a>,
     pub space: &'a Space,
-    pub modules: &'a mut Modules,
-    pub builder: &'a mut Builder,
+    pub table: &'a mut FrameTable,
     /// The registers of the frame that is to be walked next.
     pub regs: Registers,
     /// Whether `regs.pc` is the instruction that was about to run, and not a return address.
@@ -50,13 +51,12 @@ pub struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(moment: Moment<'a>, space: &'a Space, modules: &'a mut Modules, builder: &'a mut Builder) -> Self {
+    pub fn new(moment: Moment<'a>, space: &'a Space, table: &'a mut FrameTable) -> Self {
         let (regs, frames) = (moment.regs.clone(), Vec::with_capacity(64));
         Self {
             moment,
             space,
-            modules,
-            builder,
+            table,
             regs,
             exact: true,
             frames,
@@ -77,9 +77,9 @@ impl<'a> Walk<'a> {
     }
 
     /// The binary that is mapped at `pc`, and the address in that binary's own terms.
-    pub fn binary_at(&self, pc: u64) -> Option<(&Module, u64)> {
+    pub fn binary_at(&self, pc: u64) -> Option<(&'a Arc<Module>, u64)> {
         let region = self.space.find(pc)?;
-        Some((&self.modules[region.module?], pc.wrapping_sub(region.bias)))
+        Some((region.module.as_ref()?, pc.wrapping_sub(region.bias)))
     }
 
     /// A word of the stack, or the reason with which the walk ends for want of it.

@@ -48,7 +48,13 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         .tempdir()
         .context("cannot make a temporary folder; set TMPDIR")?;
     let output = folder.path().join("profile");
-    let request = Request { target: Target::Launch(flags.command), output, duration: None, naming: Default::default() };
+    let request = Request {
+        target: Target::Launch(flags.command),
+        output,
+        duration: None,
+        rotate: None,
+        naming: Default::default(),
+    };
     let mut reported = Ok(());
     let status = conclude(sample::record(&request, &options), |path| {
         reported = report(path, &settings, &options);

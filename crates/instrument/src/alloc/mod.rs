@@ -15,7 +15,7 @@ mod thread_state;
 pub use functions::Custom;
 
 use super::trace::supervised;
-use emberprof_linux::record::{Error, Outcome, Request, Target};
+use emberprof_linux::record::{Error, Outcome, Request};
 use emberprof_model::{HeapTotals, Mode, Run, Unit};
 
 /// The mean number of bytes between samples, once a program has allocated a good deal.
@@ -39,6 +39,5 @@ pub fn record(request: &Request, options: &Options) -> Result<Outcome, Error> {
         heap: Some(HeapTotals::default()),
         ..Run::default()
     };
-    let launched = matches!(request.target, Target::Launch(_));
-    supervised::record(request, run, |session| Ok(recorder::AllocRecorder::new(session, options, launched)))
+    supervised::record(request, run, |session| Ok(recorder::AllocRecorder::new(session, options)))
 }

@@ -18,8 +18,9 @@ use crate::supervisor::{Area, Began, Client, Ending, Module, SpaceId};
 use crate::trace::clock::Clock;
 use crate::trace::supervised::Recorder;
 use emberprof_linux::maps::Mapping;
-use emberprof_linux::record::{Session, Snapshot};
+use emberprof_linux::record::{Session, Walker};
 use emberprof_model::{HeapTotals, Sample};
+use emberprof_pipeline::{Snapshot, Task, Timestamp};
 use emberprof_symbols::binary::Binary;
 
 pub struct AllocRecorder<'a> {
@@ -54,12 +55,12 @@ struct Process {
 }
 
 impl<'a> AllocRecorder<'a> {
-    pub fn new(session: Session, options: &'a Options, launched: bool) -> Self {
+    pub fn new(session: Session, options: &'a Options) -> Self {
         let clock = Clock::new(session.builder.profile.run.clock_origin);
         Self {
             shared: Shared {
                 session,
-                stacks: Stacks::new(launched),
+                stacks: Stacks::default(),
                 clock,
                 interval: options.interval,
                 totals: HeapTotals::default(),
@@ -80,10 +81,12 @@ impl<'a> AllocRecorder<'a> {
         }
         // Older stacks may lead through a library whose place a new one has taken.
         process.drain(&mut self.shared, None);
-        let Shared { session, stacks: Stacks { walker, .. }, .. } = &mut self.shared;
-        walker.rescan(session, process.pid, tid);
+        let session = &mut self.shared.session;
+        let task = Task { pid: process.pid, tid };
+        Walker::rescan(session, task);
+        let has_runtime = session.table().target(task).has_runtime();
         let (builder, program) = (&mut session.builder, all.iter().find(|module| module.is_program)?.binary.name());
-        if walker.has_runtime(builder, process.pid) {
+        if has_runtime {
             process.thread_states.values().for_each(stacks::forbid_copies);
             builder.note(format!(
                 "{program} has a managed runtime: the profile shows what that takes from malloc and mmap, \
@@ -162,17 +165,18 @@ impl Shared {
         block: &Allocation,
     ) -> Sample {
         let clock = self.session.builder.profile.run.clock_origin.saturating_add(time);
-        let at = Snapshot { pid, tid, time: clock, regs: block.registers.clone() };
-        let mut unwound = self.stacks.walk(&mut self.session, thread_state, &at, block.stack.as_deref());
+        let at = Snapshot { time: Timestamp(clock), registers: block.registers.clone() };
+        let mut stack =
+            self.stacks.walk(&mut self.session, thread_state, Task { pid, tid }, &at, block.stack.as_deref());
         // Bytes belong to the function that asked for them. A mapping keeps its frame, which tells it from the heap.
-        if !block.is_mapping && unwound.frames.len() > 1 {
-            unwound.frames.remove(0);
+        if !block.is_mapping && stack.unwound.frames.len() > 1 {
+            stack.unwound.frames.remove(0);
         }
         let weight = block.position.map_or(block.size, |position| thread_state.byte_sampler.mark(position));
         let count = weight.saturating_add(block.size / 2).checked_div(block.size).unwrap_or(1).max(1);
-        let builder = &mut self.session.builder;
-        let sample = Sample::new(thread_state.id(builder), time, unwound.intern(builder), weight);
-        let sample = Sample { count, end: unwound.end, ..sample };
+        let thread = thread_state.id(&mut self.session.builder);
+        let sample = Sample::new(thread, time, self.session.stack(&stack), weight);
+        let sample = Sample { count, end: stack.unwound.end, ..sample };
         thread_state.byte_sampler.last = block.position.and(Some(sample)).or(thread_state.byte_sampler.last);
         self.totals.bytes = self.totals.bytes.saturating_add(weight);
         self.totals.sampled += 1;
@@ -182,7 +186,7 @@ impl Shared {
 
 impl Client for AllocRecorder<'_> {
     fn open(&mut self, tid: u32, mapping: &Mapping) -> Option<Arc<Binary>> {
-        self.shared.stacks.walker.binaries.open(tid, mapping)
+        self.shared.session.host().open(Task::leader(tid), mapping)
     }
 
     fn patch(&mut self, tid: u32, module: &Module, all: &[Module]) -> Option<Rc<Patch>> {
@@ -193,7 +197,7 @@ impl Client for AllocRecorder<'_> {
     fn began(&mut self, thread: Began) {
         let Began { pid, tid, space, .. } = thread;
         let process = self.processes.entry(space).or_insert_with(|| {
-            self.shared.stacks.walker.rescan(&mut self.shared.session, pid, tid);
+            Walker::rescan(&self.shared.session, Task { pid, tid });
             let (thread_states, heap, modules) = Default::default();
             Process { pid, thread_states, heap, watcher: Rc::clone(&thread.area), modules }
         });
@@ -207,7 +211,8 @@ impl Client for AllocRecorder<'_> {
         let Some(space) = self.spaces.remove(&tid) else { return };
         let Some(process) = self.processes.get_mut(&space) else { return };
         process.drain(&mut self.shared, Some(tid));
-        let Shared { session: Session { builder, .. }, stacks, clock, totals, .. } = &mut self.shared;
+        let Shared { session, clock, totals, .. } = &mut self.shared;
+        let builder = &mut session.builder;
         if let Some(thread_state) = process.thread_states.remove(&tid) {
             if ending == Ending::Left {
                 thread_state.rename(builder);
@@ -216,10 +221,11 @@ impl Client for AllocRecorder<'_> {
             self.byte_samplers.push(thread_state.into_byte_sampler(builder, clock.time(0)));
         }
         if process.thread_states.is_empty() {
-            stacks.walker.forget(builder, process.pid);
+            let pid = process.pid;
             // The next process to get the area should find its list empty.
             process.heap.blocks().for_each(|address| ring::unwatch(process.watcher.records(), address));
             self.processes.remove(&space).into_iter().for_each(|process| process.heap.finish(builder));
+            session.table().remove_process(emberprof_linux::timestamp(), pid);
         }
     }
 

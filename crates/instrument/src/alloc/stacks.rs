@@ -8,9 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::thread_state::ThreadState;
 use crate::arch::x86_64::alloc::fields::{MAX_COPY, STACK_SPAN, STACK_TOP};
-use emberprof_linux::record::{Session, Snapshot, Walker};
+use emberprof_linux::record::{Session, Walker};
 use emberprof_linux::{maps, now};
 use emberprof_model::StackEnd;
+use emberprof_pipeline::{Snapshot, Stack, Task};
 use emberprof_unwind::{StackCopy, Unwound};
 
 /// What the unwinder may read above the outermost frame's stack pointer.
@@ -20,53 +21,51 @@ const RESCAN_PACE: u64 = 20;
 /// Likewise for reading them to find a thread's stack, since thousands of threads have thousands of mappings.
 const ALLOWANCE_PACE: u64 = 4;
 
+#[derive(Default)]
 pub struct Stacks {
-    pub walker: Walker,
+    walker: Walker,
     next_rescan: u64,
     next_allowance: u64,
 }
 
 impl Stacks {
-    pub fn new(launched: bool) -> Self {
-        Self { walker: Walker::new(launched), next_rescan: 0, next_allowance: 0 }
-    }
-
     /// Walks the copy of a stack, or else the stack of a thread that stands still.
     pub fn walk(
         &mut self,
         session: &mut Session,
         thread_state: &mut ThreadState,
+        task: Task,
         at: &Snapshot,
         copy: Option<&[u8]>,
-    ) -> Unwound {
+    ) -> Stack {
         let walk = |walker: &mut Walker, session: &mut Session| match copy {
-            Some(bytes) => walker.walk_copy(&mut session.builder, at, &StackCopy { address: at.regs.sp(), bytes }),
-            None => walker.walk_held(&mut session.builder, at, &|_| ()),
+            Some(bytes) => walker.walk_copy(session, task, at, &StackCopy { address: at.registers.sp(), bytes }),
+            None => walker.walk_held(session, task, at),
         };
-        let mut unwound = walk(&mut self.walker, session);
+        let mut stack = walk(&mut self.walker, session);
         // Nothing tells us of the code that a program generates.
-        if unwound.end.is_cut() && self.rescan(session, at) {
-            unwound = walk(&mut self.walker, session);
+        if stack.unwound.end.is_cut() && self.rescan(session, task) {
+            stack = walk(&mut self.walker, session);
         }
         if copy.is_none() {
             thread_state.holds += 1;
             // A thread that lives on coroutines' stacks may never show its own.
             let (began, is_its_turn) = (now(), thread_state.holds.is_power_of_two());
-            if is_its_turn && began >= self.next_allowance && !self.walker.has_runtime(&mut session.builder, at.pid) {
-                allow_copies(thread_state, at, &unwound);
+            if is_its_turn && began >= self.next_allowance && !session.table().target(task).has_runtime() {
+                allow_copies(thread_state, task, at, &stack.unwound);
                 self.next_allowance = began + ALLOWANCE_PACE * (now() - began);
             }
-        } else if unwound.end == StackEnd::CopyExhausted {
+        } else if stack.unwound.end == StackEnd::CopyExhausted {
             forbid_copies(thread_state);
         }
-        unwound
+        stack
     }
 
     /// Tells whether the mappings were read, and have changed.
-    fn rescan(&mut self, session: &mut Session, at: &Snapshot) -> bool {
+    fn rescan(&mut self, session: &Session, task: Task) -> bool {
         let began = now();
         began >= self.next_rescan && {
-            let changed = self.walker.rescan(session, at.pid, at.tid);
+            let changed = Walker::rescan(session, task);
             self.next_rescan = if changed { 0 } else { began + RESCAN_PACE * (now() - began) };
             changed
         }
@@ -78,13 +77,13 @@ pub fn forbid_copies(thread_state: &ThreadState) {
 }
 
 /// Lets a thread copy its stack from now on, if a walk has just gone to the end of the one that it keeps for life.
-fn allow_copies(thread_state: &ThreadState, at: &Snapshot, unwound: &Unwound) -> Option<()> {
+fn allow_copies(thread_state: &ThreadState, task: Task, at: &Snapshot, unwound: &Unwound) -> Option<()> {
     let outermost = unwound.frames.last().filter(|_| unwound.end == StackEnd::Root)?.sp;
-    let mapping = maps::read(at.tid).ok()?.into_iter().find(|mapping| mapping.end > at.regs.sp())?;
+    let mapping = maps::read(task.tid).ok()?.into_iter().find(|mapping| mapping.end > at.registers.sp())?;
     // C libraries put a new thread's own storage right above its stack.
     let is_own = mapping.name.as_os_str() == "[stack]"
-        || at.regs.thread_pointer.is_some_and(|pointer| (outermost..mapping.end).contains(&pointer));
-    (is_own && (at.regs.sp()..mapping.end).contains(&outermost)).then(|| {
+        || at.registers.thread_pointer.is_some_and(|pointer| (outermost..mapping.end).contains(&pointer));
+    (is_own && (at.registers.sp()..mapping.end).contains(&outermost)).then(|| {
         let top = mapping.end.min((outermost + OUTERMOST_FRAME) & !7);
         thread_state.area.field(STACK_TOP).store(top, Relaxed);
         thread_state.area.field(STACK_SPAN).store(top.saturating_sub(mapping.start).min(MAX_COPY as u64), Relaxed);

@@ -1,8 +1,7 @@
 //! The course of a recording that patches its program.
 
 use crate::supervisor::{Client, Supervisor};
-use emberprof_linux::now;
-use emberprof_linux::record::{Error, Outcome, Program, Request, Session};
+use emberprof_linux::record::{self, Error, Outcome, Program, Request, Session, Source};
 use emberprof_model::Run;
 
 /// A supervisor's client that writes a profile.
@@ -23,37 +22,51 @@ pub fn record<R: Recorder>(
     recorder: impl FnOnce(Session) -> Result<R, Error>,
 ) -> Result<Outcome, Error> {
     let mut program = Program::get(&request.target)?;
-    let mut recorder = recorder(Session::create(request, run)?)?;
+    let mut recorder = recorder(record::create_session(request, run)?)?;
     let supervisor = match program.is_launched() {
         true => Supervisor::before_exec(program.pid),
         false => Supervisor::attach(program.pid, &mut recorder),
     };
-    let mut supervisor = supervisor.map_err(|_| program.denied())?;
-    if let Some(child) = &mut program.child {
-        child.release();
-        // A signal would stop the child short of its `exec` until we pass it on.
-        while !supervisor.is_done() && !supervisor.has_executed() {
-            supervisor.step(&mut recorder);
-        }
-        child.executed()?;
-    }
-    recorder.session().begin();
+    let supervisor = supervisor.map_err(|_| program.denied())?;
+    let outcome = record::run(&mut program, request, Supervised { supervisor, recorder })?;
+    program.conclude(outcome)
+}
 
-    while !supervisor.is_done() && !recorder.session().should_stop(&program) {
-        supervisor.step(&mut recorder);
-        if recorder.session().flush_is_due() {
-            recorder.flush();
-        }
-        recorder.session().tick();
+struct Supervised<R> {
+    supervisor: Supervisor,
+    recorder: R,
+}
+
+impl<R: Recorder> Source for Supervised<R> {
+    fn session(&mut self) -> &mut Session {
+        self.recorder.session()
     }
-    let status = supervisor.detach(&mut recorder);
-    let mut session = recorder.into_session();
-    session.builder.profile.run.exit_status = status;
-    let profile = session.finish(now());
-    let status = match &mut program.child {
-        Some(child) if status.is_none() => Some(child.wait().map_err(Error::system("wait for the program"))?.status),
-        Some(_) => status,
-        None => None,
-    };
-    Ok(Outcome { status, profile })
+
+    fn start(&mut self, program: &mut Program) -> Result<(), Error> {
+        if let Some(child) = &mut program.child {
+            child.release();
+            // A signal would stop the child short of its `exec` until we pass it on.
+            while !self.supervisor.is_done() && !self.supervisor.has_executed() {
+                self.supervisor.step(&mut self.recorder);
+            }
+            child.executed()?;
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, _: &Program) -> bool {
+        if !self.supervisor.is_done() {
+            self.supervisor.step(&mut self.recorder);
+        }
+        !self.supervisor.is_done()
+    }
+
+    fn flush(&mut self, _ends: bool) {
+        self.recorder.flush();
+    }
+
+    fn finish(mut self, _: &mut Program) -> Result<(Session, Option<i32>), Error> {
+        let status = self.supervisor.detach(&mut self.recorder);
+        Ok((self.recorder.into_session(), status))
+    }
 }

@@ -29,6 +29,9 @@ const MAX_COPIED_TOTAL: u64 = 64 << 20;
 /// For how many processes at once the places of their binaries are remembered.
 const MAX_SURVEYED: usize = 256;
 
+/// So many binaries are kept for the next process to map them, before those that nobody uses are closed.
+const SPARE: usize = 256;
+
 /// What tells one file from another, and from itself after it was overwritten.
 #[derive(PartialEq, Eq, Hash)]
 enum Identity {
@@ -61,6 +64,7 @@ pub struct Binaries {
     opened: FxHashMap<Identity, Option<Arc<Binary>>>,
     copied: u64,
     surveys: FxHashMap<u32, Survey>,
+    next_sweep: usize,
 }
 
 impl Binaries {
@@ -75,6 +79,10 @@ impl Binaries {
 
     /// The binary behind one of a process's mappings. Generated code has none.
     pub fn open(&mut self, pid: u32, mapping: &Mapping) -> Option<Arc<Binary>> {
+        if self.opened.len() >= self.next_sweep {
+            self.opened.retain(|_, binary| binary.as_ref().is_some_and(|binary| Arc::strong_count(binary) > 1));
+            self.next_sweep = self.opened.len() + SPARE;
+        }
         let in_memory = Identity::Mapped { name: mapping.name.clone(), inode: mapping.inode };
         if mapping.is_vdso() {
             return self.opened.entry(in_memory).or_insert_with(|| Binary::own_vdso().map(Arc::new)).clone();

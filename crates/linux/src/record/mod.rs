@@ -1,10 +1,11 @@
 //! Recorders, which watch a program and write its profile.
 
 mod binaries;
+mod host;
 mod moved_code;
 mod privilege;
 mod program;
-mod session;
+mod run;
 #[cfg(test)]
 mod torn_memory;
 mod walker;
@@ -15,12 +16,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use binaries::Binaries;
+pub use emberprof_pipeline::Session;
 pub use privilege::{as_root, may_trace_all, memory_warning, why_untraceable};
 pub use program::{Program, check_access, check_processor};
-pub use session::Session;
-pub use walker::{Snapshot, Walker};
+pub use run::{Source, create_session, run};
+pub use walker::Walker;
 
 use crate::launch::Unrunnable;
+use emberprof_pipeline::WriteError;
 use emberprof_symbols::SymbolizerOptions;
 
 /// The program to record.
@@ -37,6 +40,8 @@ pub struct Request {
     pub output: PathBuf,
     /// Recording stops after this. A launched program runs on to its end.
     pub duration: Option<Duration>,
+    /// Start a new file after this long, again and again. The files are numbered from `FILE.0001`.
+    pub rotate: Option<Duration>,
     pub naming: SymbolizerOptions,
 }
 
@@ -72,6 +77,12 @@ pub enum Error {
 fn room(cause: &io::Error) -> &'static str {
     let is_full = matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
     if is_full { "make room there, or " } else { "" }
+}
+
+impl From<WriteError> for Error {
+    fn from(WriteError { path, cause }: WriteError) -> Self {
+        Self::Output { path, cause }
+    }
 }
 
 impl Error {

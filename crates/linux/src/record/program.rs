@@ -8,10 +8,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, getrlimit, pidfd_open, setrlimit};
+use rustix::process::{
+    Pid, PidfdFlags, Resource, Rlimit, WaitOptions, getpid, getrlimit, pidfd_open, set_child_subreaper, setrlimit,
+    waitpid,
+};
 
 use super::privilege::{NO_DESCRIPTORS, why_untraceable};
-use super::{Error, Target};
+use super::{Error, Outcome, Target};
 use crate::launch::Child;
 use crate::signals::{self, Relay};
 use crate::{maps, procfs};
@@ -64,6 +67,31 @@ impl Program {
             child.executed()?;
         }
         Ok(())
+    }
+
+    /// Makes us the parent of the launched program's orphans, or stops doing so. Yama lets us read only our
+    /// descendants, and a daemon would otherwise cease to be one.
+    pub fn adopt_orphans(&self, adopt: bool) {
+        // Without it orphans may be out of reach, which shows in their stacks.
+        let _ = set_child_subreaper(Some(getpid()).filter(|_| adopt && self.is_launched()));
+    }
+
+    /// Collects the adopted processes that have ended, as `init` would.
+    pub fn reap_orphans(&self) {
+        let us = std::process::id();
+        for orphan in procfs::children(us, us).into_iter().filter(|&child| child != self.pid) {
+            let _ = Pid::from_raw(orphan as i32).map(|orphan| waitpid(Some(orphan), WaitOptions::NOHANG));
+        }
+    }
+
+    /// Waits for a launched program that has outlived its recording.
+    pub fn conclude(mut self, outcome: Outcome) -> Result<Outcome, Error> {
+        let status = match (&mut self.child, outcome.status) {
+            (Some(child), None) => Some(child.wait().map_err(Error::system("wait for the program"))?.status),
+            (Some(_), status) => status,
+            (None, _) => None,
+        };
+        Ok(Outcome { status, ..outcome })
     }
 
     pub fn has_ended(&self) -> bool {

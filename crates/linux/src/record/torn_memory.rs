@@ -8,10 +8,10 @@ use super::binaries::Binaries;
 use crate::arch::x86_64 as context;
 use crate::memory::{Cached, Remote};
 use crate::{maps, ptrace};
-use emberprof_model::{Builder, StackEnd};
+use emberprof_model::StackEnd;
 use emberprof_unwind::arch::registers::Registers;
 use emberprof_unwind::runtime::{self, Image};
-use emberprof_unwind::{self as unwind, Memory, Module, Modules, Moment, Region, Runtime, Space, Unwound, Walk};
+use emberprof_unwind::{self as unwind, FrameTable, Memory, Module, Moment, Region, Runtime, Space, Unwound, Walk};
 
 const ROUNDS: u64 = 300;
 
@@ -50,9 +50,8 @@ struct Subject {
     child: Child,
     threads: Vec<(u32, Registers)>,
     space: Space,
-    modules: Modules,
     images: Vec<Image>,
-    builder: Builder,
+    table: FrameTable,
 }
 
 impl Subject {
@@ -77,32 +76,31 @@ impl Subject {
             Some((tid, context::registers(&ptrace::registers(tid).ok()?)))
         };
         let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().filter_map(stop).collect();
-        let (mut space, mut modules, mut images) = (Space::default(), Modules::new(), Vec::new());
-        let (mut binaries, mut builder) = (Binaries::default(), Builder::default());
+        let mut space = Space::default();
+        let mut images = Vec::new();
+        let mut binaries = Binaries::default();
+        let mut table = FrameTable::default();
         for mapping in maps::read(pid).unwrap().iter().filter(|mapping| mapping.executable) {
             let mut region = Region { start: mapping.start, end: mapping.end, name: "".into(), module: None, bias: 0 };
             if let Some(binary) = binaries.open(pid, mapping) {
-                let (bias, module) = (
-                    binary.load_bias(mapping.start, mapping.offset).unwrap(),
-                    Module::new(binary.clone(), &mut builder),
-                );
-                images.push(Image { binary, object: module.object, bias });
-                (region.module, region.bias) = (Some(modules.push(module)), bias);
+                region.bias = binary.load_bias(mapping.start, mapping.offset).unwrap();
+                let object = table.object_of(region.module.insert(Module::new(binary.clone())));
+                images.push(Image { binary, object, bias: region.bias });
             }
             space.map(region);
         }
-        Self { child, threads, space, modules, images, builder }
+        Self { child, threads, space, images, table }
     }
 
     fn runtimes(&mut self) -> Vec<Box<dyn Runtime>> {
-        self.images.iter().flat_map(|image| runtime::detect(image, &mut self.builder)).collect()
+        self.images.iter().flat_map(|image| runtime::detect(image, &mut self.table)).collect()
     }
 
     fn walk(&mut self, thread: usize, memory: &dyn Memory, runtimes: &mut [Box<dyn Runtime>]) -> Unwound {
         let (pid, (tid, regs)) = (self.child.id(), self.threads[thread].clone());
         let moment =
             Moment { pid, tid, time: u64::MAX, regs, stack: memory, live: memory, held: true, launched: false };
-        unwind::unwind(Walk::new(moment, &self.space, &mut self.modules, &mut self.builder), runtimes)
+        unwind::unwind(Walk::new(moment, &self.space, &mut self.table), runtimes)
     }
 }
 
@@ -144,8 +142,7 @@ fn survives(command: &str) {
             subject.walk(thread, &Torn { memory: &memory, one_in: 4 << (seed % 8), lies, state }, &mut runtimes);
         cut += usize::from(stack.end.is_cut());
         let is_true = |pc| truth.frames.iter().any(|walked| walked.pc == pc);
-        let mut unnamed =
-            stack.frames.iter().filter(|walked| subject.builder.profile.frames[walked.frame].places.is_empty());
+        let mut unnamed = stack.frames.iter().filter(|walked| subject.table[walked.frame].places.is_empty());
         assert!(lies || unnamed.all(|walked| is_true(walked.pc)), "seed {seed} invented a frame");
     }
     assert!(cut > 0, "no walk noticed");
@@ -191,9 +188,9 @@ fn a_javascript_function_gets_its_line_after_a_read_has_failed() {
     let (mut subject, thread, _) = caught(command);
     let memory = Cached::new(Remote(subject.child.id()));
     let lineless = |subject: &Subject, stack: &Unwound| {
-        let profile = &subject.builder.profile;
-        let places = stack.frames.iter().flat_map(|walked| &profile.frames[walked.frame].places);
-        places.filter(|place| profile.functions[place.function].name == "<anonymous [eval]>").count()
+        let table = &subject.table;
+        let places = stack.frames.iter().flat_map(|walked| &table[walked.frame].places);
+        places.filter(|place| table[place.function].name == "<anonymous [eval]>").count()
     };
     let spoils = |&reads: &usize| {
         let mut runtimes = subject.runtimes();

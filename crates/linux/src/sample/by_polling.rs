@@ -1,24 +1,26 @@
 //! The sampler that needs no perf events: it looks at each thread through `/proc`, and holds those that run.
 //!
-//! It measures CPU time where perf events are denied, and real time everywhere. A blocked thread is
+//! It measures CPU time or real time where perf events are denied. A blocked thread is
 //! not woken: `/proc` gives its instruction and stack pointers, and its stack stands still. The longer
 //! it stays blocked, the less often it is looked at.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
 
 use super::pace::Pace;
-use super::{Recorder, Sampler};
+use super::{Options, Sampler};
 use crate::arch::x86_64 as context;
 use crate::hold::{Caught, Held, Holder};
 use crate::procfs::{self, Schedule, State};
-use crate::record::Snapshot;
-use crate::{interrupted, now};
-use emberprof_model::{Activity, Sample, StackEnd, StackId};
-use emberprof_unwind::Unwound;
+use crate::record::{Error, Program, Session, Walker, why_untraceable};
+use crate::{interrupted, now, timestamp};
+use emberprof_model::{Activity, StackEnd};
+use emberprof_pipeline::{Event, EventKind, SampleEvent, Snapshot, Stack, StackSource, Task, Timestamp};
 
 /// A blocked thread is looked at again after this part of the time that it has been blocked, which bounds the error in that time.
 const BACK_OFF: u64 = 32;
@@ -32,9 +34,20 @@ const MAX_FRAME_POINTERS: usize = 256;
 const RETRY: u64 = 1_000_000;
 /// A hold that would start a timeout afresh is given up once the wait has been seen to last this long.
 const MAX_RESTART: u64 = 10_000_000;
-const NO_STACKS: &str = "their time has no stacks";
+
+/// The part of a thread's time that holds take, for real time and for CPU time.
+const REAL_TIME_BUDGET: f64 = 0.03;
+const CPU_TIME_BUDGET: f64 = 0.08;
 
 pub struct ByPolling {
+    holder: Holder,
+    poller: Poller,
+    /// Why this sampler is used, for each part of the recording to say.
+    note: String,
+}
+
+struct Poller {
+    walker: Walker,
     wall: bool,
     first_pace: Pace,
     /// The program that each process runs, by which an exec is noticed.
@@ -71,18 +84,46 @@ struct Sleep {
     /// Nothing after a hold, which makes the thread run without moving it.
     schedule: Option<Schedule>,
     /// The part that has not been written yet. Only real time has one.
-    sample: Option<Sample>,
+    sample: Option<Unwritten>,
     /// The frame at which the walk stopped, if a hold has been asked for to get further.
     stuck_at: Option<(u64, u64)>,
     /// While that hold waits for its turn, the reading of the clock after which it would do harm.
     hold_by: Option<u64>,
 }
 
+struct Unwritten {
+    task: Task,
+    stack: Stack,
+    start: Timestamp,
+    weight: u64,
+}
+
 impl ByPolling {
-    pub fn new(pid: u32, wall: bool, first_pace: Pace) -> Self {
+    pub fn open(program: &Program, interval: u64, options: &Options, note: String) -> Result<Self, Error> {
+        procfs::state(program.pid, program.pid).map_err(|_| program.denied())?;
+        let lacking = "holds need /proc/PID/schedstat, which this kernel lacks; use one built with CONFIG_SCHED_INFO";
+        procfs::schedule(program.pid, program.pid).ok_or_else(|| Error::Unavailable(lacking.to_owned()))?;
+        let budget = options.hold_budget.unwrap_or(if options.wall { REAL_TIME_BUDGET } else { CPU_TIME_BUDGET });
+        let holder =
+            Holder::new(program.is_launched().then_some(program.pid)).map_err(Error::system("handle signals"))?;
+        Ok(Self { holder, poller: Poller::new(program.pid, options.wall, Pace::new(interval, budget)), note })
+    }
+}
+
+impl Poller {
+    fn new(pid: u32, wall: bool, first_pace: Pace) -> Self {
         let processes = FxHashMap::from_iter([(pid, None)]);
         let (watched, agenda) = Default::default();
-        Self { wall, first_pace, processes, watched, agenda, last_search: now(), next_search: 0 }
+        Self {
+            walker: Walker::default(),
+            wall,
+            first_pace,
+            processes,
+            watched,
+            agenda,
+            last_search: now(),
+            next_search: 0,
+        }
     }
 
     /// Finds new threads and processes. Those that were there `before` we came have a past that is not ours to show.
@@ -124,7 +165,7 @@ impl ByPolling {
     }
 
     /// Looks at one thread, and gives the time until the next look unless it has ended.
-    fn look(&mut self, recorder: &mut Recorder, holder: &mut Holder, tid: u32) -> Option<u64> {
+    fn look(&mut self, session: &mut Session, holder: &mut Holder, tid: u32) -> Option<u64> {
         let thread = self.watched.get_mut(&tid)?;
         let (pid, clock, wait) = (thread.pid, now(), thread.pace.next_wait());
         let (schedule, elapsed) =
@@ -133,10 +174,10 @@ impl ByPolling {
             && sleep.schedule.map_or_else(|| procfs::state(pid, tid).ok() == Some(sleep.state), |then| then == schedule)
         {
             sleep.schedule = Some(schedule);
-            sleep.extend(recorder, elapsed, MAX_SAMPLE);
+            sleep.extend(session, elapsed, MAX_SAMPLE);
             let wait = wait.max((clock - sleep.since) / BACK_OFF).min(MAX_WAIT);
             let wants_hold = sleep.hold_by.is_some_and(|deadline| clock < deadline);
-            return Some(if wants_hold && !self.hold(recorder, holder, pid, tid) { wait.min(RETRY) } else { wait });
+            return Some(if wants_hold && !self.hold(session, holder, pid, tid) { wait.min(RETRY) } else { wait });
         }
 
         // It changed at some moment since the last look, so that time is shared between then and now.
@@ -144,7 +185,7 @@ impl ByPolling {
         let before = if thread.inherited { 0 } else { elapsed / 2 };
         thread.ran = true;
         match thread.sleep.take() {
-            Some(mut sleep) => sleep.extend(recorder, before, 0),
+            Some(mut sleep) => sleep.extend(session, before, 0),
             None => thread.owed += before,
         }
         let wants_hold = match procfs::state(pid, tid) {
@@ -154,44 +195,39 @@ impl ByPolling {
                 thread.owed += elapsed - before;
                 Ok(true)
             }
-            Ok(state) => Ok(self.fell_asleep(recorder, tid, state, schedule, elapsed - before)),
+            Ok(state) => Ok(self.fell_asleep(session, tid, state, schedule, elapsed - before)),
             Err(error) => Err(error),
         };
         self.watched.entry(tid).and_modify(|thread| thread.inherited = false);
         match wants_hold {
-            Ok(true) if !self.hold(recorder, holder, pid, tid) => return Some(wait.min(RETRY)),
+            Ok(true) if !self.hold(session, holder, pid, tid) => return Some(wait.min(RETRY)),
             Ok(_) => {}
-            Err(error) => recorder.hold_failed(tid, &error, NO_STACKS),
+            Err(error) => hold_failed(session, tid, &error),
         }
         Some(wait)
     }
 
     /// Asks for a hold, unless another thread of the process is about to have one, and tells whether it did.
-    fn hold(&mut self, recorder: &mut Recorder, holder: &mut Holder, pid: u32, tid: u32) -> bool {
+    fn hold(&mut self, session: &mut Session, holder: &mut Holder, pid: u32, tid: u32) -> bool {
         let Some(thread) = self.watched.get_mut(&tid).filter(|_| holder.is_free(pid, tid)) else { return false };
         thread.sleep.iter_mut().for_each(|sleep| sleep.hold_by = None);
-        if let Err(error) = holder.hold(pid, tid, |held| self.held(recorder, held)) {
-            recorder.hold_failed(tid, &error, NO_STACKS);
+        if let Err(error) = holder.hold(pid, tid, |held| self.held(session, held)) {
+            hold_failed(session, tid, &error);
         }
         true
     }
 
     /// Starts a stretch of sleep, and says whether its stack needs a hold.
-    fn fell_asleep(
-        &mut self,
-        recorder: &mut Recorder,
-        tid: u32,
-        state: State,
-        schedule: Schedule,
-        weight: u64,
-    ) -> bool {
+    fn fell_asleep(&mut self, session: &mut Session, tid: u32, state: State, schedule: Schedule, weight: u64) -> bool {
         let (Some(thread), State::Blocked { call, pc, sp }) = (self.watched.get_mut(&tid), state) else { return false };
         let mut sleep =
             Sleep { since: now(), state, schedule: Some(schedule), sample: None, stuck_at: None, hold_by: None };
         if self.wall {
             let regs = context::registers_in_call(pc, sp, call.map(|(_, arguments)| arguments));
-            let mut at = Snapshot { pid: thread.pid, tid, time: sleep.since, regs };
-            let mut unwound = walk(recorder, &mut self.processes, &at);
+            let task = Task { pid: thread.pid, tid };
+            let mut at = Snapshot { time: Timestamp(sleep.since), registers: regs };
+            let mut stack = walk(&mut self.walker, session, &mut self.processes, task, &at);
+            let unwound = &stack.unwound;
             if let Some(last) = unwound.frames.last().map(|last| (last.pc, last.sp)).filter(|_| unwound.end.is_cut()) {
                 let is_timed =
                     call.is_some_and(|(number, arguments)| interrupted::restarts_timeout(number, &arguments));
@@ -200,8 +236,8 @@ impl ByPolling {
                 // only to a wait that was seen to begin. A runtime's registers are never the same twice.
                 match thread.frame_pointers.get(&last).filter(|_| is_timed && !unwound.needed_hold) {
                     Some(&Some(fp)) => {
-                        at.regs.set_fp(fp);
-                        unwound = walk(recorder, &mut self.processes, &at);
+                        at.registers.set_fp(fp);
+                        stack = walk(&mut self.walker, session, &mut self.processes, task, &at);
                     }
                     _ if can_hold && !(is_timed && thread.inherited) => {
                         let deadline = if is_timed { sleep.since + MAX_RESTART } else { u64::MAX };
@@ -215,62 +251,62 @@ impl ByPolling {
                 thread.owed += weight;
                 return false;
             }
-            sleep.sample = Some(Sample { activity: Activity::Blocked, ..recorder.sample(&at, &unwound, weight) });
-            recorder.refresh_name(thread.pid, tid);
+            sleep.sample = Some(Unwritten { task, stack, start: at.time - weight, weight });
+            refresh_name(session, task);
         }
         thread.sleep.insert(sleep).stuck_at.is_some()
     }
 
-    fn held(&mut self, recorder: &mut Recorder, held: Held) {
+    fn held(&mut self, session: &mut Session, held: Held) {
         let Some(thread) = self.watched.get_mut(&held.tid) else { return };
-        let at = Snapshot { pid: held.pid, tid: held.tid, time: now(), regs: held.regs };
+        let task = Task { pid: held.pid, tid: held.tid };
+        let at = Snapshot { time: timestamp(), registers: held.regs };
         if held.caught == Caught::Waiting {
             let Some(Sleep { stuck_at: Some(stuck_at), sample: Some(sample), schedule, .. }) = &mut thread.sleep else {
                 return;
             };
-            let unwound = thread.pace.charge(|| walk(recorder, &mut self.processes, &at));
+            let stack = thread.pace.charge(|| walk(&mut self.walker, session, &mut self.processes, task, &at));
+            let unwound = &stack.unwound;
             if unwound.frames.iter().any(|walked| (walked.pc, walked.sp) == *stuck_at) || unwound.needed_hold {
-                (sample.stack, sample.end, *schedule) =
-                    (unwound.intern(&mut recorder.session.builder), unwound.end, None);
+                sample.stack = stack;
+                *schedule = None;
                 if thread.frame_pointers.len() < MAX_FRAME_POINTERS {
-                    thread.frame_pointers.insert(*stuck_at, at.regs.fp());
+                    thread.frame_pointers.insert(*stuck_at, at.registers.fp());
                 }
             }
             return;
         }
-        let (unwound, weight) = thread.pace.charge(|| {
+        let (stack, weight) = thread.pace.charge(|| {
             // Only a thread that stands still has an exact CPU time.
-            let cpu_time = || procfs::schedule(at.pid, at.tid).map_or(thread.charged, |schedule| schedule.cpu_time);
+            let cpu_time = || procfs::schedule(task.pid, task.tid).map_or(thread.charged, |schedule| schedule.cpu_time);
             let weight =
                 if self.wall { std::mem::take(&mut thread.owed) } else { cpu_time().saturating_sub(thread.charged) };
-            (walk(recorder, &mut self.processes, &at), weight)
+            (walk(&mut self.walker, session, &mut self.processes, task, &at), weight)
         });
         thread.charged += weight;
         thread.holds += 1;
         if thread.holds.is_power_of_two() {
-            recorder.refresh_name(at.pid, at.tid);
+            refresh_name(session, task);
         }
         if weight > 0 {
-            let sample = recorder.sample(&at, &unwound, weight);
-            recorder.session.builder.sample(sample);
+            submit(session, task, at.time, SampleEvent::new(StackSource::Walked(stack), weight));
         }
     }
 
     /// Writes what is left of a thread that has ended, or of any thread when the recording does.
-    fn retire(&mut self, recorder: &mut Recorder, tid: u32) {
+    fn retire(&mut self, session: &mut Session, tid: u32) {
         let Some(mut thread) = self.watched.remove(&tid) else { return };
+        let task = Task { pid: thread.pid, tid };
         let clock = now();
         if let Some(sleep) = &mut thread.sleep {
             let still_there = procfs::schedule(thread.pid, tid).is_some();
-            sleep.extend(recorder, (clock - thread.last_look) / if still_there { 1 } else { 2 }, 0);
+            sleep.extend(session, (clock - thread.last_look) / if still_there { 1 } else { 2 }, 0);
         }
         if self.wall && thread.owed > thread.pace.interval() * 2 {
-            let id = recorder.threads.id(&mut recorder.session.builder, thread.pid, tid);
-            let sample = Sample::new(id, recorder.session.time(clock), StackId::EMPTY, thread.owed);
-            recorder.session.builder.sample(Sample { end: StackEnd::NotRecorded, ..sample });
+            submit(session, task, Timestamp(clock), SampleEvent::new(StackSource::Unknown, thread.owed));
         }
-        if recorder.threads.ended(thread.pid, tid) && tid == thread.pid {
-            recorder.walker.forget(&mut recorder.session.builder, thread.pid);
+        if session.end.is_none() {
+            session.push(Event { time: Timestamp(clock), task, kind: EventKind::Exit { status: None } });
         }
     }
 }
@@ -286,63 +322,108 @@ impl Watched {
 
 impl Sleep {
     /// Adds time to the sample, and writes it once it has more than `keep`.
-    fn extend(&mut self, recorder: &mut Recorder, time: u64, keep: u64) {
+    fn extend(&mut self, session: &mut Session, time: u64, keep: u64) {
         let Some(sample) = &mut self.sample else { return };
         sample.weight += time;
         if sample.weight > keep {
-            recorder.session.builder.sample(*sample);
-            (sample.time, sample.weight) = (sample.time + sample.weight, 0);
+            let event = SampleEvent::new(StackSource::Walked(sample.stack.clone()), sample.weight);
+            submit(
+                session,
+                sample.task,
+                sample.start,
+                SampleEvent { span: sample.weight, activity: Activity::Blocked, ..event },
+            );
+            sample.start = sample.start + std::mem::take(&mut sample.weight);
         }
+    }
+}
+
+fn submit(session: &mut Session, task: Task, time: Timestamp, sample: SampleEvent) {
+    session.push(Event { time, task, kind: EventKind::Sample(Box::new(sample)) });
+}
+
+fn refresh_name(session: &mut Session, task: Task) {
+    if let Some(name) = procfs::name(task.pid, task.tid) {
+        session.push(Event { time: timestamp(), task, kind: EventKind::Rename { name } });
+    }
+}
+
+/// Explains a hold that was refused. A thread that has just ended refuses one too, which needs no word.
+fn hold_failed(session: &mut Session, tid: u32, error: &io::Error) {
+    if error.kind() == io::ErrorKind::PermissionDenied && procfs::status::<u64>(tid, "VmSize").is_some() {
+        let reason = why_untraceable(tid, session.host().has_launched());
+        session.builder.warn(format!("some threads could not be held, so their time has no stacks: {reason}"));
     }
 }
 
 /// Walks a thread that stands still. Nothing reports new mappings here, so a walk that meets unknown
 /// or replaced code has them read again.
-fn walk(recorder: &mut Recorder, programs: &mut FxHashMap<u32, Option<PathBuf>>, at: &Snapshot) -> Unwound {
-    let Recorder { session, walker, threads } = recorder;
-    let unwound = walker.walk_held(&mut session.builder, at, &|_| ());
-    let lost_track = matches!(unwound.end, StackEnd::BadMemory | StackEnd::NoUnwindInfo);
-    if !lost_track && walker.is_current(at.pid, &unwound) {
-        return unwound;
+fn walk(
+    walker: &mut Walker,
+    session: &mut Session,
+    programs: &mut FxHashMap<u32, Option<PathBuf>>,
+    task: Task,
+    at: &Snapshot,
+) -> Stack {
+    let stack = walker.walk_held(session, task, at);
+    let lost_track = matches!(stack.unwound.end, StackEnd::BadMemory | StackEnd::NoUnwindInfo);
+    if !lost_track && walker.is_current(session, task.pid, &stack) {
+        return stack;
     }
-    let program = std::fs::read_link(format!("/proc/{}/exe", at.tid)).ok();
-    if programs.insert(at.pid, program.clone()).flatten().is_some_and(|before| Some(before) != program) {
-        threads.forget(at.pid);
+    let program = std::fs::read_link(format!("/proc/{}/exe", task.tid)).ok();
+    if programs.insert(task.pid, program.clone()).flatten().is_some_and(|before| Some(before) != program) {
+        let name = procfs::name(task.pid, task.pid).unwrap_or_default();
+        session.push(Event { time: at.time, task, kind: EventKind::Exec { name } });
     }
-    if walker.rescan(session, at.pid, at.tid) { walker.walk_held(&mut session.builder, at, &|_| ()) } else { unwound }
+    if Walker::rescan(session, task) { walker.walk_held(session, task, at) } else { stack }
 }
 
 impl Sampler for ByPolling {
-    fn attach(&mut self, _: &mut Recorder) {
-        let family: Vec<_> = self.processes.keys().flat_map(|&pid| procfs::family(pid)).collect();
-        self.processes.extend(family.into_iter().map(|pid| (pid, None)));
-        self.search(true);
+    fn attach(&mut self, _: &mut Session) {
+        let family: Vec<_> = self.poller.processes.keys().flat_map(|&pid| procfs::family(pid)).collect();
+        self.poller.processes.extend(family.into_iter().map(|pid| (pid, None)));
+        self.poller.search(true);
     }
 
-    fn work(&mut self, recorder: &mut Recorder, holder: &mut Holder) -> u64 {
-        holder.serve(|held| self.held(recorder, held));
+    fn waker(&self) -> BorrowedFd<'_> {
+        self.holder.as_fd()
+    }
+
+    fn work(&mut self, session: &mut Session) -> u64 {
+        let Self { holder, poller, .. } = self;
+        holder.serve(|held| poller.held(session, held));
         let clock = now();
-        if clock >= self.next_search {
-            self.search(false);
+        if clock >= poller.next_search {
+            poller.search(false);
         }
-        while let Some(&Reverse((due, tid))) = self.agenda.peek().filter(|next| next.0.0 <= clock) {
-            self.agenda.pop();
-            match self.look(recorder, holder, tid) {
-                Some(wait) => self.agenda.push(Reverse((now().max(due) + wait, tid))),
-                None => self.retire(recorder, tid),
+        while let Some(&Reverse((due, tid))) = poller.agenda.peek().filter(|next| next.0.0 <= clock) {
+            poller.agenda.pop();
+            match poller.look(session, holder, tid) {
+                Some(wait) => poller.agenda.push(Reverse((now().max(due) + wait, tid))),
+                None => poller.retire(session, tid),
             }
             if holder.is_expecting() {
-                holder.serve(|held| self.held(recorder, held));
+                holder.serve(|held| poller.held(session, held));
             }
         }
-        self.agenda.peek().map_or(u64::MAX, |next| next.0.0).min(self.next_search)
+        poller.agenda.peek().map_or(u64::MAX, |next| next.0.0).min(poller.next_search)
     }
 
-    fn pending(&mut self) -> Vec<&mut Sample> {
-        self.watched.values_mut().filter_map(|thread| thread.sleep.as_mut()?.sample.as_mut()).collect()
+    /// A thread that is about to stop should not have to wait for the disk, but the file does not wait for ever.
+    fn is_busy(&self) -> bool {
+        self.holder.is_expecting() && fastrand::u8(..100) > 0
     }
 
-    fn finish(&mut self, recorder: &mut Recorder) {
-        self.watched.keys().copied().collect::<Vec<_>>().into_iter().for_each(|tid| self.retire(recorder, tid));
+    fn flush(&mut self, session: &mut Session, ends: bool) {
+        session.builder.note(&self.note);
+        let sleeps = self.poller.watched.values_mut().filter_map(|thread| thread.sleep.as_mut());
+        sleeps.filter(|_| ends).for_each(|sleep| sleep.extend(session, 0, 0));
+    }
+
+    fn finish(self: Box<Self>, session: &mut Session) {
+        let Self { holder, mut poller, note } = *self;
+        drop(holder);
+        session.builder.note(note);
+        poller.watched.keys().copied().collect::<Vec<_>>().into_iter().for_each(|tid| poller.retire(session, tid));
     }
 }

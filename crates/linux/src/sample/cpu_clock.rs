@@ -14,6 +14,11 @@ impl CpuClock {
         Self { pid, start: Self::family_times(pid) }
     }
 
+    /// Counts from now on.
+    pub fn restart(&mut self) {
+        *self = Self::start(self.pid);
+    }
+
     fn family_times(pid: u32) -> (u64, u64) {
         let times = procfs::family(pid).into_iter().filter_map(procfs::cpu_times);
         times.fold((0, 0), |sum, times| (sum.0 + times.0, sum.1 + times.1))

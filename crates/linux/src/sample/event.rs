@@ -80,19 +80,13 @@ impl Event {
 
     /// Whether it counts nanoseconds of CPU time.
     pub fn is_clock(&self) -> bool {
-        [PERF_COUNT_SW_CPU_CLOCK, PERF_COUNT_SW_TASK_CLOCK].map(Counter::software).contains(&self.counter)
-    }
-
-    /// Whether it goes in step with CPU time, so that a hold at a random moment can stand in for a sample of it.
-    pub fn follows_time(&self) -> bool {
-        self.is_clock()
-            || [PERF_COUNT_HW_CPU_CYCLES, PERF_COUNT_HW_REF_CPU_CYCLES].map(Counter::hardware).contains(&self.counter)
+        self.counter.is_clock()
     }
 
     /// Whether this machine lets us sample it.
     pub fn probe(&self) -> io::Result<()> {
         let rate = Rate::Period(1_000_000);
-        Sampling { counter: self.counter, rate, kernel: self.kernel, stack: 8, from_exec: false }.probe()
+        Sampling { counter: self.counter, rate, kernel: self.kernel, stack: 8 }.probe()
     }
 
     /// The names of the events that this machine lets us sample.

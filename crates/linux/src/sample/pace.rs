@@ -22,10 +22,6 @@ impl Pace {
         Self { period, budget, cost: STOP_COST * 1.25, memory: 4.0 }
     }
 
-    pub fn period(&self) -> u64 {
-        self.period
-    }
-
     /// The mean time between holds.
     pub fn interval(&self) -> u64 {
         self.period.max((self.cost / self.budget) as u64)

@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::Image;
 use crate::arch::x86_64::X86_64;
-use crate::{Runtime, Step, Walk};
-use emberprof_model::{Activity, Builder, FrameId, FrameKind, StackEnd};
+use crate::{FrameTable, Runtime, Step, Walk};
+use emberprof_model::{Activity, FrameId, FrameKind, StackEnd};
 use emberprof_symbols::{GoFunction, GoTable};
 
 /// Fields of a goroutine (`g`) that the runtime's assembly code fixes.
@@ -24,15 +24,15 @@ const C_CALL_SLOTS: [(u64, u64); 2] = [(48, 40), (8, 0)];
 /// Where a signal's `ucontext_t` has `r14`, `rbp`, `rsp` and `rip`.
 const CONTEXT: [u64; 4] = [88, 120, 160, 168];
 
-pub fn detect(image: &Image, builder: &mut Builder) -> Option<Box<dyn Runtime>> {
-    let table = GoTable::new(&image.binary);
-    if table.is_none() && image.binary.has_section(".gopclntab") {
+pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>> {
+    let functions = GoTable::new(&image.binary);
+    if functions.is_none() && image.binary.has_section(".gopclntab") {
         let name = image.binary.name();
-        builder.warn(format!("{name} is not from Go 1.18 to 1.26, so its stacks may lack frames and names"));
+        table.warn(format!("{name} is not from Go 1.18 to 1.26, so its stacks may lack frames and names"));
     }
     Some(Box::new(Go {
         image: image.clone(),
-        table: table?,
+        table: functions?,
         sites: FxHashMap::default(),
         progress: Progress::default(),
     }))
@@ -106,7 +106,7 @@ impl Go {
             let inside = address.wrapping_sub(u64::from(!exact));
             let function = self.table.function_at(inside)?;
             Some(Site {
-                frame: walk.builder.frame(
+                frame: walk.table.frame(
                     self.image.object,
                     address,
                     if exact { FrameKind::Exact } else { FrameKind::Return },

@@ -16,8 +16,9 @@ mod v8;
 use std::sync::Arc;
 
 pub use self::generated::now;
+use crate::FrameTable;
 use crate::Runtime;
-use emberprof_model::{Builder, ObjectId};
+use emberprof_model::ObjectId;
 use emberprof_symbols::binary::Binary;
 
 /// A binary that a process has mapped.
@@ -43,13 +44,13 @@ impl Image {
 }
 
 /// Looks at a binary alone, not at the process, which may not have set itself up yet. It must be
-/// quick for a binary that is not its own. Of a version that it does not know, it warns the builder.
-type Detector = fn(&Image, &mut Builder) -> Option<Box<dyn Runtime>>;
+/// quick for a binary that is not its own. Of a version that it does not know, it warns the table.
+type Detector = fn(&Image, &mut FrameTable) -> Option<Box<dyn Runtime>>;
 
 const DETECTORS: [Detector; 7] =
     [ghc::detect, beam::detect, hotspot::detect, cpython::detect, v8::detect, go::detect, ocaml::detect];
 
 /// The runtimes that live in a binary. One that has none never has any, in whichever process.
-pub fn detect(image: &Image, builder: &mut Builder) -> Vec<Box<dyn Runtime>> {
-    DETECTORS.iter().filter_map(|detect| detect(image, builder)).collect()
+pub fn detect(image: &Image, table: &mut FrameTable) -> Vec<Box<dyn Runtime>> {
+    DETECTORS.iter().filter_map(|detect| detect(image, table)).collect()
 }

@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use super::Image;
 use super::generated::GcMarks;
-use crate::{Runtime, Step, Walk};
-use emberprof_model::{Activity, Builder, StackEnd};
+use crate::{FrameTable, Runtime, Step, Walk};
+use emberprof_model::{Activity, StackEnd};
 
 /// Through this function C enters OCaml code.
 const ENTRY: &str = "caml_start_program";
@@ -27,7 +27,7 @@ const COLLECTOR: [&str; 12] = [
     "caml_compact_heap",
 ];
 
-pub fn detect(image: &Image, _: &mut Builder) -> Option<Box<dyn Runtime>> {
+pub fn detect(image: &Image, _: &mut FrameTable) -> Option<Box<dyn Runtime>> {
     // Not every linker is told to export the runtime, but only a program's symbol table is worth reading through.
     let binary = &image.binary;
     let is_program = binary.has_section(".interp") || !binary.has_section(".dynsym");

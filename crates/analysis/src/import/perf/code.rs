@@ -1,217 +1,165 @@
-//! The code that each recorded process had mapped, and the frames and stacks in it.
+//! The stacks of a recording's samples, through the binaries, the generated code and the kernel.
 
-use std::rc::Rc;
 use std::sync::Arc;
 
+use emberprof_model::{Arch, CodeObject, FrameId, FrameKind, ObjectKind, StackEnd, StackId, library_name};
+use emberprof_pipeline::{Event as PipelineEvent, EventKind, Session, Snapshot, Target, Task, Timestamp};
+use emberprof_unwind::arch::registers::Registers;
+use emberprof_unwind::runtime::perf_map::{Catalog, is_dump, map_path};
+use emberprof_unwind::{self as unwind, FrameTable, NoMemory, StackCopy};
 use perf_event_open_sys::bindings as sys;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Error;
-use super::binaries::{Finder, Missing};
+use super::binaries::Finder;
 use super::events::Event;
 use super::generated::JitFiles;
+use super::host::RecordedHost;
 use super::kernel::Kernel;
 use super::records::{Mapping, Sample};
-use emberprof_model::{Arch, Builder, CodeObject, FrameId, FrameKind, ObjectKind, StackEnd, StackId, library_name};
-use emberprof_symbols::BackgroundSymbolizer;
-use emberprof_unwind::arch::registers::Registers;
-use emberprof_unwind::runtime::perf_map::{Catalog, is_dump, map_path};
-use emberprof_unwind::{self as unwind, Module, ModuleId, Modules, Moment, NoMemory, Region, Space, StackCopy, Walk};
 
 /// The most mappings of all processes together. A fork is a small record, and stands for all of its parent's.
 pub const MAX_REGIONS: usize = 4_000_000;
 
+/// What a process has said of its generated code.
 #[derive(Default)]
-struct Process {
-    /// Shared with its parent until either maps something.
-    space: Rc<Space>,
+struct Generated {
     /// The jitdumps that it announced by mapping them.
     dumps: Vec<String>,
     /// Read when a sample first lands in generated code.
-    generated: Option<Catalog>,
+    catalog: Option<Catalog>,
 }
 
 pub struct Code<'a> {
     finder: Finder<'a>,
-    pub symbolizer: BackgroundSymbolizer,
-    arch: Option<Arch>,
-    modules: Modules,
-    /// By path and build id.
-    binaries: FxHashMap<(Arc<str>, Option<String>), Option<ModuleId>>,
-    /// The build id of each binary that cannot be used, and why not.
-    missing: FxHashMap<Arc<str>, (Option<String>, Missing)>,
+    host: Arc<RecordedHost>,
     /// The mappings without names that have been warned of.
     reported: FxHashSet<Arc<str>>,
-    processes: FxHashMap<u32, Process>,
-    /// How many mappings the spaces of `processes` hold.
-    regions: usize,
+    warnings: Vec<String>,
+    generated: FxHashMap<u32, Generated>,
     jit_files: JitFiles,
     kernel: Kernel,
 }
 
 impl<'a> Code<'a> {
-    pub fn new(finder: Finder<'a>) -> Self {
-        let (modules, binaries, missing, reported, processes, jit_files, kernel) = Default::default();
-        let (symbolizer, arch) = (BackgroundSymbolizer::new(finder.options.naming.clone()), finder.arch());
-        Self {
-            finder,
-            symbolizer,
-            arch,
-            modules,
-            binaries,
-            missing,
-            reported,
-            processes,
-            regions: 0,
-            jit_files,
-            kernel,
-        }
+    pub fn new(finder: Finder<'a>, host: Arc<RecordedHost>) -> Self {
+        let (reported, warnings, generated, jit_files, kernel) = Default::default();
+        Self { finder, host, reported, warnings, generated, jit_files, kernel }
     }
 
-    pub fn forked(&mut self, parent: u32, child: u32) {
-        let space = self.processes.get(&parent).map(|parent| parent.space.clone()).unwrap_or_default();
-        self.executed(child);
-        self.processes.insert(child, Process { space, ..Process::default() });
+    /// Notes that a process id stands for another program from now on.
+    pub fn forget(&mut self, pid: u32) {
+        self.generated.remove(&pid);
     }
 
-    pub fn executed(&mut self, pid: u32) {
-        let space = self.processes.remove(&pid).and_then(|process| Rc::into_inner(process.space));
-        self.regions -= space.map_or(0, |space| space.regions().len());
-    }
-
-    pub fn mapped(&mut self, mapping: &Mapping, builder: &mut Builder) -> Result<(), Error> {
+    pub fn mapped(&mut self, mapping: &Mapping, time: Timestamp, session: &mut Session) -> Result<(), Error> {
         if mapping.in_kernel {
             self.kernel.mapped(mapping, &self.finder);
             return Ok(());
         }
-        let (Mapping { pid, start, end, offset, .. }, name) = (mapping, Arc::<str>::from(&*mapping.path));
-        if is_dump(&name) {
-            let process = self.processes.entry(*pid).or_default();
-            process.generated = None;
-            process.dumps.push(name.to_string());
+        let Mapping { pid, start, end, offset, ref path, .. } = *mapping;
+        if is_dump(path) {
+            let generated = self.generated.entry(pid).or_default();
+            generated.catalog = None;
+            generated.dumps.push(path.to_string());
             return Ok(());
         }
-        let module = is_file(&name).then(|| self.module(&name, mapping.build_id.clone(), builder)).flatten();
-        let loaded = module.and_then(|module| Some((module, self.modules[module].binary.load_bias(*start, *offset)?)));
-        // Without the binary, addresses are offsets into it.
-        let bias = loaded.map_or(start.wrapping_sub(*offset), |(_, bias)| bias);
-        let region = Region { start: *start, end: *end, name, module: loaded.map(|(module, _)| module), bias };
-        let space = &mut self.processes.entry(*pid).or_default().space;
-        let counted = if Rc::strong_count(space) == 1 { space.regions().len() } else { 0 };
-        Rc::make_mut(space).map(region);
-        self.regions = self.regions - counted + space.regions().len();
-        if self.regions > MAX_REGIONS { Err(Error::TooManyMappings) } else { Ok(()) }
-    }
-
-    fn module(&mut self, path: &Arc<str>, build_id: Option<String>, builder: &mut Builder) -> Option<ModuleId> {
-        let build_id =
-            build_id.or_else(|| self.finder.header.build_ids.get(&**path).cloned()).filter(|id| !id.is_empty());
-        *self.binaries.entry((path.clone(), build_id)).or_insert_with_key(|(_, build_id)| {
-            match self.finder.binary(path.trim_end_matches(" (deleted)"), build_id.as_deref()) {
-                Ok(binary) => {
-                    self.arch.get_or_insert(binary.arch());
-                    let module = Module::new(Arc::clone(&binary), builder);
-                    self.symbolizer.add_binary(module.object, binary);
-                    Some(self.modules.push(module))
-                }
-                Err(why) => {
-                    self.missing.insert(path.clone(), (build_id.clone(), why));
-                    None
-                }
-            }
-        })
+        if is_file(path) {
+            self.host.find(path, mapping.build_id.clone(), &self.finder);
+        }
+        let name = path.to_string().into();
+        let kind = EventKind::Map(emberprof_pipeline::Mapping { start, end, offset, name, ..Default::default() });
+        session.push(PipelineEvent { time, task: Task::leader(pid), kind });
+        if session.table().region_count() > MAX_REGIONS { Err(Error::TooManyMappings) } else { Ok(()) }
     }
 
     /// A sample's stack: the kernel's part from its call chain, and the program's by the best means that it offers.
-    pub fn stack(&mut self, sample: &Sample, event: &Event, time: u64, builder: &mut Builder) -> (StackId, StackEnd) {
+    pub fn stack(&mut self, sample: &Sample, event: &Event, time: u64, session: &mut Session) -> (StackId, StackEnd) {
         let time = if event.is_monotonic() { time } else { u64::MAX };
-        let (kernel, mut user) = split_chain(sample);
-        let mut end =
-            if kernel.len() + user.len() >= event.chain_limit { StackEnd::DepthLimit } else { StackEnd::NotRecorded };
-        let mut frames: Vec<_> =
-            kernel.into_iter().map(|(address, kind)| self.kernel.frame(address, kind, &self.finder, builder)).collect();
-
-        if let Some(unwound) = self.unwind(sample, event, time, builder) {
-            end = unwound.end;
-            for (position, walked) in unwound.frames.into_iter().enumerate() {
-                let is_binary = self.region(sample.pid, walked.pc).is_some_and(|region| region.module.is_some());
-                let kind = if position == 0 { FrameKind::Exact } else { FrameKind::Return };
-                frames.push(if is_binary {
-                    walked.frame
-                } else {
-                    self.frame(sample.pid, walked.pc, kind, time, builder)
-                });
-            }
-        } else {
-            if let Some(branches) = sample.branches {
-                user.truncate(1);
-                user.extend(branches.each_word().step_by(3).map(|call| (call, FrameKind::Exact)));
-            }
-            // In code without frame pointers the kernel follows whatever the register holds.
-            if let Some(astray) =
-                user.iter().skip(1).position(|&(address, _)| self.region(sample.pid, address).is_none())
-            {
-                user.truncate(1 + astray);
-                end = StackEnd::NoUnwindInfo;
-            }
-            frames.extend(user.into_iter().map(|(address, kind)| self.frame(sample.pid, address, kind, time, builder)));
+        let target = session.table().target(Task { pid: sample.pid, tid: sample.tid });
+        let (kernel, user) = split_chain(sample);
+        let is_at_limit = kernel.len() + user.len() >= event.chain_limit;
+        let (user, end) = self.unwind(sample, event, time, &target).unwrap_or_else(|| {
+            follow_chain(sample, user, &target, if is_at_limit { StackEnd::DepthLimit } else { StackEnd::NotRecorded })
+        });
+        let user = target.stack_of(end, |table| {
+            user.into_iter().map(|(address, kind)| self.frame(&target, address, kind, time, table)).collect()
+        });
+        let mut stack = session.stack(&user);
+        for (address, kind) in kernel.into_iter().rev() {
+            let frame = self.kernel.frame(address, kind, &self.finder, &mut session.builder);
+            stack = session.builder.push(stack, frame);
         }
-        (builder.stack(frames.into_iter().rev()), end)
+        session.builder.profile.warnings.append(&mut self.warnings);
+        (stack, end)
     }
 
-    fn unwind(&mut self, sample: &Sample, event: &Event, time: u64, builder: &mut Builder) -> Option<unwind::Unwound> {
-        let registers = sample.registers.filter(|_| event.has(sys::PERF_SAMPLE_STACK_USER))?;
-        let regs = Registers::from_perf(self.arch?, event.user_registers, registers.each_word());
-        let stack = StackCopy { address: regs.sp(), bytes: sample.stack };
-        let (pid, tid) = (sample.pid, sample.tid);
-        let moment = Moment { pid, tid, time, regs, stack: &stack, live: &NoMemory, held: false, launched: false };
-        let space = &self.processes.get(&pid)?.space;
-        Some(unwind::unwind(Walk::new(moment, space, &mut self.modules, builder), &mut []))
+    fn unwind(&self, sample: &Sample, event: &Event, time: u64, target: &Target) -> Option<(Chain, StackEnd)> {
+        let words = sample.registers.filter(|_| event.has(sys::PERF_SAMPLE_STACK_USER))?.each_word();
+        let registers = Registers::from_perf(
+            self.arch().filter(|_| !target.space.regions().is_empty())?,
+            event.user_registers,
+            words,
+        );
+        let copy = StackCopy { address: registers.sp(), bytes: sample.stack };
+        let stack = target.walk_copy(&Snapshot { time: Timestamp(time), registers }, &copy, &NoMemory);
+        Some((stack.addresses(), stack.unwound.end))
     }
 
-    fn region(&self, pid: u32, address: u64) -> Option<&Region> {
-        self.processes.get(&pid)?.space.find(address)
+    fn arch(&self) -> Option<Arch> {
+        self.finder.arch().or_else(|| self.host.arch())
     }
 
-    fn frame(&mut self, pid: u32, address: u64, kind: FrameKind, time: u64, builder: &mut Builder) -> FrameId {
-        let (process, arch) = (self.processes.entry(pid).or_default(), self.arch.unwrap_or_default());
-        let region = process.space.find(address);
-        if let Some(&Region { module: Some(module), bias, .. }) = region {
-            return builder.frame(self.modules[module].object, address.wrapping_sub(bias), kind);
+    fn frame(&mut self, target: &Target, address: u64, kind: FrameKind, time: u64, table: &mut FrameTable) -> FrameId {
+        let region = target.space.find(address);
+        if let Some((module, bias)) = region.and_then(|region| Some((region.module.as_ref()?, region.bias))) {
+            let object = table.object_of(module);
+            return table.frame(object, address.wrapping_sub(bias), kind);
         }
+        let arch = self.arch().unwrap_or_default();
         if let Some((region, (build_id, why))) =
-            region.and_then(|region| Some((region, self.missing.get(&region.name)?)))
+            region.and_then(|region| Some((region, self.host.missing(&region.name)?)))
         {
             if self.reported.insert(region.name.clone()) {
                 let remedy =
                     "put the recorded file beside the perf.data, or name a copy of the machine's files with --symfs";
-                builder.profile.warnings.push(format!("{} {why}, so its frames have no names; {remedy}", region.name));
+                self.warnings.push(format!("{} {why}, so its frames have no names; {remedy}", region.name));
             }
             let library = library_name(&region.name);
-            let object = CodeObject {
-                kind: ObjectKind::Binary,
-                library,
-                build_id: build_id.clone(),
-                arch,
-                ..CodeObject::default()
-            };
-            let object = builder.object(object);
-            return builder.frame(object, address.wrapping_sub(region.bias), kind);
+            let object =
+                table.object(CodeObject { kind: ObjectKind::Binary, library, build_id, arch, ..CodeObject::default() });
+            return table.frame(object, address.wrapping_sub(region.bias), kind);
         }
 
-        let generated = process
-            .generated
-            .get_or_insert_with(|| self.jit_files.catalog(pid, &process.dumps, arch, &self.finder, builder));
-        if let Some(frame) = generated.frame(address, kind == FrameKind::Exact, time, &NoMemory, builder) {
+        let pid = target.task.pid;
+        let generated = self.generated.entry(pid).or_default();
+        let catalog = generated
+            .catalog
+            .get_or_insert_with(|| self.jit_files.catalog(pid, &generated.dumps, arch, &self.finder, table));
+        if let Some(frame) = catalog.frame(address, kind == FrameKind::Exact, time, &NoMemory, table) {
             return frame;
         }
         if region.is_some() && self.reported.insert("".into()) {
             let remedy = format!("its runtime has to write a jitdump, or a map such as {}", map_path(pid));
-            builder.warn(format!("some generated code has no names; {remedy}"));
+            table.warn(format!("some generated code has no names; {remedy}"));
         }
         let library = if region.is_some() { "[generated code]" } else { "[unknown code]" }.to_owned();
-        builder.placeholder(CodeObject { library, arch, ..CodeObject::default() }, address, kind)
+        table.placeholder(CodeObject { library, arch, ..CodeObject::default() }, address, kind)
     }
+}
+
+/// The program's part of a stack as the kernel or the processor has listed it.
+fn follow_chain(sample: &Sample, mut user: Chain, target: &Target, end: StackEnd) -> (Chain, StackEnd) {
+    if let Some(branches) = sample.branches {
+        user.truncate(1);
+        user.extend(branches.each_word().step_by(3).map(|call| (call, FrameKind::Exact)));
+    }
+    // In code without frame pointers the kernel follows whatever the register holds.
+    let Some(astray) = user.iter().skip(1).position(|&(address, _)| target.space.find(address).is_none()) else {
+        return (user, end);
+    };
+    user.truncate(1 + astray);
+    (user, StackEnd::NoUnwindInfo)
 }
 
 /// Whether a mapping's name is that of a binary, and not of memory that a JIT writes to.

@@ -8,26 +8,28 @@ mod code;
 mod events;
 mod generated;
 mod header;
+mod host;
 mod kernel;
 mod records;
 mod stream;
-mod threads;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 use std::{fs, io};
 
+use emberprof_pipeline::{EventKind, Session, Task, Timestamp};
 use rustc_hash::FxHashMap;
 
 use self::binaries::Finder;
 use self::code::Code;
 use self::events::{Event, Events};
 use self::header::Header;
+use self::host::RecordedHost;
 use self::records::Parsed;
 use self::stream::Record;
-use self::threads::Threads;
 use emberprof_model::mapped;
-use emberprof_model::{Builder, Mode, Profile, Run, Sample, Unit};
+use emberprof_model::{Mode, Profile, Run, Sample, Unit};
 use emberprof_symbols::SymbolizerOptions;
 
 /// How to read a perf.data.
@@ -104,14 +106,14 @@ fn read_parts(header: &Header, parts: &[&[u8]], path: Option<&Path>, options: &O
     let first = events.iter().find(|event| !event.is_dummy()).unwrap_or(&events[0]);
     let (mut importer, mut whole) = import(options.event.as_deref().unwrap_or(first.plain_name()))?;
     if let Some(other) = importer.counts.iter().position(|&count| count > 0)
-        && importer.builder.profile.samples.is_empty()
+        && importer.session.builder.profile.samples.is_empty()
         && options.event.is_none()
     {
         (importer, whole) = import(events[other].plain_name())?;
     }
     // perf notes the date only when asked to, but it writes its file until the end of the run.
     let ended = written.and_then(|written| u64::try_from(written.duration_since(UNIX_EPOCH).ok()?.as_nanos()).ok());
-    let run = &mut importer.builder.profile.run;
+    let run = &mut importer.session.builder.profile.run;
     run.started = ended.and_then(|ended| ended.checked_sub(run.duration));
     Ok(importer.finish(header, whole))
 }
@@ -125,9 +127,10 @@ struct Importer<'a> {
     counts: Vec<u64>,
     /// The last count of each member of a sampled group, by its id.
     running_counts: FxHashMap<u64, u64>,
-    builder: Builder,
+    session: Session,
     code: Code<'a>,
-    threads: Threads,
+    /// The first program that was started.
+    first_program: Option<String>,
     lost: [u64; 2],
     damaged: u64,
 }
@@ -152,14 +155,17 @@ impl<'a> Importer<'a> {
             method: event.method().to_owned(),
             ..Run::default()
         };
+        let host = Arc::new(RecordedHost::default());
+        let mut session = Session::new(run, host.clone(), finder.options.naming.clone(), None);
+        session.keep_only_sampled_threads();
         Ok(Self {
             events,
             chosen: events.list.iter().map(is_wanted).collect(),
             counts: vec![0; events.list.len()],
             running_counts: FxHashMap::default(),
-            builder: Builder::new(run),
-            code: Code::new(finder),
-            threads: Threads::default(),
+            session,
+            code: Code::new(finder, host),
+            first_program: None,
             lost: [0; 2],
             damaged: 0,
         })
@@ -168,18 +174,24 @@ impl<'a> Importer<'a> {
     fn take(&mut self, record: &Record, event: usize, time: u64) -> Result<(), Error> {
         match records::parse(record, &self.events.list[event]) {
             Some(Parsed::Sample(sample)) => self.sample(&sample, event, time),
-            Some(Parsed::Mapping(mapping)) => self.code.mapped(&mapping, &mut self.builder)?,
-            Some(Parsed::Name { pid, tid, name, by_exec }) => {
-                if by_exec {
-                    self.code.executed(pid);
-                }
-                self.threads.named(pid, tid, &name, by_exec, &mut self.builder);
+            Some(Parsed::Mapping(mapping)) => self.code.mapped(&mapping, Timestamp(time), &mut self.session)?,
+            Some(Parsed::Name { pid, tid, name, by_exec: true }) => {
+                self.code.forget(pid);
+                self.first_program.get_or_insert_with(|| name.to_string());
+                self.push(time, Task { pid, tid }, EventKind::Exec { name: name.into_owned() });
+            }
+            Some(Parsed::Name { pid, tid, name, by_exec: false }) => {
+                self.push(time, Task { pid, tid }, EventKind::Rename { name: name.into_owned() });
             }
             Some(Parsed::Fork { pid, tid, parent_pid, parent_tid }) => {
                 if pid != parent_pid {
-                    self.code.forked(parent_pid, pid);
+                    self.code.forget(pid);
                 }
-                self.threads.forked((parent_pid, parent_tid), (pid, tid));
+                self.push(
+                    time,
+                    Task { pid, tid },
+                    EventKind::Fork { parent: Task { pid: parent_pid, tid: parent_tid } },
+                );
             }
             Some(Parsed::Lost(count)) => self.lost[0] = self.lost[0].saturating_add(count),
             Some(Parsed::LostSamples(count)) => self.lost[1] = self.lost[1].saturating_add(count),
@@ -187,6 +199,10 @@ impl<'a> Importer<'a> {
             None => self.damaged += 1,
         }
         Ok(())
+    }
+
+    fn push(&mut self, time: u64, task: Task, kind: EventKind) {
+        self.session.push(emberprof_pipeline::Event { time: Timestamp(time), task, kind });
     }
 
     fn sample(&mut self, sample: &records::Sample, sampled: usize, time: u64) {
@@ -210,25 +226,24 @@ impl<'a> Importer<'a> {
         }
         let Some(weight) = weight else { return };
 
-        let builder = &mut self.builder;
-        if builder.profile.samples.is_empty() {
-            builder.profile.run.clock_origin = time;
+        let session = &mut self.session;
+        if session.builder.profile.samples.is_empty() {
+            session.builder.profile.run.clock_origin = time;
         }
-        let (stack, end) = self.code.stack(sample, event, time, builder);
-        let (thread, time) =
-            (self.threads.id(sample.pid, sample.tid, builder), time.saturating_sub(builder.profile.run.clock_origin));
-        builder.profile.run.duration = builder.profile.run.duration.max(time);
+        let (stack, end) = self.code.stack(sample, event, time, session);
+        let thread = session.thread(Task { pid: sample.pid, tid: sample.tid });
+        let time = session.time(Timestamp(time));
+        session.builder.profile.run.duration = session.builder.profile.run.duration.max(time);
         // Frames are named in the background meanwhile.
-        if builder.sample(Sample { end, ..Sample::new(thread, time, stack, weight) }).0.is_multiple_of(256) {
-            self.code.symbolizer.poll(builder);
+        if session.builder.sample(Sample { end, ..Sample::new(thread, time, stack, weight) }).0.is_multiple_of(256) {
+            session.poll_symbolizer();
         }
     }
 
     fn finish(self, header: &Header, whole: bool) -> Profile {
-        let Self { mut builder, events, .. } = self;
-        let Profile { samples, stacks, .. } = &builder.profile;
-        let leaves: Vec<_> = samples.iter().filter_map(|it| Some((stacks.leaf(it.stack)?, it.weight))).collect();
-        self.code.symbolizer.finish(&mut builder, leaves);
+        let Self { mut session, events, .. } = self;
+        session.end_part(session.origin() + session.builder.profile.run.duration);
+        let mut builder = session.builder;
 
         let others =
             events.list.iter().zip(self.counts).zip(self.chosen).filter(|&((_, count), chosen)| count > 0 && !chosen);
@@ -239,7 +254,7 @@ impl<'a> Importer<'a> {
         }
         let profile = &mut builder.profile;
         profile.run.lost = self.lost[0].max(self.lost[1]);
-        profile.run.command = profiled_command(&header.command_line, self.threads.first_program);
+        profile.run.command = profiled_command(&header.command_line, self.first_program);
         if header.is_cut || !whole {
             let samples = profile.samples.len();
             let unchecked =

@@ -7,8 +7,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::flow;
 use super::tables::{Compiled, FUNCTION_RECORD, Tables};
 use crate::runtime::generated::{Archive, Found, Listing, Piece, Watched};
-use crate::{Memory, Walk};
-use emberprof_model::{Builder, CodeLine, CodeObject, Frame, FrameId, FrameKind, Function, ObjectKind, Place};
+use crate::{FrameTable, Memory, Walk};
+use emberprof_model::{CodeLine, CodeObject, Frame, FrameId, FrameKind, Function, ObjectKind, Place};
 
 const LIBRARY: &str = "[erlang]";
 /// How many of its first bytes tell a function from one that was purged from the same address.
@@ -62,7 +62,7 @@ impl Code {
             let before = function.lines.partition_point(|line| line.address <= pc - u64::from(!exact));
             let places =
                 function.lines[..before].last().map_or_else(|| vec![function.place], |line| line.places.clone());
-            Site::Function(function.piece.frame(pc, exact, places, walk.builder))
+            Site::Function(function.piece.frame(pc, exact, places, walk.table))
         } else {
             Site::NotAReturn
         };
@@ -95,8 +95,8 @@ impl Code {
             // A function opens with a short jump over the call that a breakpoint would switch on.
             let (start, skipped) =
                 (function.piece.range.start + 2, listing.bytes.strip_prefix(&[0xeb]).and_then(<[u8]>::first).copied());
-            self.archive.keep(&mut function.piece, listing, walk.builder);
-            if let Some((code, length)) = walk.builder.profile.code.last_mut().zip(skipped) {
+            let code = self.archive.keep(&mut function.piece, listing, walk.table);
+            if let Some(length) = skipped {
                 code.data.push((start, start + u64::from(length)));
             }
         }
@@ -114,7 +114,7 @@ fn owner<'a>(
     let read = || {
         let compiled = tables.function_at(address, memory)?;
         let range = compiled.as_ref().map_or(address..address + 1, |compiled| compiled.range.clone());
-        let value = compiled.map(|compiled| Loaded::new(compiled, walk.builder));
+        let value = compiled.map(|compiled| Loaded::new(compiled, walk.table));
         Some(Found { stamp: stamp(range.start, memory).unwrap_or_default(), range, value })
     };
     functions.at(address, walk.moment.time, |start, _| stamp(start, memory), read)
@@ -126,14 +126,14 @@ fn stamp(start: u64, memory: &dyn Memory) -> Option<u64> {
 }
 
 impl Loaded {
-    fn new(Compiled { range, name, language, lines }: Compiled, builder: &mut Builder) -> Self {
+    fn new(Compiled { range, name, language, lines }: Compiled, table: &mut FrameTable) -> Self {
         let code = range.start.saturating_add(FUNCTION_RECORD).min(range.end)..range.end;
-        let file = lines.first().and_then(|line| line.file.as_ref()).map(|path| builder.file(path));
-        let function = builder.function(Function { name, library: LIBRARY.to_owned(), file, language });
+        let file = lines.first().and_then(|line| line.file.as_ref()).map(|path| table.file(path));
+        let function = table.function(Function { name, library: LIBRARY.to_owned(), file, language });
         let place = Place { file, ..Place::in_function(function) };
         let lines = lines.into_iter().map(|line| CodeLine {
             address: line.address.max(code.start),
-            places: vec![Place { file: line.file.map(|path| builder.file(&path)), line: line.line, ..place }],
+            places: vec![Place { file: line.file.map(|path| table.file(&path)), line: line.line, ..place }],
         });
         let (lines, sites) = (lines.collect(), FxHashMap::default());
         let object = CodeObject { tier: Some("BeamAsm".to_owned()), ..object(ObjectKind::Jit) };
@@ -146,9 +146,8 @@ fn object(kind: ObjectKind) -> CodeObject {
 }
 
 /// The frame of a sample that landed in a stub.
-pub fn stub_frame(address: u64, builder: &mut Builder) -> FrameId {
+pub fn stub_frame(address: u64, table: &mut FrameTable) -> FrameId {
     let function = Function { name: "[BEAM stub]".to_owned(), library: LIBRARY.to_owned(), ..Function::default() };
-    let (object, places) =
-        (builder.object(object(ObjectKind::Stub)), vec![Place::in_function(builder.function(function))]);
-    builder.named_frame(Frame { object, address, kind: FrameKind::Exact, places })
+    let (object, places) = (table.object(object(ObjectKind::Stub)), vec![Place::in_function(table.function(function))]);
+    table.named_frame(Frame { object, address, kind: FrameKind::Exact, places })
 }

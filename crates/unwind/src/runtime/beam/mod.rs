@@ -19,8 +19,8 @@ use super::Image;
 use super::generated::GcMarks;
 use crate::arch::registers::Register;
 use crate::arch::x86_64::X86_64;
-use crate::{DEPTH_LIMIT, Runtime, Step, Walk};
-use emberprof_model::{Activity, Builder, StackEnd};
+use crate::{DEPTH_LIMIT, FrameTable, Runtime, Step, Walk};
+use emberprof_model::{Activity, StackEnd};
 
 /// In a `Process`: its saved stack pointer, and where the end of its stack may be (136 in OTP 25, 200 in 29).
 const PROCESS_STACK_POINTER: u64 = 88;
@@ -36,10 +36,10 @@ const SEARCH_INTERVAL: u64 = 5_000_000;
 /// Under these functions no Erlang process is running.
 const BETWEEN_PROCESSES: [&str; 3] = ["erts_schedule", "erts_do_exit_process", "erts_continue_exit_process"];
 
-pub fn detect(image: &Image, builder: &mut Builder) -> Option<Box<dyn Runtime>> {
+pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>> {
     image.binary.exported_symbol("enif_alloc")?;
     let Some(normal_exit_variable) = image.symbol("erts_frame_layout").and(image.symbol("beam_normal_exit")) else {
-        warn_of_version(image, builder);
+        warn_of_version(image, table);
         return None;
     };
     let collects = |name: &str| {
@@ -61,9 +61,9 @@ pub fn detect(image: &Image, builder: &mut Builder) -> Option<Box<dyn Runtime>> 
     }))
 }
 
-fn warn_of_version(image: &Image, builder: &mut Builder) {
+fn warn_of_version(image: &Image, table: &mut FrameTable) {
     let name = image.binary.name();
-    builder.warn(format!("{name} is not the JIT of Erlang/OTP 25 to 29, so only its native frames are shown"));
+    table.warn(format!("{name} is not the JIT of Erlang/OTP 25 to 29, so only its native frames are shown"));
 }
 
 struct Beam {
@@ -117,7 +117,7 @@ impl Beam {
                 self.searches = (searches + 1, super::generated::now() + SEARCH_INTERVAL);
             }
             if self.code.is_none() && self.searches.0 == SEARCHES {
-                warn_of_version(&self.image, walk.builder);
+                warn_of_version(&self.image, walk.table);
             }
         }
         self.code.is_some()
@@ -128,7 +128,7 @@ impl Beam {
         let site = code.site(pc, exact, walk);
         let frame = match site {
             Site::Function(frame) => Some(frame),
-            Site::Stub => exact.then(|| code::stub_frame(pc, walk.builder)),
+            Site::Stub => exact.then(|| code::stub_frame(pc, walk.table)),
             Site::NotAReturn | Site::Unknown => Some(walk.native_frame(pc, exact)),
         };
         if walk.frames.is_empty() {

@@ -4,10 +4,9 @@ use rustc_hash::FxHashMap;
 
 use super::layout::Layout;
 use super::lines::Lines;
+use crate::FrameTable;
 use crate::Memory;
-use emberprof_model::{
-    Builder, CodeObject, Frame, FrameId, FrameKind, Function, Language, ObjectId, ObjectKind, Place,
-};
+use emberprof_model::{CodeObject, Frame, FrameId, FrameKind, Function, Language, ObjectId, ObjectKind, Place};
 
 /// The most characters that a name or a path can have.
 const MAX_TEXT: u64 = 4096;
@@ -52,11 +51,11 @@ impl Codes {
     }
 
     /// The frame that is at a `unit` of the bytecode of the object at `code`.
-    pub fn frame(&mut self, objects: Objects, code: u64, unit: u64, builder: &mut Builder) -> Option<FrameId> {
+    pub fn frame(&mut self, objects: Objects, code: u64, unit: u64, table: &mut FrameTable) -> Option<FrameId> {
         if self.known.get(&code).is_none_or(|known| known.checked != self.walk) {
             let identity = objects.identity(code)?;
             if self.known.get(&code).is_none_or(|known| known.identity != identity) {
-                self.known.insert(code, Known::read(objects, identity, builder)?);
+                self.known.insert(code, Known::read(objects, identity, table)?);
             }
         }
         let known = self.known.get_mut(&code)?;
@@ -64,20 +63,20 @@ impl Codes {
         let line = known.lines.at(unit);
         Some(*known.frames.entry(line).or_insert_with(|| {
             let places = vec![Place { line, ..known.place }];
-            builder.named_frame(Frame { object: known.object, address: 0, kind: FrameKind::Position, places })
+            table.named_frame(Frame { object: known.object, address: 0, kind: FrameKind::Position, places })
         }))
     }
 }
 
 impl Known {
-    fn read(objects: Objects, identity: Identity, builder: &mut Builder) -> Option<Self> {
+    fn read(objects: Objects, identity: Identity, table: &mut FrameTable) -> Option<Self> {
         let path = objects.string(identity.filename)?;
         let lines = Lines::decode(&objects.bytes(identity.line_table)?, identity.first_line);
-        let (library, file) = (module_path(&path).to_owned(), Some(builder.file(&path)));
+        let (library, file) = (module_path(&path).to_owned(), Some(table.file(&path)));
         let object = CodeObject { kind: ObjectKind::Interpreter, library: library.clone(), ..CodeObject::default() };
         let function = Function { name: identity.name.clone(), library, file, language: Language::Python };
-        let place = Place { file, ..Place::in_function(builder.function(function)) };
-        Some(Self { identity, object: builder.object(object), place, lines, frames: FxHashMap::default(), checked: 0 })
+        let place = Place { file, ..Place::in_function(table.function(function)) };
+        Some(Self { identity, object: table.object(object), place, lines, frames: FxHashMap::default(), checked: 0 })
     }
 }
 

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::code::{Codes, Objects};
 use super::layout::{Calls, Running};
-use crate::{DEPTH_LIMIT, Moment};
-use emberprof_model::{Builder, FrameId, StackEnd};
+use crate::{DEPTH_LIMIT, FrameTable, Moment};
+use emberprof_model::{FrameId, StackEnd};
 
 /// Bounds the lists of interpreters and of threads, which other threads change while they are read.
 const MAX_LIST: usize = 50_000;
@@ -53,7 +53,7 @@ impl Threads {
         Self { runtime, code_type, codes: Codes::default(), states: FxHashMap::default() }
     }
 
-    pub fn read(&mut self, objects: Objects, moment: &Moment, builder: &mut Builder) -> PythonStack {
+    pub fn read(&mut self, objects: Objects, moment: &Moment, table: &mut FrameTable) -> PythonStack {
         let (layout, mut stack) = (objects.layout, PythonStack::default());
         self.codes.begin_walk();
         // A thread that has entered a subinterpreter has frames in more than one.
@@ -62,7 +62,7 @@ impl Threads {
         {
             let Some(state) = self.state(objects, interpreter, moment) else { continue };
             stack.cut =
-                Some(self.read_frames(objects, state, &mut stack.evaluations, builder).unwrap_or(StackEnd::BadMemory))
+                Some(self.read_frames(objects, state, &mut stack.evaluations, table).unwrap_or(StackEnd::BadMemory))
                     .filter(|end| end.is_cut());
             stack.collecting |=
                 objects.small_field(interpreter, layout.interpreter_collecting).is_some_and(|on| on != 0)
@@ -108,7 +108,7 @@ impl Threads {
         objects: Objects,
         state: u64,
         into: &mut Vec<Evaluation>,
-        builder: &mut Builder,
+        table: &mut FrameTable,
     ) -> Option<StackEnd> {
         let layout = objects.layout;
         let byte = |base, offset| objects.small_field(base, offset).map(|bytes| bytes as u8);
@@ -130,7 +130,7 @@ impl Threads {
             if byte(frame, layout.frame_owner)? >= OWNED_BY_C {
                 close(into, frame);
             } else {
-                into.last_mut()?.frames.extend(self.name(objects, frame, builder)?);
+                into.last_mut()?.frames.extend(self.name(objects, frame, table)?);
             }
             if layout.calls == Calls::CFrames && byte(frame, layout.frame_owner - ENTRY_BEFORE_OWNER)? != 0 {
                 close(into, c_frame);
@@ -142,7 +142,7 @@ impl Threads {
     }
 
     /// Nothing if `frame` is not a frame, and no id if it is one that the interpreter made for its own use.
-    fn name(&mut self, objects: Objects, frame: u64, builder: &mut Builder) -> Option<Option<FrameId>> {
+    fn name(&mut self, objects: Objects, frame: u64, table: &mut FrameTable) -> Option<Option<FrameId>> {
         let layout = objects.layout;
         // From 3.14 the low bits of the reference are tags.
         let code = objects.memory.field(frame, layout.frame_code)? & !3;
@@ -161,7 +161,7 @@ impl Threads {
         };
         // A frame that has not started points just before its bytecode.
         let unit = objects.memory.field(frame, layout.frame_instruction)?.saturating_sub(bytecode) / 2;
-        self.codes.frame(objects, code, unit, builder).map(Some)
+        self.codes.frame(objects, code, unit, table).map(Some)
     }
 }
 

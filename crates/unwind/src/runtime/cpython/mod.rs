@@ -17,8 +17,8 @@ use self::code::Objects;
 use self::frames::{Evaluation, Threads};
 use self::layout::Layout;
 use super::Image;
-use crate::{Runtime, StackCopy, Walk, Walked};
-use emberprof_model::{Activity, Builder, FrameId, StackEnd};
+use crate::{FrameTable, Runtime, StackCopy, Walk, Walked};
+use emberprof_model::{Activity, FrameId, StackEnd};
 
 /// Parts of the names of the functions through which one Python function calls another.
 const PLUMBING: [&str; 13] = [
@@ -37,7 +37,7 @@ const PLUMBING: [&str; 13] = [
     "gen_iternext",
 ];
 
-pub fn detect(image: &Image, builder: &mut Builder) -> Option<Box<dyn Runtime>> {
+pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>> {
     let binary = &image.binary;
     // The section outlives `strip`, and marks a program that has Python linked in and exports nothing.
     if binary.exported_symbol("PyCode_Type").is_none() && !binary.has_section(".PyRuntime") {
@@ -46,8 +46,7 @@ pub fn detect(image: &Image, builder: &mut Builder) -> Option<Box<dyn Runtime>> 
     let python = Python::new(image);
     if python.is_none() {
         let name = binary.name();
-        builder
-            .warn(format!("{name} is not CPython 3.11 to 3.14 with its symbols, so only its native frames are shown"));
+        table.warn(format!("{name} is not CPython 3.11 to 3.14 with its symbols, so only its native frames are shown"));
     }
     Some(Box::new(python?))
 }
@@ -76,8 +75,8 @@ impl Python {
         })
     }
 
-    fn is_interpreter(&self, builder: &Builder, walked: &Walked) -> bool {
-        builder.profile.frames[walked.frame].object == self.image.object
+    fn is_interpreter(&self, table: &FrameTable, walked: &Walked) -> bool {
+        table[walked.frame].object == self.image.object
     }
 
     /// The evaluator, its way of making calls, and code without a name are left out of a Python
@@ -94,7 +93,7 @@ impl Python {
         let mut evaluations = evaluations.into_iter().filter(|evaluation| !evaluation.frames.is_empty()).peekable();
         let in_python = evaluations.peek().is_some();
         for (index, walked) in native.iter().enumerate() {
-            if !in_python || !self.is_interpreter(walk.builder, walked) {
+            if !in_python || !self.is_interpreter(walk.table, walked) {
                 walk.frames.push(*walked);
                 continue;
             }
@@ -115,7 +114,7 @@ impl Python {
 impl Runtime for Python {
     fn finish(&mut self, walk: &mut Walk, end: StackEnd) -> StackEnd {
         // A complete stack that never enters the interpreter is a library's own thread.
-        let enters = |walked| self.is_interpreter(walk.builder, walked);
+        let enters = |walked| self.is_interpreter(walk.table, walked);
         if end == StackEnd::Root && !walk.frames.iter().any(enters) {
             return end;
         }
@@ -123,7 +122,7 @@ impl Runtime for Python {
             return unheld;
         }
         let objects = Objects { layout: &self.layout, memory: walk.moment.stack };
-        let mut stack = self.threads.read(objects, &walk.moment, walk.builder);
+        let mut stack = self.threads.read(objects, &walk.moment, walk.table);
         if stack.collecting {
             walk.activity = Activity::Gc;
         }

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, OpKind};
 
+use crate::FrameTable;
 use crate::Walk;
-use emberprof_model::{Builder, Code, CodeLine, CodeObject, Frame, FrameId, FrameKind, ObjectId, Place};
+use emberprof_model::{Code, CodeLine, CodeObject, Frame, FrameId, FrameKind, ObjectId, Place};
 use emberprof_symbols::demangle;
 
 /// Each time that this much more has been kept, code needs more samples to be kept too.
@@ -29,15 +30,15 @@ impl Piece {
     }
 
     /// A frame in this code. `pc` is a return address unless it is `exact`.
-    pub fn frame(&mut self, pc: u64, exact: bool, places: Vec<Place>, builder: &mut Builder) -> FrameId {
+    pub fn frame(&mut self, pc: u64, exact: bool, places: Vec<Place>, table: &mut FrameTable) -> FrameId {
         let kind = if exact { FrameKind::Exact } else { FrameKind::Return };
-        let object = self.object(builder);
-        builder.named_frame(Frame { object, address: pc, kind, places })
+        let object = self.object(table);
+        table.named_frame(Frame { object, address: pc, kind, places })
     }
 
     /// Not interned, because two compilations are two objects even where their descriptions are equal.
-    fn object(&mut self, builder: &mut Builder) -> ObjectId {
-        *self.object.get_or_insert_with(|| builder.profile.objects.push(self.description.clone()))
+    fn object(&mut self, table: &mut FrameTable) -> ObjectId {
+        *self.object.get_or_insert_with(|| table.distinct_object(self.description.clone()))
     }
 }
 
@@ -59,12 +60,12 @@ impl Archive {
         piece.samples.take_if(|samples| *samples > (self.spent / BUDGET_STEP).pow(2)).is_some()
     }
 
-    pub fn keep(&mut self, piece: &mut Piece, listing: Listing, builder: &mut Builder) {
+    pub fn keep<'a>(&mut self, piece: &mut Piece, listing: Listing, table: &'a mut FrameTable) -> &'a mut Code {
         let Listing { bytes, mut lines, labels } = listing;
         lines.dedup_by(|later, earlier| later.places == earlier.places);
         self.spent += bytes.len() + lines.iter().map(|line| line.places.len() * PLACE_COST).sum::<usize>();
-        let (object, address) = (piece.object(builder), piece.range.start);
-        builder.profile.code.push(Code { object, address, bytes, lines, labels, data: Vec::new() });
+        let (object, address) = (piece.object(table), piece.range.start);
+        table.keep(Code { object, address, bytes, lines, labels, data: Vec::new() })
     }
 }
 
@@ -114,12 +115,12 @@ mod tests {
 
     #[test]
     fn cold_code_stops_being_kept_but_hot_code_never_does() {
-        let (mut archive, mut builder) = (Archive::default(), Builder::default());
+        let (mut archive, mut table) = (Archive::default(), FrameTable::default());
         let mut sample = |times| {
             let mut piece = Piece::new(0..4096, CodeObject::default());
             let admissions = (0..times).filter(|_| archive.admits(&mut piece)).count();
             if admissions > 0 {
-                archive.keep(&mut piece, Listing { bytes: vec![0; 4096], lines: vec![], labels: vec![] }, &mut builder);
+                archive.keep(&mut piece, Listing { bytes: vec![0; 4096], lines: vec![], labels: vec![] }, &mut table);
             }
             admissions
         };

@@ -22,7 +22,7 @@ impl GcMarks {
     /// Whether any frame that has been walked is the collector's.
     pub fn found_in(&mut self, walk: &Walk) -> bool {
         walk.frames.iter().any(|walked| {
-            let frame = &walk.builder.profile.frames[walked.frame];
+            let frame = &walk.table[walked.frame];
             frame.object == self.image.object
                 && *self.verdicts.entry(walked.frame).or_insert_with(|| {
                     let symbol = self.image.binary.symbol_at(frame.address);

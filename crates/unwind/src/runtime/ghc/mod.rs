@@ -6,6 +6,8 @@
 mod heap;
 mod stack;
 
+use std::sync::Arc;
+
 use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -15,8 +17,8 @@ use self::stack::{STOP_FRAME, Stacks};
 use super::Image;
 use super::generated::GcMarks;
 use crate::arch::x86_64::X86_64;
-use crate::{Module, Runtime, Step, Walk};
-use emberprof_model::{Activity, Builder, FrameKind, ObjectId, StackEnd};
+use crate::{FrameTable, Module, Runtime, Step, Walk};
+use emberprof_model::{Activity, FrameKind, ObjectId, StackEnd};
 use emberprof_symbols::ghc::{self, info_tables};
 
 /// `StgRun`'s frame: the scratch area, the registers that it saves, and its first instructions.
@@ -29,7 +31,7 @@ const MAX_ARGUMENTS: u64 = 64;
 /// Where in the scratch area the first spilled values are.
 const SPILLS: Range<u64> = 64..128;
 
-pub fn detect(image: &Image, builder: &mut Builder) -> Option<Box<dyn Runtime>> {
+pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>> {
     let binary = &image.binary;
     if !ghc::built(binary) || binary.name().starts_with("libHS") && binary.exported_symbol("StgReturn").is_none() {
         return None;
@@ -41,7 +43,7 @@ pub fn detect(image: &Image, builder: &mut Builder) -> Option<Box<dyn Runtime>> 
     }
     let stop = binary.symbol("stg_stop_thread_info").and_then(|symbol| info_tables::table(binary, symbol.address));
     if stop.is_some_and(|[_, _, kind]| kind != STOP_FRAME) {
-        builder.warn(format!("{} is from an unknown version of GHC, so only its C frames are shown", binary.name()));
+        table.warn(format!("{} is from an unknown version of GHC, so only its C frames are shown", binary.name()));
         return None;
     }
     Some(Box::new(Ghc {
@@ -112,11 +114,14 @@ impl Runtime for Ghc {
 }
 
 impl Ghc {
-    fn kind(&mut self, walk: &Walk) -> Kind {
+    fn kind(&mut self, walk: &mut Walk) -> Kind {
         let inside = walk.regs.pc.wrapping_sub(u64::from(!walk.exact));
         *self.kinds.entry(inside).or_insert_with(|| {
-            let is_haskell = |(module, _): &(&Module, u64)| module.object == self.object || ghc::built(&module.binary);
-            match walk.binary_at(inside).filter(is_haskell) {
+            let found = walk.binary_at(inside);
+            let is_haskell = |(module, _): &(&Arc<Module>, u64)| {
+                walk.table.object_of(module) == self.object || ghc::built(&module.binary)
+            };
+            match found.filter(is_haskell) {
                 Some((module, address)) if module.binary.stub_at(address).is_some() => Kind::Stub,
                 Some((module, address)) if module.binary.eh_frame_range_at(address).is_none() => Kind::Haskell,
                 _ => Kind::C,
@@ -196,8 +201,9 @@ impl Ghc {
 /// Pushes the current frame, without the search for an unwind rule that native code gets.
 fn push_current(walk: &mut Walk) {
     if let Some((module, address)) = walk.binary_at(walk.regs.pc) {
-        let (object, kind) = (module.object, if walk.exact { FrameKind::Exact } else { FrameKind::Return });
-        let frame = walk.builder.frame(object, address, kind);
+        let (object, kind) =
+            (walk.table.object_of(module), if walk.exact { FrameKind::Exact } else { FrameKind::Return });
+        let frame = walk.table.frame(object, address, kind);
         walk.push(frame);
     }
 }

@@ -1,5 +1,7 @@
 //! The frames of a Haskell stack, which are sized by the info tables before their return addresses.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
 use super::heap::Heap;
@@ -91,7 +93,7 @@ impl Stacks {
             return Some(point);
         }
         let (module, address) = walk.binary_at(pc)?;
-        let (binary, object) = (&module.binary, module.object);
+        let (binary, object) = (&module.binary, walk.table.object_of(module));
         let [layout, _, kind] =
             info_tables::table(binary, address).filter(|_| info_tables::is_return_point(binary, address))?;
         let next = match kind {
@@ -106,7 +108,7 @@ impl Stacks {
             _ => Next::Words(u64::from(layout & 63) + 1),
         };
         let shown = ![UPDATE_FRAME, UNDERFLOW_FRAME, STOP_FRAME].contains(&kind);
-        let frame = shown.then(|| walk.builder.frame(object, address, FrameKind::Return));
+        let frame = shown.then(|| walk.table.frame(object, address, FrameKind::Return));
         Some(*self.points.entry(pc).or_insert(ReturnPoint { next, frame }))
     }
 }
@@ -114,14 +116,14 @@ impl Stacks {
 /// The entry of the function that the frame at `sp` will call again, once the scheduler has made room for it.
 fn interrupted(sp: u64, heap: Heap, walk: &mut Walk) -> Option<FrameId> {
     let (module, address) = walk.binary_at(heap.entry(walk.word(sp.wrapping_add(16)).ok()?)?)?;
-    let object = module.object;
-    Some(walk.builder.frame(object, address, FrameKind::Exact))
+    let object = walk.table.object_of(module);
+    Some(walk.table.frame(object, address, FrameKind::Exact))
 }
 
 /// Whether the return point `pc` lies in the procedure that is running.
 fn is_same_procedure(pc: u64, walk: &Walk) -> bool {
     let running = walk.regs.pc;
-    let holds = |(module, address): (&Module, u64)| {
+    let holds = |(module, address): (&Arc<Module>, u64)| {
         let procedure = info_tables::procedure(&module.binary, address, 0..u64::MAX);
         procedure.is_some_and(|range| range.contains(&address.wrapping_add(pc.wrapping_sub(running))))
     };

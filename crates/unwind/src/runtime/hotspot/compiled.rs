@@ -189,7 +189,7 @@ impl Compiled {
     /// The source of the instruction that holds the byte at `address`, innermost first.
     pub fn places(&self, address: u64, methods: &mut Methods, walk: &mut Walk) -> Option<Vec<Place>> {
         let (time, live) = (walk.moment.time, walk.moment.live);
-        let mut place = |method, bytecode| Some(methods.at(method, time, live)?.place(bytecode, walk.builder));
+        let mut place = |method, bytecode| Some(methods.at(method, time, live)?.place(bytecode, walk.table));
         let record = self.descriptors.get(self.descriptors.partition_point(|&(end, _)| end <= address));
         let scopes = record.and_then(|&(_, offset)| self.coding.scopes(&self.scopes, offset));
         let inlined = scopes.and_then(|scopes| {

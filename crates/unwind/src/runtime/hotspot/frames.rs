@@ -77,7 +77,7 @@ impl Blob {
             return compiled.places(address, methods, walk);
         }
         let function = Function { name: self.name.clone(), library: super::LIBRARY.to_owned(), ..Function::default() };
-        Some(vec![Place::in_function(walk.builder.function(function))])
+        Some(vec![Place::in_function(walk.table.function(function))])
     }
 
     fn site(&mut self, pc: u64, methods: &mut Methods, walk: &mut Walk) -> Option<Site> {
@@ -86,7 +86,7 @@ impl Blob {
             return Some(site.clone());
         }
         let places = self.places(pc - u64::from(!exact), methods, walk)?;
-        let site = Site { frame: self.piece.frame(pc, exact, places, walk.builder), shape: self.shape(pc, walk) };
+        let site = Site { frame: self.piece.frame(pc, exact, places, walk.table), shape: self.shape(pc, walk) };
         self.sites.insert((pc, exact), site.clone());
         Some(site)
     }
@@ -238,7 +238,7 @@ impl Jvm {
             Err(stub) => Some(stub),
         })?;
         let piece = &mut self.code.blob(pc, time, live).filter(|blob| blob.piece.range == code)?.piece;
-        self.archive.keep(piece, listing, walk.builder);
+        self.archive.keep(piece, listing, walk.table);
         Some(())
     }
 }

@@ -111,7 +111,7 @@ impl Jvm {
     fn push_interpreted(&mut self, walk: &mut Walk, method: u64, pointers: &[u64]) -> Result<(), StackEnd> {
         let method = self.methods.at(method, walk.moment.time, walk.moment.live).ok_or(StackEnd::BadMemory)?;
         let pointer = pointers.iter().find(|pointer| method.code.contains(pointer));
-        let frame = method.interpreted(pointer.map(|pointer| (pointer - method.code.start) as u32), walk.builder);
+        let frame = method.interpreted(pointer.map(|pointer| (pointer - method.code.start) as u32), walk.table);
         walk.push(frame);
         Ok(())
     }

@@ -7,9 +7,10 @@ use rustc_hash::FxHashMap;
 use super::LIBRARY;
 use super::compressed::Coding;
 use super::tables::{Missing, Struct, Tables};
+use crate::FrameTable;
 use crate::Memory;
 use crate::runtime::generated::{Found, Watched, now};
-use emberprof_model::{Builder, CodeObject, Frame, FrameId, FrameKind, Function, Language, ObjectKind, Place};
+use emberprof_model::{CodeObject, Frame, FrameId, FrameKind, Function, Language, ObjectKind, Place};
 
 /// A line table has at most 65,535 entries, of at most 7 bytes.
 const MAX_LINE_TABLE: u64 = 7 << 16;
@@ -184,23 +185,23 @@ impl Method {
     }
 
     /// Without a bytecode index, the place is on the method's first line.
-    pub fn place(&self, bytecode: Option<u32>, builder: &mut Builder) -> Place {
-        let file = self.file.as_deref().map(|file| builder.file(file));
-        let function = builder.function(Function { file, ..self.function.clone() });
+    pub fn place(&self, bytecode: Option<u32>, table: &mut FrameTable) -> Place {
+        let file = self.file.as_deref().map(|file| table.file(file));
+        let function = table.function(Function { file, ..self.function.clone() });
         let after = self.lines.partition_point(|&(start, _)| start <= bytecode.unwrap_or(0));
         let line = self.lines.get(after.saturating_sub(1)).map(|&(_, line)| line).filter(|&line| line != 0);
         Place { function, file, line, bytecode }
     }
 
     /// The interpreter's frame at a bytecode index.
-    pub fn interpreted(&mut self, bytecode: Option<u32>, builder: &mut Builder) -> FrameId {
+    pub fn interpreted(&mut self, bytecode: Option<u32>, table: &mut FrameTable) -> FrameId {
         if let Some(&frame) = self.frames.get(&bytecode) {
             return frame;
         }
         let (kind, library, tier) = (ObjectKind::Interpreter, LIBRARY.to_owned(), Some("interpreter".to_owned()));
-        let object = builder.object(CodeObject { kind, library, tier, ..CodeObject::default() });
-        let places = vec![self.place(bytecode, builder)];
-        let frame = builder.named_frame(Frame { object, address: 0, kind: FrameKind::Position, places });
+        let object = table.object(CodeObject { kind, library, tier, ..CodeObject::default() });
+        let places = vec![self.place(bytecode, table)];
+        let frame = table.named_frame(Frame { object, address: 0, kind: FrameKind::Position, places });
         self.frames.insert(bytecode, frame);
         frame
     }

@@ -21,14 +21,14 @@ use self::methods::Methods;
 use self::tables::{Missing, Tables};
 use super::Image;
 use super::generated::{Archive, GcMarks, now};
-use crate::{Memory, Runtime, Step, Walk};
-use emberprof_model::{Activity, Arch, Builder, StackEnd};
+use crate::{FrameTable, Memory, Runtime, Step, Walk};
+use emberprof_model::{Activity, Arch, StackEnd};
 
 const LIBRARY: &str = "[java]";
 const OLDEST_RELEASE: u32 = 11;
 const NEWEST_TRIED: u32 = 25;
 
-pub fn detect(image: &Image, _: &mut Builder) -> Option<Box<dyn Runtime>> {
+pub fn detect(image: &Image, _: &mut FrameTable) -> Option<Box<dyn Runtime>> {
     image.binary.exported_symbol("gHotSpotVMStructs").filter(|_| image.binary.arch() == Arch::X86_64)?;
     let state = State::Starting { thread_count: None, looked: 0 };
     Some(Box::new(HotSpot { image: image.clone(), state, gc: GcMarks::new(image, collects) }))
@@ -84,25 +84,24 @@ impl HotSpot {
         let tables = &Tables::read(image, memory)?;
         let path = image.binary.path().display();
         let Some(release) = tables.release(memory).filter(|&release| release >= OLDEST_RELEASE) else {
-            walk.builder.warn(format!("Java frames have no names: {path} is older than JDK {OLDEST_RELEASE}"));
+            walk.table.warn(format!("Java frames have no names: {path} is older than JDK {OLDEST_RELEASE}"));
             return Some(State::Unknown);
         };
         let jvm = match Jvm::new(&Setup { image, tables, memory, coding: Coding::of_release(release) }) {
             Ok(jvm) => jvm,
             Err(Missing(what)) => {
                 tables.release(memory)?;
-                walk.builder
-                    .warn(format!("Java frames have no names: JDK {release} is not known ({path} lacks {what})"));
+                walk.table.warn(format!("Java frames have no names: JDK {release} is not known ({path} lacks {what})"));
                 return Some(State::Unknown);
             }
         };
         if release > NEWEST_TRIED {
-            walk.builder
+            walk.table
                 .note(format!("JDK {release} was read as JDK {NEWEST_TRIED} is, which is the newest that is known"));
         }
         let switch = Switch::find("DebugNonSafepoints", tables, memory);
         if !switch.is_some_and(|switch| if walk.moment.launched { switch.turn_on(memory) } else { switch.is_on }) {
-            walk.builder.note(
+            walk.table.note(
                 "in compiled Java code, lines and inlined methods are those of the next call or safepoint; for exact \
                  ones, run java with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints",
             );

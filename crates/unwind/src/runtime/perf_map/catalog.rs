@@ -7,10 +7,11 @@ use rustc_hash::FxHashMap;
 
 use super::jitdump::{self, DumpError, Header, Line, Record};
 use super::map::{self, Title};
+use crate::FrameTable;
 use crate::Memory;
 use crate::runtime::generated::{Archive, Listing, Piece};
 use emberprof_model::text;
-use emberprof_model::{Arch, Builder, CodeLine, CodeObject, FrameId, Function, ObjectKind, Place};
+use emberprof_model::{Arch, CodeLine, CodeObject, FrameId, Function, ObjectKind, Place};
 use emberprof_symbols::demangle;
 
 const LIBRARY: &str = "[jit]";
@@ -87,9 +88,9 @@ impl Catalog {
     }
 
     /// Says so if some of the code that the files tell of has been left out.
-    pub fn warn_if_full(&self, builder: &mut Builder) {
+    pub fn warn_if_full(&self, table: &mut FrameTable) {
         if self.is_full() {
-            builder.warn(format!(
+            table.warn(format!(
                 "a process told of more than {MAX_ENTRIES} pieces of generated code; later ones have no name, \
                  or that of the code that they replaced"
             ));
@@ -109,7 +110,7 @@ impl Catalog {
         exact: bool,
         time: u64,
         live: &dyn Memory,
-        builder: &mut Builder,
+        table: &mut FrameTable,
     ) -> Option<FrameId> {
         let inside = pc.wrapping_sub((!exact).into());
         let index = self.find(inside, time)?;
@@ -119,19 +120,19 @@ impl Catalog {
             let dumped = Some(body.code.clone()).filter(|code| !code.is_empty());
             if let Some(bytes) = dumped.or_else(|| live.bytes(start, (end - start) as usize)) {
                 let offsets = body.lines.iter().map(|line| line.offset).filter(|&offset| offset < end - start);
-                let line = |offset| CodeLine { address: start + offset, places: vec![body.place(offset, builder)] };
+                let line = |offset| CodeLine { address: start + offset, places: vec![body.place(offset, table)] };
                 let lines = [0].into_iter().chain(offsets).map(line).collect();
-                self.archive.keep(piece, Listing { bytes, lines, labels: Vec::new() }, builder);
+                self.archive.keep(piece, Listing { bytes, lines, labels: Vec::new() }, table);
             }
         }
         let frame = self.frames.entry((index, pc, exact));
-        Some(*frame.or_insert_with(|| piece.frame(pc, exact, vec![body.place(inside - start, builder)], builder)))
+        Some(*frame.or_insert_with(|| piece.frame(pc, exact, vec![body.place(inside - start, table)], table)))
     }
 
     /// The source of the instruction that held `address` at `time`.
-    pub fn place(&self, address: u64, time: u64, builder: &mut Builder) -> Option<Place> {
+    pub fn place(&self, address: u64, time: u64, table: &mut FrameTable) -> Option<Place> {
         let entry = &self.entries[self.find(address, time)?];
-        Some(entry.body.place(address - entry.piece.range.start, builder))
+        Some(entry.body.place(address - entry.piece.range.start, table))
     }
 
     fn apply(&mut self, record: Record, time: u64) {
@@ -191,13 +192,13 @@ impl Catalog {
 }
 
 impl Body {
-    fn place(&self, offset: u64, builder: &mut Builder) -> Place {
+    fn place(&self, offset: u64, table: &mut FrameTable) -> Place {
         let title = Title::parse(&self.name);
         let (name, language) = demangle(title.function);
-        let home = title.file.or(self.lines.first().map(|line| &*line.file)).map(|path| builder.file(path));
-        let function = builder.function(Function { name, library: LIBRARY.to_owned(), file: home, language });
+        let home = title.file.or(self.lines.first().map(|line| &*line.file)).map(|path| table.file(path));
+        let function = table.function(Function { name, library: LIBRARY.to_owned(), file: home, language });
         let row = self.lines[..self.lines.partition_point(|line| line.offset <= offset)].last();
-        let file = row.map(|row| builder.file(&row.file)).or(home);
+        let file = row.map(|row| table.file(&row.file)).or(home);
         Place { function, file, line: row.map(|row| row.line).filter(|&line| line != 0), bytecode: None }
     }
 }
@@ -230,9 +231,9 @@ mod tests {
     }
 
     fn source(catalog: &mut Catalog, pc: u64, time: u64) -> Option<String> {
-        let mut builder = Builder::default();
-        let place = catalog.place(pc, time, &mut builder)?;
-        Some(format!("{}:{}", builder.profile.functions[place.function].name, place.line.unwrap_or(0)))
+        let mut table = FrameTable::default();
+        let place = catalog.place(pc, time, &mut table)?;
+        Some(format!("{}:{}", table[place.function].name, place.line.unwrap_or(0)))
     }
 
     #[test]
@@ -250,14 +251,13 @@ mod tests {
 
     #[test]
     fn keeps_the_bytes_of_each_version_that_is_sampled() {
-        let (mut catalog, mut builder) = (Catalog::default(), Builder::default());
+        let (mut catalog, mut table) = (Catalog::default(), FrameTable::default());
         catalog.add_dump(&dump(), u64::MAX).unwrap();
         for time in [12, 13, 31] {
-            catalog.frame(0x1001, true, time, &NoMemory, &mut builder).unwrap();
+            catalog.frame(0x1001, true, time, &NoMemory, &mut table).unwrap();
         }
-        let profile = builder.finish();
-        let kept: Vec<_> =
-            profile.code.iter().map(|code| (profile.objects[code.object].compile_id, code.bytes.len())).collect();
+        let code = table.take_findings().code;
+        let kept: Vec<_> = code.iter().map(|code| (table[code.object].compile_id, code.bytes.len())).collect();
         assert_eq!(kept, [(Some(1), 4), (Some(2), 3)]);
     }
 
@@ -271,19 +271,19 @@ mod tests {
 
     #[test]
     fn a_full_catalog_takes_no_more_and_says_so() {
-        let (mut catalog, mut builder) = (Catalog::default(), Builder::default());
+        let (mut catalog, mut table) = (Catalog::default(), FrameTable::default());
         catalog.awaiting_load = (1..MAX_ENTRIES as u64).map(|address| (address, Vec::new())).collect();
         catalog.add_map(b"1000 10 last\n2000 10 beyond", 0);
-        catalog.warn_if_full(&mut builder);
+        catalog.warn_if_full(&mut table);
         assert_eq!([0x1000, 0x2000].map(|pc| source(&mut catalog, pc, 0)), [Some("last:0".to_owned()), None]);
-        assert!(builder.profile.notes[0].warning);
+        assert!(table.take_findings().notes[0].warning);
     }
 
     #[test]
     fn damaged_files_never_panic() {
         let (mut random, mut refused) = (fastrand::Rng::with_seed(1), 0);
         for _ in 0..3000 {
-            let (mut catalog, mut builder, mut bytes) = (Catalog::default(), Builder::default(), dump());
+            let (mut catalog, mut table, mut bytes) = (Catalog::default(), FrameTable::default(), dump());
             for _ in 0..random.usize(1..6) {
                 let at = random.usize(..bytes.len() - 8);
                 bytes[at..at + random.usize(1..=8)].fill([0, 0xff, random.u8(..)][random.usize(..3)]);
@@ -292,7 +292,7 @@ mod tests {
             catalog.add_map(&bytes, 0);
             catalog.add_map(format!("{:x} {:x} JS:*é", random.u64(..0x3000), random.u64(..)).as_bytes(), 0);
             for pc in [0, 0x1001, 0x2002, u64::MAX] {
-                catalog.frame(pc, random.bool(), random.u64(..40), &NoMemory, &mut builder);
+                catalog.frame(pc, random.bool(), random.u64(..40), &NoMemory, &mut table);
             }
         }
         assert!((1..3000).contains(&refused));

@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 use super::files::{MAX_FILE, Tail, View};
 use super::{Catalog, is_dump};
 use crate::runtime::generated::now;
-use crate::{Runtime, Step, Walk, names_file};
-use emberprof_model::{Builder, CodeObject, FrameId, FrameKind, Function, ObjectId, Place};
+use crate::{FrameTable, Runtime, Step, Walk, names_file};
+use emberprof_model::{CodeObject, FrameId, FrameKind, Function, ObjectId, Place};
 
 /// What code is called that no file tells of.
 const NAMELESS: &str = "[generated code]";
@@ -41,7 +41,7 @@ impl Follower {
         }
     }
 
-    fn read_files(&mut self, builder: &mut Builder) {
+    fn read_files(&mut self, table: &mut FrameTable) {
         let Some(view) = &*self.view else { return };
         self.looked = now();
         self.map = self.map.take().or_else(|| view.open(&view.map_path()));
@@ -52,7 +52,7 @@ impl Follower {
             match self.catalog.add_dump(&dump.unused, written.max(self.looked)) {
                 Ok(used) => drop(dump.unused.drain(..used)),
                 Err(error) => {
-                    builder.warn(format!("some generated code has no name: cannot read all of {}: {error}", dump.path));
+                    table.warn(format!("some generated code has no name: cannot read all of {}: {error}", dump.path));
                     self.dump_is_damaged = true;
                 }
             }
@@ -62,24 +62,24 @@ impl Follower {
         {
             let whole = map.unused.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
             if self.catalog.add_map(map.unused.drain(..whole).as_slice(), written) > 0 {
-                builder.warn(format!(
+                table.warn(format!(
                     "{} has lines that are not `START SIZE NAME` in hexadecimal; they were skipped",
                     map.path
                 ));
             }
         }
-        self.catalog.warn_if_full(builder);
+        self.catalog.warn_if_full(table);
         for file in self.map.iter().chain(&self.dump).filter(|file| file.is_full()) {
-            builder.warn(format!("only the first {} MiB of {} were read", MAX_FILE >> 20, file.path));
+            table.warn(format!("only the first {} MiB of {} were read", MAX_FILE >> 20, file.path));
         }
     }
 
     fn waiting_frame(&mut self, walk: &mut Walk) -> FrameId {
         let description = || CodeObject { library: NAMELESS.to_owned(), arch: walk.regs.arch, ..CodeObject::default() };
         // Not interned, so that no other process shares these frames and their names.
-        let object = *self.nameless.get_or_insert_with(|| walk.builder.profile.objects.push(description()));
+        let object = *self.nameless.get_or_insert_with(|| walk.table.distinct_object(description()));
         let frame =
-            walk.builder.frame(object, walk.regs.pc, if walk.exact { FrameKind::Exact } else { FrameKind::Return });
+            walk.table.frame(object, walk.regs.pc, if walk.exact { FrameKind::Exact } else { FrameKind::Return });
         self.waiting.entry(frame).or_insert(walk.moment.time);
         frame
     }
@@ -94,10 +94,10 @@ impl Runtime for Follower {
                 let mut announced = walk.space.regions().iter().filter(|region| is_dump(&region.name));
                 self.dump = announced.find_map(|region| view.open(&region.name));
             }
-            self.read_files(walk.builder);
+            self.read_files(walk.table);
         }
 
-        let frame = match self.catalog.frame(pc, walk.exact, time, walk.moment.live, walk.builder) {
+        let frame = match self.catalog.frame(pc, walk.exact, time, walk.moment.live, walk.table) {
             Some(frame) => frame,
             None if names_file(&region.name) => return Step::NotMine,
             None => self.waiting_frame(walk),
@@ -106,23 +106,23 @@ impl Runtime for Follower {
         walk.step_native().into()
     }
 
-    fn retire(&mut self, builder: &mut Builder) {
+    fn retire(&mut self, table: &mut FrameTable) {
         if self.waiting.is_empty() {
             return;
         }
-        self.read_files(builder);
+        self.read_files(table);
         if let Some(map) = &self.map {
             self.catalog.add_map(&map.unused, now());
         }
         for (id, time) in self.waiting.drain() {
-            let frame = &builder.profile.frames[id];
+            let frame = &table[id];
             let inside = frame.address.wrapping_sub((frame.kind == FrameKind::Return).into());
-            let place = self.catalog.place(inside, time, builder).unwrap_or_else(|| {
+            let place = self.catalog.place(inside, time, table).unwrap_or_else(|| {
                 let nameless =
                     Function { name: NAMELESS.to_owned(), library: NAMELESS.to_owned(), ..Function::default() };
-                Place::in_function(builder.function(nameless))
+                Place::in_function(table.function(nameless))
             });
-            builder.profile.frames[id].places = vec![place];
+            table.name(id, vec![place]);
         }
     }
 }

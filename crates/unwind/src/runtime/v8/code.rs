@@ -9,9 +9,10 @@ use super::functions::{Functions, Source, bytecode_in};
 use super::heap::{self, Heap};
 use super::positions::{self, Position, Row};
 use super::shape::Shape;
+use crate::FrameTable;
 use crate::Memory;
 use crate::runtime::generated::{Found, Piece};
-use emberprof_model::{Builder, CodeLine, CodeObject, FrameId, Function, Language, ObjectKind, Place};
+use emberprof_model::{CodeLine, CodeObject, FrameId, Function, Language, ObjectKind, Place};
 
 /// Instructions start at a multiple of this.
 const ALIGNMENT: usize = 32;
@@ -57,7 +58,7 @@ pub struct Reader<'a> {
     pub heap: Heap<'a>,
     pub time: u64,
     pub functions: &'a mut Functions,
-    pub builder: &'a mut Builder,
+    pub table: &'a mut FrameTable,
 }
 
 fn code_object(holder: u64, heap: Heap) -> Option<u64> {
@@ -118,7 +119,7 @@ impl Reader<'_> {
 
     fn baseline(&mut self, array: u64, table: u64, hints: &[u64]) -> Option<Compiled> {
         let (heap, layout) = (self.heap, self.heap.layout);
-        let bytecode = self.functions.bytecode(array, hints, self.time, heap, self.builder)?;
+        let bytecode = self.functions.bytecode(array, hints, self.time, heap, self.table)?;
         let bytes = heap.memory.bytes(heap::address(array, layout.bytecode_start)?, bytecode.length as usize)?;
         let lengths = heap.byte_array(table)?;
         let rows = positions::baseline_table(&lengths, &bytes, &layout.bytecode_sizes, &bytecode.rows);
@@ -136,7 +137,7 @@ impl Reader<'_> {
         let mut source = |object| {
             // Some versions wrap it, and literals are held weakly.
             let shared = heap.of_type(object, heap.layout.types.shared).or_else(|| heap.field(object, 8))?;
-            self.functions.source(shared & !2, self.time, heap, self.builder)
+            self.functions.source(shared & !2, self.time, heap, self.table)
         };
         let own = source(item(SHARED)?)?;
         let inlining = |entry: &[u8; 16]| {
@@ -167,7 +168,7 @@ impl Code {
         pc: u64,
         exact: bool,
         memory: &dyn Memory,
-        builder: &mut Builder,
+        table: &mut FrameTable,
     ) -> Option<(FrameId, Shape)> {
         if let Some(&site) = self.sites.get(&(pc, exact)) {
             return Some(site);
@@ -178,30 +179,28 @@ impl Code {
             Body::Function(compiled) if pc - self.piece.range.start < compiled.prologue => Shape::Frameless(Some(0)),
             _ => Shape::at(pc, false, memory),
         };
-        let places = self.places(pc - u64::from(!exact), builder);
-        let site = (self.piece.frame(pc, exact, places, builder), shape);
+        let places = self.places(pc - u64::from(!exact), table);
+        let site = (self.piece.frame(pc, exact, places, table), shape);
         self.sites.insert((pc, exact), site);
         Some(site)
     }
 
     /// The source of the instruction that holds the byte at `address`, innermost first.
-    fn places(&self, address: u64, builder: &mut Builder) -> Vec<Place> {
+    fn places(&self, address: u64, table: &mut FrameTable) -> Vec<Place> {
         match self.body {
             Body::Function(ref compiled) => {
                 compiled.places(positions::row_at(&compiled.rows, address.saturating_sub(self.piece.range.start)))
             }
-            Body::Other(name) => vec![named_place(name, builder)],
+            Body::Other(name) => vec![named_place(name, table)],
             Body::Interpreter => Vec::new(),
         }
     }
 
-    pub fn lines(&self, builder: &mut Builder) -> Vec<CodeLine> {
+    pub fn lines(&self, table: &mut FrameTable) -> Vec<CodeLine> {
         let Range { start, end } = self.piece.range;
         let rows = if let Body::Function(compiled) = &self.body { &compiled.rows[..] } else { &[] };
         let offsets = [0].into_iter().chain(rows.iter().map(|row| row.offset)).filter(|&offset| offset < end - start);
-        offsets
-            .map(|offset| CodeLine { address: start + offset, places: self.places(start + offset, builder) })
-            .collect()
+        offsets.map(|offset| CodeLine { address: start + offset, places: self.places(start + offset, table) }).collect()
     }
 }
 
@@ -220,8 +219,8 @@ impl Compiled {
 }
 
 /// A place in code that is no function of the source.
-pub fn named_place(name: &str, builder: &mut Builder) -> Place {
+pub fn named_place(name: &str, table: &mut FrameTable) -> Place {
     let function =
         Function { name: name.to_owned(), library: LIBRARY.to_owned(), file: None, language: Language::JavaScript };
-    Place::in_function(builder.function(function))
+    Place::in_function(table.function(function))
 }

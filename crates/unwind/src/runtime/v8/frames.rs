@@ -40,8 +40,8 @@ impl V8 {
             walk.push(frame);
         }
         // What the interpreter calls in a stripped binary is a handler, whose time is the function's own.
-        let places = |walked: &Walked| &walk.builder.profile.frames[walked.frame].places;
-        let is_unnamed = |place: &Place| walk.builder.profile.functions[place.function].name == UNNAMED_BUILTIN;
+        let places = |walked: &Walked| &walk.table[walked.frame].places;
+        let is_unnamed = |place: &Place| walk.table[place.function].name == UNNAMED_BUILTIN;
         walk.frames.pop_if(|walked| role == Role::Interpreter && places(walked).iter().any(is_unnamed));
         function.into_iter().for_each(|frame| walk.push(frame));
         leave(walk, caller)
@@ -55,8 +55,8 @@ impl V8 {
             return self.step_builtin(walk, Role::Interpreter, shape);
         }
         let kind = if walk.exact { FrameKind::Exact } else { FrameKind::Return };
-        let places = vec![named_place(UNNAMED_BUILTIN, walk.builder)];
-        let frame = walk.builder.named_frame(Frame { object: self.object, address, kind, places });
+        let places = vec![named_place(UNNAMED_BUILTIN, walk.table)];
+        let frame = walk.table.named_frame(Frame { object: self.object, address, kind, places });
         walk.push(frame);
         self.step_builtin(walk, Role::Unknown, shape)
     }
@@ -67,7 +67,7 @@ impl V8 {
             return Step::NotMine;
         }
         let (heap, hints) = (Heap { layout: &self.layout, memory: live }, hints(walk));
-        let mut reader = Reader { heap, time, functions: &mut self.functions, builder: walk.builder };
+        let mut reader = Reader { heap, time, functions: &mut self.functions, table: walk.table };
         let Some(code) = self.code.at(pc, time, |_, code| code.stamp(heap), || reader.read(pc, &hints)) else {
             // The code has been moved or freed since the sample, or it is not V8's.
             let Some(frame) = self.by_closure(walk) else {
@@ -77,16 +77,16 @@ impl V8 {
             walk.push(frame);
             return leave(walk, None).into();
         };
-        let Some((frame, shape)) = code.site(pc, exact, live, walk.builder) else {
+        let Some((frame, shape)) = code.site(pc, exact, live, walk.table) else {
             return self.step_builtin(walk, Role::Interpreter, Shape::at(pc, false, live)).into();
         };
         walk.push(frame);
         if exact
             && walk.frames.len() == 1
             && self.archive.admits(&mut code.piece)
-            && let Some(listing) = Listing::read(&code.piece.range, code.lines(walk.builder), walk, |_, _| None)
+            && let Some(listing) = Listing::read(&code.piece.range, code.lines(walk.table), walk, |_, _| None)
         {
-            self.archive.keep(&mut code.piece, listing, walk.builder);
+            self.archive.keep(&mut code.piece, listing, walk.table);
         }
         let caller = frameless_caller(walk, shape);
         if caller.is_none()
@@ -102,13 +102,13 @@ impl V8 {
         let unfilled = slot(walk, BYTECODE).is_none();
         let found = if unfilled { self.by_closure(walk) } else { self.interpreted(walk) };
         self.lacks_name |= found.is_none();
-        found.unwrap_or_else(|| position_frame(named_place(UNKNOWN_FUNCTION, walk.builder), walk.builder))
+        found.unwrap_or_else(|| position_frame(named_place(UNKNOWN_FUNCTION, walk.table), walk.table))
     }
 
     /// The frame at the frame pointer, which is an interpreted one.
     fn interpreted(&mut self, walk: &mut Walk) -> Option<FrameId> {
         let (heap, array) = (Heap { layout: &self.layout, memory: walk.moment.live }, slot(walk, BYTECODE)?);
-        let bytecode = self.functions.bytecode(array, &hints(walk), walk.moment.time, heap, walk.builder)?;
+        let bytecode = self.functions.bytecode(array, &hints(walk), walk.moment.time, heap, walk.table)?;
         // A handler has the bytecode in r12 and the offset in r9, which it saves only for a call.
         let is_running = walk.frames.is_empty() && walk.regs.get(X86_64::R12) == Some(array);
         let saved = slot(walk, BYTECODE_OFFSET).filter(|word| word & 1 == 0).map(|word| word >> 32);
@@ -117,7 +117,7 @@ impl V8 {
         let offset = offsets
             .map(|raw| raw.wrapping_add(1).wrapping_sub(self.layout.bytecode_start))
             .find(|&offset| offset < bytecode.length);
-        Some(bytecode.frame(offset.map(|offset| offset as u32), walk.builder))
+        Some(bytecode.frame(offset.map(|offset| offset as u32), walk.table))
     }
 
     /// The function of the frame at the frame pointer, where no code tells which it is.
@@ -128,8 +128,8 @@ impl V8 {
         if slot(walk, BYTECODE).is_some_and(|array| bytecode_of(shared, heap) == Some(array)) {
             return self.interpreted(walk);
         }
-        let source = self.functions.source(shared, walk.moment.time, heap, walk.builder)?;
-        Some(position_frame(source.place(Position::default(), None), walk.builder))
+        let source = self.functions.source(shared, walk.moment.time, heap, walk.table)?;
+        Some(position_frame(source.place(Position::default(), None), walk.table))
     }
 }
 

@@ -8,9 +8,10 @@ use super::LIBRARY;
 use super::heap::Heap;
 use super::owners::Owners;
 use super::positions::{self, Position, Row};
+use crate::FrameTable;
 use crate::runtime::generated::{Found, Watched};
 use emberprof_model::{
-    Builder, CodeObject, FileId, Frame, FrameId, FrameKind, Function, FunctionId, Language, ObjectKind, Place,
+    CodeObject, FileId, Frame, FrameId, FrameKind, Function, FunctionId, Language, ObjectKind, Place,
 };
 
 const SHARED_DATA: u64 = 8;
@@ -63,7 +64,7 @@ pub struct Functions {
 
 impl Functions {
     /// The function with this shared information. A built-in one has no script, and is none.
-    pub fn source(&mut self, shared: u64, time: u64, heap: Heap, builder: &mut Builder) -> Option<Source> {
+    pub fn source(&mut self, shared: u64, time: u64, heap: Heap, table: &mut FrameTable) -> Option<Source> {
         let layout = heap.layout;
         let stamp = || {
             Some(heap.field(shared, layout.shared_name)? ^ heap.field(shared, layout.shared_script)?.rotate_left(32))
@@ -78,7 +79,7 @@ impl Functions {
                 Some(known) if !known.is_partial() => known.clone(),
                 known => {
                     let reads = known.map_or(0, |known| known.reads) + 1;
-                    let script = Arc::new(Script::read(script, &path, reads, heap, builder));
+                    let script = Arc::new(Script::read(script, &path, reads, heap, table));
                     self.scripts.insert(key, script.clone());
                     script
                 }
@@ -96,7 +97,7 @@ impl Functions {
             });
             let function =
                 Function { name, library: LIBRARY.to_owned(), file: script.file, language: Language::JavaScript };
-            let value = Source { function: builder.function(function), script, is_partial };
+            let value = Source { function: table.function(function), script, is_partial };
             Some(Found { range: shared..shared + 1, stamp: value.lasting(stamp()?), value })
         };
         self.sources.at(shared, time, |_, _| stamp(), read).cloned()
@@ -111,7 +112,7 @@ impl Functions {
         hints: &[u64],
         time: u64,
         heap: Heap,
-        builder: &mut Builder,
+        table: &mut FrameTable,
     ) -> Option<&mut Bytecode> {
         let stamp = || {
             Some(
@@ -126,7 +127,7 @@ impl Functions {
                 hints.iter().flat_map(|&hint| offsets.into_iter().filter_map(move |offset| heap.field(hint, offset)));
             let hinted = pointers.find(|&shared| bytecode_of(shared, heap) == Some(array));
             let shared = hinted.or_else(|| self.owners.of(array, heap))?;
-            let source = self.source(shared, time, heap, builder)?;
+            let source = self.source(shared, time, heap, table)?;
             let value = Bytecode {
                 source,
                 length: heap.length(array)?,
@@ -209,7 +210,7 @@ fn path_of(name: String) -> String {
 
 impl Script {
     /// V8 finds line ends only when it needs them itself, so they are found here from the source.
-    fn read(script: u64, path: &str, reads: u8, heap: Heap, builder: &mut Builder) -> Self {
+    fn read(script: u64, path: &str, reads: u8, heap: Heap, table: &mut FrameTable) -> Self {
         let (mut line_starts, mut offset, mut previous) = (vec![0], 0, 0);
         let visit = |unit| {
             offset += 1;
@@ -224,7 +225,7 @@ impl Script {
         if heap.field(script, SCRIPT_SOURCE).and_then(|source| heap.each_unit(source, MAX_SCRIPT, visit)).is_none() {
             line_starts.clear();
         }
-        let file = (!path.is_empty()).then(|| builder.file(path));
+        let file = (!path.is_empty()).then(|| table.file(path));
         Self { file, line_starts, line_offset: heap.integer(script, SCRIPT_LINE_OFFSET).unwrap_or(0), reads }
     }
 
@@ -253,19 +254,19 @@ impl Source {
 
 impl Bytecode {
     /// The interpreter's frame at an offset into the bytecode.
-    pub fn frame(&mut self, offset: Option<u32>, builder: &mut Builder) -> FrameId {
+    pub fn frame(&mut self, offset: Option<u32>, table: &mut FrameTable) -> FrameId {
         *self.frames.entry(offset).or_insert_with(|| {
             let row = offset.map_or(self.rows.first().copied().unwrap_or_default(), |offset| {
                 positions::row_at(&self.rows, offset.into())
             });
-            position_frame(self.source.place(row.position, offset), builder)
+            position_frame(self.source.place(row.position, offset), table)
         })
     }
 }
 
 /// A frame that has no machine address.
-pub fn position_frame(place: Place, builder: &mut Builder) -> FrameId {
+pub fn position_frame(place: Place, table: &mut FrameTable) -> FrameId {
     let (kind, library, tier) = (ObjectKind::Interpreter, LIBRARY.to_owned(), Some("Ignition".to_owned()));
-    let object = builder.object(CodeObject { kind, library, tier, ..CodeObject::default() });
-    builder.named_frame(Frame { object, address: 0, kind: FrameKind::Position, places: vec![place] })
+    let object = table.object(CodeObject { kind, library, tier, ..CodeObject::default() });
+    table.named_frame(Frame { object, address: 0, kind: FrameKind::Position, places: vec![place] })
 }

@@ -20,16 +20,15 @@ use self::functions::Functions;
 use self::layout::Layout;
 use super::Image;
 use super::generated::{Archive, GcMarks, Watched};
-use crate::{Runtime, Step, Walk};
-use emberprof_model::{Activity, Arch, Builder, ObjectId, StackEnd};
+use crate::{FrameTable, Runtime, Step, Walk};
+use emberprof_model::{Activity, Arch, ObjectId, StackEnd};
 
 const LIBRARY: &str = "[javascript]";
 
-pub fn detect(image: &Image, builder: &mut Builder) -> Option<Box<dyn Runtime>> {
+pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>> {
     let binary = &image.binary;
     binary.exported_symbol("v8dbg_SmiTag").filter(|_| binary.arch() == Arch::X86_64)?;
-    let refuse =
-        |why: &_| builder.warn(format!("JavaScript frames of {} have no names: {why}", binary.path().display()));
+    let refuse = |why: &_| table.warn(format!("JavaScript frames of {} have no names: {why}", binary.path().display()));
     Some(Box::new(V8 {
         layout: Layout::of(binary).inspect_err(refuse).ok()?,
         object: image.object,
@@ -69,7 +68,7 @@ impl Runtime for V8 {
 
     fn step(&mut self, walk: &mut Walk) -> Step {
         let address = match walk.binary_at(walk.regs.pc) {
-            Some((module, address)) if module.object == self.object => address,
+            Some((module, address)) if walk.table.object_of(module) == self.object => address,
             None if walk.space.find(walk.regs.pc).is_some() => return self.step_compiled(walk),
             _ => return Step::NotMine,
         };
@@ -93,11 +92,11 @@ impl Runtime for V8 {
         end
     }
 
-    fn retire(&mut self, builder: &mut Builder) {
+    fn retire(&mut self, table: &mut FrameTable) {
         /// Fewer are not worth a warning, and show as what they are in any case.
         const NOTABLE: u64 = 20;
         if self.walks_lacking_names >= NOTABLE.max(self.walks / 100) {
-            builder.warn(
+            table.warn(
                 "some JavaScript frames have no name, because Node had freed their code or had ended before they were \
                  read; that happens when emberprof falls behind, so try a lower -F or a less busy machine",
             );

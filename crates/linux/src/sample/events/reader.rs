@@ -1,0 +1,133 @@
+//! Reads a thread in place, while the scheduler holds it.
+//!
+//! One reader is pinned to each processor and sleeps on that processor's ring. A sample wakes it, which preempts
+//! the sampled thread as the interrupt returns. So until the reader sleeps again, the thread's memory is as it was
+//! at the sample's instant. Whether that was really so is decided later, by [`proof`](super::proof).
+
+use emberprof_model::StackEnd;
+use emberprof_pipeline::{Overlay, Snapshot, Stack, Target};
+use emberprof_unwind::StackCopy;
+
+use super::proof::PROMPT;
+use super::records::{RawSample, Record, RecordKind};
+use crate::memory::{Cached, Footprint, Remote};
+use crate::timestamp;
+
+/// What the unwinder may read above the outermost frame's stack pointer.
+const OUTERMOST_FRAME: u64 = 128;
+/// So much stack is copied without a look at whether a walk would need it all.
+const ALWAYS_COPIED: u64 = 32 << 10;
+
+/// What one reading of a thread suggests for the next.
+#[derive(Clone, Default)]
+pub struct Hint {
+    /// The [`Target::generation`] for which it holds.
+    pub generation: u64,
+    pub extent: Option<Extent>,
+    footprint: Footprint,
+}
+
+/// A stack that is all that a walk needs, so that it can be copied now and walked once the thread runs again.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    top: u64,
+    /// From further below the top than this, a copy may be of far more than a walk would read, or of another stack.
+    max_length: u64,
+}
+
+impl Extent {
+    /// How much there is to copy from a stack pointer up.
+    pub fn length_from(self, sp: u64) -> Option<u64> {
+        self.top.checked_sub(sp).filter(|&length| length <= self.max_length)
+    }
+}
+
+/// A sample that a reader has taken on.
+pub struct Claim {
+    pub target: Target,
+    pub at: Snapshot,
+    pub sample: Box<RawSample>,
+    /// With the share of the samples that are skipped in its favour.
+    pub weight: u64,
+    pub hint: Hint,
+}
+
+pub struct Reading {
+    pub claim: Claim,
+    pub found: Found,
+    /// Whether what was read continues the sample's own copy.
+    pub is_joined: bool,
+    /// Whether the stack was, after a slow wakeup, still as the sample has it.
+    pub is_unchanged: bool,
+}
+
+pub enum Found {
+    /// The whole stack, which starts with the sample's own copy.
+    Copy(Vec<u8>),
+    Walk {
+        stack: Stack,
+        has_left_copy: bool,
+    },
+}
+
+pub struct Reader {
+    memory: Cached,
+}
+
+impl Default for Reader {
+    fn default() -> Self {
+        Self { memory: Cached::new(Remote(0)) }
+    }
+}
+
+impl Reader {
+    pub fn read(&mut self, mut claim: Claim) -> Record {
+        let task = claim.target.task;
+        let was_slow = timestamp().since(claim.at.time) > PROMPT;
+        let sp = claim.at.registers.sp();
+        let copy = StackCopy { address: sp, bytes: &claim.sample.stack };
+        let length = claim.hint.extent.and_then(|extent| extent.length_from(sp));
+        let (found, is_joined, is_unchanged) = match length.and_then(|length| copy_stack(task.tid, sp, length)) {
+            Some(mut bytes) => {
+                let now = StackCopy { address: sp, bytes: &bytes };
+                let overlay = Overlay::new(copy, &now);
+                let checks = (overlay.is_joined(), was_slow && overlay.is_unchanged());
+                let shared = bytes.len().min(copy.bytes.len());
+                bytes[..shared].copy_from_slice(&copy.bytes[..shared]);
+                (Found::Copy(bytes), checks.0, checks.1)
+            }
+            None => {
+                self.memory.reset(Remote(task.tid));
+                self.memory.prefetch(&claim.hint.footprint);
+                let overlay = Overlay::new(copy, &self.memory);
+                let stack = claim.target.walk_in_place(&claim.at, &overlay, &self.memory);
+                let has_left_copy = overlay.has_left_copy();
+                let is_joined = has_left_copy && overlay.is_joined();
+                let is_unchanged = has_left_copy && was_slow && overlay.is_unchanged();
+                claim.hint = hint(&claim, &stack, self.memory.footprint());
+                (Found::Walk { stack, has_left_copy }, is_joined, is_unchanged)
+            }
+        };
+        let reading = Reading { claim, found, is_joined, is_unchanged };
+        Record { time: timestamp(), task, kind: RecordKind::Reading(Box::new(reading)) }
+    }
+}
+
+fn copy_stack(tid: u32, sp: u64, length: u64) -> Option<Vec<u8>> {
+    let mut bytes = vec![0; length as usize];
+    let got = Remote(tid).read_some(sp, &mut bytes);
+    bytes.truncate(got);
+    // The stack's mapping may end within the margin above its outermost frame.
+    (got as u64 + OUTERMOST_FRAME >= length).then_some(bytes)
+}
+
+fn hint(claim: &Claim, stack: &Stack, footprint: Footprint) -> Hint {
+    let frames = &stack.unwound.frames;
+    let is_one_stack = frames.is_sorted_by_key(|walked| walked.sp);
+    let is_plain = stack.unwound.end == StackEnd::Root && is_one_stack && !claim.target.has_runtime();
+    let extent = frames.last().filter(|_| is_plain).map(|outermost| Extent {
+        top: outermost.sp.saturating_add(OUTERMOST_FRAME),
+        max_length: ALWAYS_COPIED + 2 * footprint.size() as u64,
+    });
+    Hint { generation: claim.target.generation(), extent, footprint }
+}

@@ -1,0 +1,40 @@
+//! Says why perf events were refused, and what would change that.
+
+use std::io;
+
+use super::Event;
+use crate::perf::Rate;
+use crate::procfs;
+
+/// Why perf events cannot be had, and what would change that.
+pub fn why_no_events(error: &io::Error) -> String {
+    let paranoid = procfs::setting("kernel/perf_event_paranoid").unwrap_or(0);
+    match error.raw_os_error() {
+        Some(libc::EMFILE) => "perf events need more open files than are allowed; raise `ulimit -Hn`".to_owned(),
+        _ if Event::default().probe().is_ok() => format!("perf's rings were refused ({error}); raise `ulimit -l`"),
+        Some(libc::EACCES) if paranoid > 2 => format!(
+            "kernel.perf_event_paranoid is {paranoid}; `sudo sysctl kernel.perf_event_paranoid=2` allows perf events"
+        ),
+        Some(libc::EPERM | libc::EACCES) => {
+            "perf events are denied here; in a container, `--cap-add PERFMON` allows them".to_owned()
+        }
+        _ => format!("this kernel gives no perf events ({error})"),
+    }
+}
+
+pub fn why_not(event: &Event, rate: Rate, error: &io::Error) -> String {
+    let name = &event.name;
+    let highest = procfs::setting("kernel/perf_event_max_sample_rate").unwrap_or(i64::MAX) as u64;
+    match rate {
+        _ if Event::default().probe().is_err() => format!("cannot sample {name}: {}", why_no_events(error)),
+        _ if event.kernel && error.kind() == io::ErrorKind::PermissionDenied => format!(
+            "sampling {name} in the kernel needs `sudo sysctl kernel.perf_event_paranoid=1`; without that, {}",
+            Event::alternatives()
+        ),
+        _ if event.probe().is_err() => format!("the event {name} is not available here; {}", Event::alternatives()),
+        Rate::Frequency(frequency) if frequency > highest => {
+            format!("the kernel allows at most {highest} samples a second; lower -F")
+        }
+        _ => format!("cannot sample {name}: {}", why_no_events(error)),
+    }
+}
