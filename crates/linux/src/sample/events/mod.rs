@@ -33,7 +33,7 @@ pub use self::open::stack_copy_allowed;
 use self::sequencer::{ReadCounts, Sequencer, Settings};
 use super::{Event, Options, Sampler};
 use crate::perf::{Rate, Sampling};
-use crate::record::{Program, why_untraceable};
+use crate::record::{Program, memory_warning};
 use crate::{procfs, timestamp};
 
 /// The part of a thread's time that reading it in place takes at most, unless the user says otherwise.
@@ -78,11 +78,9 @@ impl EventSampler {
     /// Whether a thread can be read in place. If not, the reader is told why.
     fn is_readable(&mut self, task: Task, session: &mut Session) -> bool {
         let checked = self.checked.filter(|&(pid, _)| pid == task.pid).unwrap_or_else(|| {
-            let is_readable = procfs::state(task.pid, task.tid).is_ok();
-            if !is_readable {
-                let reason = why_untraceable(task.tid, session.host().has_launched());
-                session.builder.warn(format!("some threads could not be read, so their stacks are cut: {reason}"));
-            }
+            let warning = memory_warning(task.pid, session.host().has_launched());
+            let is_readable = warning.is_none();
+            warning.into_iter().for_each(|warning| session.builder.warn(warning));
             (task.pid, is_readable)
         });
         self.checked.insert(checked).1
@@ -90,7 +88,11 @@ impl EventSampler {
 }
 
 impl Sampler for EventSampler {
-    fn attach(&mut self, _: &mut Session) {}
+    fn attach(&mut self, session: &mut Session) {
+        if let Some(pid) = session.builder.profile.run.attached {
+            self.is_readable(Task::leader(pid), session);
+        }
+    }
 
     fn waker(&self) -> BorrowedFd<'_> {
         self.drain.waker()
