@@ -1,6 +1,7 @@
 //! A binary as the unwinder sees it, with what it has learnt of each address.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -8,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::cfi::Tables;
 use super::rule::{Formula, Rule};
-use crate::arch::x86_64::{X86_64, epilogue, prologue};
+use crate::arch::x86_64::{X86_64, bare, epilogue, prologue};
 use emberprof_model::{Arch, FrameKind};
 use emberprof_symbols::binary::Binary;
 
@@ -25,10 +26,14 @@ pub struct Module {
 #[derive(Default)]
 struct Rules {
     tables: Tables,
+    starts: Starts,
     sites: FxHashMap<(u64, bool), Site>,
     /// What the code says where its unwind information has failed.
     second_opinions: FxHashMap<(u64, bool), Option<Arc<Rule>>>,
 }
+
+/// Where functions start that nothing tells of but the code that uses them, for each block of the binary.
+type Starts = FxHashMap<u64, Vec<u64>>;
 
 /// What holds at one address.
 #[derive(Clone)]
@@ -58,15 +63,15 @@ impl Module {
 
     /// What holds at one of the binary's own addresses, which is a return address unless it is `exact`.
     pub(crate) fn site(&self, address: u64, exact: bool) -> Site {
-        let Rules { tables, sites, .. } = &mut *self.rules();
-        sites.entry((address, exact)).or_insert_with(|| find_site(&self.binary, tables, address, exact)).clone()
+        let Rules { tables, starts, sites, .. } = &mut *self.rules();
+        sites.entry((address, exact)).or_insert_with(|| find_site(&self.binary, tables, starts, address, exact)).clone()
     }
 
     /// A rule from the code alone, for an address whose own rule is wrong or needs a register that is not known.
     pub(crate) fn second_opinion(&self, address: u64, exact: bool) -> Option<Arc<Rule>> {
-        let Rules { tables, second_opinions, .. } = &mut *self.rules();
+        let Rules { tables, starts, second_opinions, .. } = &mut *self.rules();
         let rule = second_opinions.entry((address, exact));
-        rule.or_insert_with(|| by_prologue(&self.binary, tables, address, exact).map(Arc::new)).clone()
+        rule.or_insert_with(|| by_prologue(&self.binary, tables, starts, address, exact).map(Arc::new)).clone()
     }
 }
 
@@ -84,10 +89,14 @@ impl fmt::Debug for Module {
     }
 }
 
-fn find_site(binary: &Binary, tables: &mut Tables, address: u64, exact: bool) -> Site {
+fn find_site(binary: &Binary, tables: &mut Tables, starts: &mut Starts, address: u64, exact: bool) -> Site {
     // A call can be a function's last instruction, so the caller is found at the byte before.
     let inside = if exact { address } else { address.wrapping_sub(1) };
     let mut rule = tables.rule(binary, inside);
+    if binary.arch() == Arch::X86_64 {
+        rule = bare::is_thread_start(binary, address).then(Rule::outermost).or(rule);
+        rule = rule.or_else(|| bare::signal_return(binary, address));
+    }
     // A return address that follows no call was planted there, by the kernel for a signal
     // handler or by a library for a coroutine. It is the start of a function, not its middle.
     let planted = !exact && rule.as_ref().map_or_else(|| !follows_call(binary, address), |rule| rule.signal);
@@ -98,7 +107,7 @@ fn find_site(binary: &Binary, tables: &mut Tables, address: u64, exact: bool) ->
             Some(Rule::outermost())
         } else {
             let exact = kind == FrameKind::Exact;
-            by_epilogue(binary, address, exact).or_else(|| by_prologue(binary, tables, address, exact))
+            by_epilogue(binary, address, exact).or_else(|| by_prologue(binary, tables, starts, address, exact))
         };
     }
     Site { kind, rule: rule.map(Arc::new) }
@@ -125,14 +134,27 @@ fn by_epilogue(binary: &Binary, address: u64, exact: bool) -> Option<Rule> {
     epilogue::layout_at(address, exact, |at| fetch(binary, at)).map(Rule::from)
 }
 
-fn by_prologue(binary: &Binary, tables: &mut Tables, address: u64, exact: bool) -> Option<Rule> {
+fn by_prologue(binary: &Binary, tables: &mut Tables, starts: &mut Starts, address: u64, exact: bool) -> Option<Rule> {
     let inside = address.wrapping_sub(u64::from(!exact));
     // A part that was split off a function begins with the frame already built.
     let function = match binary.unwind_range_at(inside) {
         Some(range) => {
             (tables.rule(binary, range.start)?.frame_address == Formula::Register(X86_64::RSP, 8)).then_some(range)?
         }
-        None => binary.symbol_at(inside).filter(|symbol| !is_fragment(symbol.name))?.range(),
+        None => match binary.symbol_at(inside) {
+            Some(symbol) => (!is_fragment(symbol.name)).then(|| symbol.range())?,
+            None => bare_function(binary, starts, inside)?,
+        },
     };
     prologue::layout_at(function, address, exact, |at| fetch(binary, at)).map(Rule::from)
+}
+
+/// The function at `address`, as far as the references to it and to its neighbours show.
+fn bare_function(binary: &Binary, starts: &mut Starts, address: u64) -> Option<Range<u64>> {
+    let (gap, _) = binary.gap_at(address).filter(|_| binary.arch() == Arch::X86_64)?;
+    let block = address - address % bare::REACH;
+    let starts =
+        starts.entry(block).or_insert_with(|| bare::function_starts(binary, block..block.saturating_add(bare::REACH)));
+    let (before, after) = starts.split_at(starts.partition_point(|&start| start <= address));
+    Some(*before.last().filter(|start| gap.contains(start))?..after.first().map_or(gap.end, |&next| next.min(gap.end)))
 }

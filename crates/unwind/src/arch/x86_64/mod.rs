@@ -1,5 +1,6 @@
 //! The x86-64 processor.
 
+pub(crate) mod bare;
 pub mod epilogue;
 pub mod prologue;
 
