@@ -5,6 +5,7 @@ use std::io;
 use super::Event;
 use crate::perf::Rate;
 use crate::procfs;
+use crate::record::as_root;
 
 /// Why perf events cannot be had, and what would change that.
 pub fn why_no_events(error: &io::Error) -> String {
@@ -13,7 +14,8 @@ pub fn why_no_events(error: &io::Error) -> String {
         Some(libc::EMFILE) => "perf events need more open files than are allowed; raise `ulimit -Hn`".to_owned(),
         _ if Event::default().probe().is_ok() => format!("perf's rings were refused ({error}); raise `ulimit -l`"),
         Some(libc::EACCES) if paranoid > 2 => format!(
-            "kernel.perf_event_paranoid is {paranoid}; `sudo sysctl kernel.perf_event_paranoid=2` allows perf events"
+            "kernel.perf_event_paranoid is {paranoid}; `{}` allows perf events",
+            as_root("sysctl kernel.perf_event_paranoid=2")
         ),
         Some(libc::EPERM | libc::EACCES) => {
             "perf events are denied here; in a container, `--cap-add PERFMON` allows them".to_owned()
@@ -28,7 +30,8 @@ pub fn why_not(event: &Event, rate: Rate, error: &io::Error) -> String {
     match rate {
         _ if Event::default().probe().is_err() => format!("cannot sample {name}: {}", why_no_events(error)),
         _ if event.kernel && error.kind() == io::ErrorKind::PermissionDenied => format!(
-            "sampling {name} in the kernel needs `sudo sysctl kernel.perf_event_paranoid=1`; without that, {}",
+            "sampling {name} in the kernel needs CAP_PERFMON or `{}`; without that, {}",
+            as_root("sysctl kernel.perf_event_paranoid=1"),
             Event::alternatives()
         ),
         _ if event.probe().is_err() => format!("the event {name} is not available here; {}", Event::alternatives()),
