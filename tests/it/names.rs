@@ -87,3 +87,69 @@ fn gos_inlined_calls_are_found_wherever_its_runtime_points_to_them() {
     let lost = lookup();
     assert!(lost.stderr.contains("are not those of Go") && !lost.stdout.contains("inlined in"), "{lost:?}");
 }
+
+#[test]
+fn stacks_are_complete_on_musl() {
+    let scratch = Scratch::new();
+    scratch.workload("on_musl.c");
+    scratch.run("musl-gcc -O2 -static -s -o bare on_musl.c");
+    for program in ["bare", "on_musl"] {
+        scratch.run(&format!("emberprof record -q -- ./{program}"));
+        let info = scratch.json("emberprof info --json");
+        assert!(
+            info["complete"].as_f64().unwrap() > 0.97 * info["samples"].as_f64().unwrap(),
+            "{:?}",
+            scratch.stacks()
+        );
+    }
+    for chain in [&["_start", "main", "sorting"][..], &["worker"], &["main", "raising", "raise", "handler"]] {
+        scratch.stacks().assert_chain(chain, 0.05);
+    }
+}
+
+#[test]
+fn a_time_namespace_shifts_no_sample() {
+    let scratch = Scratch::new();
+    scratch.workload("jit_files.c");
+    for offset in [-20, 1000] {
+        let shifted = format!("unshare --map-root-user --fork --time --monotonic={offset}");
+        scratch.run(&format!(
+            "{shifted} emberprof record -q -- /usr/bin/python3 -c 'def f(): sum(x for x in range(3000000))\nf()'"
+        ));
+        scratch.stacks().assert_chain(&["<module>", "f"], 0.5);
+        // The times in a jitdump are those of the program's own clock.
+        scratch.run(&format!("emberprof record -q -- {shifted} ./jit_files dump"));
+        let stacks = scratch.stacks();
+        assert_eq!((stacks.share(&["run_second", "first"]), stacks.share(&["run_first", "second"])), (0.0, 0.0));
+        assert!(stacks.share(&["run_second", "second"]) > 0.1);
+    }
+}
+
+#[test]
+fn functions_of_one_name_in_two_files_are_two_rows() {
+    let scratch = Scratch::new();
+    scratch.run("mkdir users orders");
+    for folder in ["users", "orders"] {
+        let body = "let a = 1; for (let i = 0; i < 5e7; i++) a = Math.imul(a, 31) + 1; return a;";
+        scratch.write(&format!("{folder}/views.js"), format!("module.exports = function handler() {{ {body} }};"));
+        scratch.write(&format!("{folder}/views.py"), "def handler():\n for _ in range(5000000): pass");
+    }
+    for (command, extension) in [
+        ("node -e 'require(\"./users/views\")(); require(\"./orders/views\")(); setTimeout(() => {}, 1000)'", "js"),
+        ("python3 -c 'import users.views, orders.views; users.views.handler(); orders.views.handler()'", "py"),
+    ] {
+        let report = scratch.json(&format!("emberprof record -q -- {command} && emberprof report --json"));
+        let rows = report["functions"].as_array().unwrap().iter().filter(|row| row["name"] == "handler");
+        let mut libraries: Vec<_> = rows.map(|row| row["library"].as_str().unwrap()).collect();
+        libraries.sort_unstable();
+        assert_eq!(libraries, [format!("orders/views.{extension}"), format!("users/views.{extension}")]);
+    }
+}
+
+#[test]
+fn llvms_jitdump_has_its_true_lines() {
+    let scratch = Scratch::new();
+    scratch.workload("jitted.c");
+    scratch.run("JITDUMPDIR=$PWD emberprof record -q -- lli-14 -jit-kind=mcjit jitted.bc");
+    assert_eq!(scratch.json("emberprof report --json --by line")["functions"][0]["line"], 9);
+}

@@ -75,7 +75,7 @@ fn unloaded_methods_keep_their_names_and_the_users_switch_stays_off() {
         [("left", "Churn$Left.run", "Churn$Right.run"), ("right", "Churn$Right.run", "Churn$Left.run")]
     {
         let (right, wrong) = (stacks.share(&[caller, own]), stacks.share(&[caller, other]));
-        assert!(right > 0.05 && wrong < right / 10.0, "{caller}: {right} right, {wrong} wrong");
+        assert!(right > 0.05 && wrong == 0.0, "{caller}: {right} right, {wrong} wrong");
     }
 }
 
@@ -169,6 +169,42 @@ fn nodes_lower_tiers_have_lines() {
         let lines = scratch.run("emberprof report --by line --focus '^hot$' --sort total -n 40");
         assert!(lines.contains("loop.js:4") && !lines.contains("loop.js:3"), "{tier}: {lines}");
     }
+}
+
+#[test]
+fn maglevs_code_has_lines_and_inlined_functions() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "loop.js",
+        "function mix(a, i) {\n  return (a ^ (a >>> 7)) % (i + 3) % 1001;\n}\nfunction sum(n) {\n  let a = 1;\n  \
+         for (let i = 0; i < n; i++) a = mix(a, i);\n  return a;\n}\nfor (let i = 0; i < 60000; i++) sum(1000);",
+    );
+    // A Node that has no Maglev runs this in another tier.
+    record(&scratch, "node $(node --max-opt=2 -e '' && echo --max-opt=2 --maglev) loop.js");
+    scratch.stacks().assert_chain(&["sum", "mix"], 0.2);
+    let lines = scratch.run("emberprof report --by line --focus '^mix$' --sort total -n 40");
+    assert!(lines.contains("loop.js:2") && lines.contains("loop.js:6"), "{lines}");
+}
+
+#[test]
+fn javascript_that_is_freed_at_once_gets_no_name_of_its_successor() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "churn.js",
+        "const run = n => new Function(`return function spin_${n}() { for (let i = 0; i < ${n % 40 ? 2e5 : 2e8}; i++); }`)()();
+         function even(n) { run(2 * n); }
+         function odd(n) { run(2 * n + 1); }
+         for (let n = 100; n < 140; n++) even(n), gc(), gc(), odd(n), gc(), gc();",
+    );
+    record(&scratch, "node --expose-gc --no-compilation-cache churn.js");
+    let stacks = scratch.stacks();
+    let is_right = |(frames, _): &(Vec<String>, u64)| {
+        let number: u32 = frames.iter().find_map(|frame| frame.strip_prefix("spin_"))?.parse().unwrap();
+        let caller = frames.iter().find(|frame| ["even", "odd"].contains(&frame.as_str()))?;
+        Some((caller == "even") == number.is_multiple_of(2))
+    };
+    let verdicts: Vec<_> = stacks.0.iter().filter_map(is_right).collect();
+    assert!(!verdicts.is_empty() && !verdicts.contains(&false), "{verdicts:?}");
 }
 
 #[test]

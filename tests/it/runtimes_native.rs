@@ -75,7 +75,7 @@ fn assert_depth(stacks: &Folded, function: &str, depth: usize) {
     assert_eq!(stacks.0.iter().map(count).max(), Some(depth));
 }
 
-/// Requires many pairs of `made_N` and `spin_N`, and next to none whose numbers differ.
+/// Requires many pairs of `made_N` and `spin_N`, and none whose numbers differ.
 #[track_caller]
 fn assert_reused_addresses_keep_their_names(stacks: &Folded) {
     let number =
@@ -84,7 +84,7 @@ fn assert_reused_addresses_keep_their_names(stacks: &Folded) {
     let (mut same, different): (Vec<_>, Vec<_>) = pairs.partition(|(made, spin)| made == spin);
     same.sort();
     same.dedup();
-    assert!(same.len() >= 8 && different.len() <= same.len() / 4, "{same:?} and {different:?}");
+    assert!(same.len() >= 8 && different.is_empty(), "{same:?} and {different:?}");
 }
 
 #[test]
@@ -208,8 +208,18 @@ fn an_unknown_version_gets_native_frames_and_a_message() {
     scratch.copy("tests/workloads/crossing.c");
     scratch.run("cc -O1 -rdynamic -o future future.c crossing.c");
     let said = scratch.refused("emberprof record -- ./future", 0);
-    assert!(said.contains("future is not CPython 3.11 to 3.14"), "{said}");
+    assert!(said.contains("future is not CPython 3.8 to 3.15"), "{said}");
     scratch.stacks().assert_chain(&["main", "c_spin"], 0.5);
+
+    // This one says that it is 3.11, but its objects have a longer header.
+    let program = "const unsigned long Py_Version = 0x030b0000; char _PyRuntime[4096] = {1};
+        const char *PyCode_Type[64] = {[3] = \"type\", [5] = \"code\"}; long c_spin(long);
+        void _PyEval_EvalFrameDefault(void) { for (int i = 0; i < 30; i++) c_spin(i); }
+        int main(void) { _PyEval_EvalFrameDefault(); }";
+    scratch.write("odd.c", program);
+    let said = scratch.refused("cc -rdynamic -o odd odd.c crossing.c && emberprof record -- ./odd", 0);
+    assert!(said.contains("the header of objects is not as expected"), "{said}");
+    scratch.stacks().assert_chain(&["main", "_PyEval_EvalFrameDefault", "c_spin"], 0.5);
 }
 
 #[test]

@@ -37,8 +37,8 @@ public class Churn {
     static class Loader extends ClassLoader {
         Runnable create(String name) throws IOException, ReflectiveOperationException {
             try (InputStream file = Churn.class.getResourceAsStream(name + ".class")) {
-                byte[] bytes = file.readAllBytes();
-                return (Runnable) defineClass(name, bytes, 0, bytes.length).getConstructor().newInstance();
+                byte[] bytes = new byte[1 << 16];
+                return (Runnable) defineClass(name, bytes, 0, file.read(bytes)).getConstructor().newInstance();
             }
         }
     }
@@ -51,9 +51,9 @@ public class Churn {
         new Loader().create("Churn$Right").run();
     }
 
-    /** The pause lets a profiler on a busy machine catch up before the class goes. */
-    static void unload() throws InterruptedException {
-        Thread.sleep(700);
+    /** After the first rounds, no pause lets a profiler catch up before the class goes. */
+    static void unload(int round) throws InterruptedException {
+        Thread.sleep(round < 2 ? 500 : 0);
         System.gc();
     }
 
@@ -95,7 +95,7 @@ public class Churn {
     }
 
     static ExecutorService executor() throws ReflectiveOperationException {
-        if (Runtime.version().feature() < 21) {
+        if (Double.parseDouble(System.getProperty("java.specification.version")) < 21) {
             return Executors.newFixedThreadPool(2);
         }
         return (ExecutorService) Executors.class.getMethod("newVirtualThreadPerTaskExecutor").invoke(null);
@@ -103,11 +103,11 @@ public class Churn {
 
     public static void main(String[] args) throws Exception {
         if (args[0].equals("unload")) {
-            for (int round = 0; round < 4; round++) {
+            for (int round = 0; round < 8; round++) {
                 left();
-                unload();
+                unload(round);
                 right();
-                unload();
+                unload(round);
             }
         } else if (args[0].equals("native")) {
             allocate();

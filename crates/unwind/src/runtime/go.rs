@@ -6,6 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Image;
+use super::misreads::Misreads;
 use crate::arch::x86_64::X86_64;
 use crate::{FrameTable, Runtime, Step, Walk};
 use emberprof_model::{Activity, FrameId, FrameKind, StackEnd};
@@ -26,15 +27,15 @@ const CONTEXT: [u64; 4] = [88, 120, 160, 168];
 
 pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>> {
     let functions = GoTable::new(&image.binary);
-    if functions.is_none() && image.binary.has_section(".gopclntab") {
-        let name = image.binary.name();
-        table.warn(format!("{name} is not from Go 1.18 to 1.26, so its stacks may lack frames and names"));
+    if let Some(warning) = GoTable::warning(functions.as_ref(), &image.binary) {
+        table.warn(warning);
     }
     Some(Box::new(Go {
         image: image.clone(),
         table: functions?,
         sites: FxHashMap::default(),
         progress: Progress::default(),
+        misreads: Misreads::new(image, "Go"),
     }))
 }
 
@@ -82,6 +83,7 @@ struct Go {
     /// Nothing for code that is not Go's.
     sites: FxHashMap<(u64, bool), Option<Site>>,
     progress: Progress,
+    misreads: Misreads,
 }
 
 impl Runtime for Go {
@@ -93,7 +95,13 @@ impl Runtime for Go {
         let Some(site) = self.site(walk) else { return Step::NotMine };
         walk.push(site.frame);
         walk.activity = site.activity.unwrap_or(walk.activity);
-        self.leave(site, walk).into()
+        let step = self.leave(site, walk).into();
+        self.misreads.step(step)
+    }
+
+    fn finish(&mut self, walk: &mut Walk, end: StackEnd) -> StackEnd {
+        self.misreads.finish(walk);
+        end
     }
 }
 

@@ -9,8 +9,10 @@ mod generated;
 mod ghc;
 mod go;
 mod hotspot;
+mod misreads;
 mod ocaml;
 pub mod perf_map;
+mod scripts;
 mod v8;
 
 use std::sync::Arc;

@@ -27,13 +27,17 @@ const COLLECTOR: [&str; 12] = [
     "caml_compact_heap",
 ];
 
-pub fn detect(image: &Image, _: &mut FrameTable) -> Option<Box<dyn Runtime>> {
+pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>> {
     // Not every linker is told to export the runtime, but only a program's symbol table is worth reading through.
     let binary = &image.binary;
     let is_program = binary.has_section(".interp") || !binary.has_section(".dynsym");
     let listed = || binary.symbol(ENTRY);
     binary.exported_symbol(ENTRY).or_else(|| (is_program && binary.has_section(".symtab")).then(listed)?)?;
     let glue = image.symbol("caml_system__code_begin").zip(image.symbol("caml_system__code_end"));
+    if image.symbol(COLLECTOR[1]).is_none() {
+        let name = binary.name();
+        table.warn(format!("{name} lacks the collector of OCaml 4 and 5, so its garbage collection may not be marked"));
+    }
     Some(Box::new(Ocaml {
         glue: glue.map_or(0..0, |(start, end)| start..end),
         gc: GcMarks::new(image, |name| COLLECTOR.iter().any(|start| name.starts_with(start))),

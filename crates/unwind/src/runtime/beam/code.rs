@@ -6,7 +6,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::flow;
 use super::tables::{Compiled, FUNCTION_RECORD, Tables};
-use crate::runtime::generated::{Archive, Found, Listing, Piece, Watched};
+use crate::runtime::generated::{Archive, Found, Listing, Piece, SampleTime, Watched};
 use crate::{FrameTable, Memory, Walk};
 use emberprof_model::{CodeLine, CodeObject, Frame, FrameId, FrameKind, Function, ObjectKind, Place};
 
@@ -111,13 +111,21 @@ fn owner<'a>(
     walk: &mut Walk,
 ) -> Option<&'a mut Option<Loaded>> {
     let (memory, address) = (walk.moment.live, pc.checked_sub(u64::from(!exact))?);
+    let time = SampleTime::of(walk);
     let read = || {
         let compiled = tables.function_at(address, memory)?;
         let range = compiled.as_ref().map_or(address..address + 1, |compiled| compiled.range.clone());
+        let identity = FxBuildHasher.hash_one(compiled.as_ref().map(|compiled| &compiled.name));
         let value = compiled.map(|compiled| Loaded::new(compiled, walk.table));
-        Some(Found { stamp: stamp(range.start, memory).unwrap_or_default(), range, value })
+        Some(Found {
+            stamp: stamp(range.start, memory).unwrap_or_default(),
+            range,
+            identity,
+            is_fleeting: false,
+            value,
+        })
     };
-    functions.at(address, walk.moment.time, |start, _| stamp(start, memory), read)
+    functions.at(address, time, |start, _| stamp(start, memory), read)
 }
 
 fn stamp(start: u64, memory: &dyn Memory) -> Option<u64> {

@@ -17,6 +17,7 @@ use self::code::{Code, Site};
 use self::tables::{Tables, is_generated};
 use super::Image;
 use super::generated::GcMarks;
+use super::misreads::Misreads;
 use crate::arch::registers::Register;
 use crate::arch::x86_64::X86_64;
 use crate::{DEPTH_LIMIT, FrameTable, Runtime, Step, Walk};
@@ -58,6 +59,7 @@ pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>>
         stack_end_offset: None,
         parking: FxHashMap::default(),
         gc: GcMarks::new(image, collects),
+        misreads: Misreads::new(image, "Erlang"),
     }))
 }
 
@@ -80,6 +82,7 @@ struct Beam {
     /// For each address at which code was met on the C stack, the register that has the Erlang stack pointer.
     parking: FxHashMap<u64, Option<Register>>,
     gc: GcMarks,
+    misreads: Misreads,
 }
 
 impl Runtime for Beam {
@@ -96,14 +99,21 @@ impl Runtime for Beam {
             (false, true) => return Step::NotMine,
             (false, false) => return self.walk_dirty(walk),
         };
-        Step::End(walked.err().unwrap_or(StackEnd::Root))
+        self.misreads.step(Step::End(walked.err().unwrap_or(StackEnd::Root)))
     }
 
     fn finish(&mut self, walk: &mut Walk, end: StackEnd) -> StackEnd {
+        self.misreads.finish(walk);
         if self.gc.found_in(walk) {
             walk.activity = Activity::Gc;
         }
         end
+    }
+
+    fn retire(&mut self, table: &mut FrameTable) {
+        if self.code.is_none() && self.searches.0 >= SEARCHES / 10 {
+            warn_of_version(&self.image, table);
+        }
     }
 }
 

@@ -97,7 +97,9 @@ impl Tables {
         };
         let range = starts[number]..starts[number + 1];
         let (name, language) = self.name(range.start, memory)?;
-        let lines = lines(module[0], number as u64, memory).unwrap_or_default();
+        // A table that is laid out in another way does not lead back to the function.
+        let is_inside = |lines: &Vec<Line>| lines.iter().any(|line| range.contains(&line.address));
+        let lines = lines(module[0], number as u64, memory).filter(is_inside).unwrap_or_default();
         Some(Some(Compiled { range, name, language, lines }))
     }
 

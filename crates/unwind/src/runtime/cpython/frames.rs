@@ -4,8 +4,9 @@ use std::iter::successors;
 
 use rustc_hash::FxHashMap;
 
-use super::code::{Codes, Objects};
-use super::layout::{Calls, Running};
+use super::code::Codes;
+use super::layout::{Calls, Collecting, Positions, Running};
+use super::objects::Objects;
 use crate::{DEPTH_LIMIT, FrameTable, Moment};
 use emberprof_model::{FrameId, StackEnd};
 
@@ -18,6 +19,8 @@ const ACTIVE: u32 = 1 << 4;
 /// The fields of 3.11's `_PyCFrame`.
 const C_FRAME_CURRENT: u64 = 8;
 const C_FRAME_PREVIOUS: u64 = 16;
+/// From 3.15 a thread's state holds a frame that ends its chain, no further than this from its start.
+const BASE_FRAME_REACH: u64 = 1024;
 /// 3.11's `is_entry` lies just before a frame's owner.
 const ENTRY_BEFORE_OWNER: u64 = 1;
 
@@ -42,31 +45,41 @@ pub struct PythonStack {
 pub struct Threads {
     /// The addresses of `_PyRuntime` and `PyCode_Type`.
     runtime: u64,
-    code_type: u64,
+    pub code_type: u64,
     codes: Codes,
     /// Where each interpreter last had each thread's state.
-    states: FxHashMap<(u64, u32), u64>,
+    states: FxHashMap<(u64, u64), u64>,
+    pthreads: FxHashMap<u32, u64>,
 }
 
 impl Threads {
     pub fn new(runtime: u64, code_type: u64) -> Self {
-        Self { runtime, code_type, codes: Codes::default(), states: FxHashMap::default() }
+        Self {
+            runtime,
+            code_type,
+            codes: Codes::default(),
+            states: FxHashMap::default(),
+            pthreads: FxHashMap::default(),
+        }
     }
 
-    pub fn read(&mut self, objects: Objects, moment: &Moment, table: &mut FrameTable) -> PythonStack {
+    /// `evaluates` says whether the thread's native stack shows that it is running Python code.
+    pub fn read(&mut self, objects: Objects, moment: &Moment, evaluates: bool, table: &mut FrameTable) -> PythonStack {
         let (layout, mut stack) = (objects.layout, PythonStack::default());
         self.codes.begin_walk();
+        let pthread = moment.regs.thread_pointer.or_else(|| self.pthread(objects, moment, evaluates));
+        let Some(pthread) = pthread else { return stack };
         // A thread that has entered a subinterpreter has frames in more than one.
-        for interpreter in
-            list(objects, objects.memory.field(self.runtime, layout.runtime_interpreters), layout.interpreter_next)
-        {
-            let Some(state) = self.state(objects, interpreter, moment) else { continue };
+        for interpreter in self.interpreters(objects) {
+            let Some(state) = self.state(objects, interpreter, pthread) else { continue };
             stack.cut =
                 Some(self.read_frames(objects, state, &mut stack.evaluations, table).unwrap_or(StackEnd::BadMemory))
                     .filter(|end| end.is_cut());
-            stack.collecting |=
-                objects.small_field(interpreter, layout.interpreter_collecting).is_some_and(|on| on != 0)
-                    && self.is_running(objects, state);
+            let collecting = match layout.collecting {
+                Collecting::InRuntime(offset) => objects.small_field(self.runtime, offset),
+                Collecting::InInterpreter(offset) => objects.small_field(interpreter, offset),
+            };
+            stack.collecting |= collecting.is_some_and(|on| on != 0) && self.is_running(objects, state);
             if stack.cut.is_some() {
                 break;
             }
@@ -76,21 +89,47 @@ impl Threads {
         stack
     }
 
-    fn state(&mut self, objects: Objects, interpreter: u64, moment: &Moment) -> Option<u64> {
+    fn interpreters<'a>(&self, objects: Objects<'a>) -> impl Iterator<Item = u64> + use<'a> {
         let layout = objects.layout;
-        // The thread pointer is what `pthread_self` returns. Unlike the id, it is the same inside a container.
-        let (offset, id) = moment
-            .regs
-            .thread_pointer
-            .map_or((layout.thread_tid, moment.tid.into()), |pointer| (layout.thread_pthread, pointer));
-        let is_ours = |&state: &u64| objects.memory.field(state, offset) == Some(id);
+        list(objects, objects.memory.field(self.runtime, layout.runtime_interpreters), layout.interpreter_next)
+    }
+
+    /// The `pthread_t` of a thread whose thread pointer is not known.
+    fn pthread(&mut self, objects: Objects, moment: &Moment, evaluates: bool) -> Option<u64> {
+        if let Some(&known) = self.pthreads.get(&moment.tid) {
+            return Some(known);
+        }
+        let Objects { layout, memory } = objects;
+        let states = || self.interpreters(objects).flat_map(|interpreter| states(objects, interpreter));
+        let pthread_of = |state| memory.field(state, layout.thread_pthread);
+        let has_id = |&state: &u64| layout.thread_tid.and_then(|at| memory.field(state, at)) == Some(moment.tid.into());
+        // Old versions keep no id, and inside a container ids are others.
+        let by_place = || match moment.tid == moment.pid {
+            _ if !evaluates => None,
+            // New interpreters and states go to the front of their lists.
+            true => pthread_of(states().last()?),
+            // The C library keeps a thread's own structure at the top of its stack.
+            false => states().filter_map(pthread_of).filter(|&pthread| pthread > moment.regs.sp()).min(),
+        };
+        let found = states().find(has_id).and_then(pthread_of).or_else(by_place)?;
+        if self.pthreads.len() > MAX_LIST {
+            self.pthreads.clear();
+        }
+        Some(*self.pthreads.entry(moment.tid).or_insert(found))
+    }
+
+    fn state(&mut self, objects: Objects, interpreter: u64, pthread: u64) -> Option<u64> {
+        let layout = objects.layout;
+        let is_ours = |&state: &u64| {
+            objects.memory.field(state, layout.thread_pthread) == Some(pthread)
+                && objects.memory.field(state, layout.thread_interpreter) == Some(interpreter)
+        };
         // A state that has been freed keeps its ids, but has no frame.
         let is_in_use = |state: &u64| is_ours(state) && top_frame(objects, *state).is_some_and(|frame| frame != 0);
-        let key = (interpreter, moment.tid);
-        let state = self.states.remove(&key).filter(is_in_use).or_else(|| {
-            list(objects, objects.memory.field(interpreter, layout.interpreter_threads), layout.thread_next)
-                .find(is_ours)
-        })?;
+        let key = (interpreter, pthread);
+        // The state of a thread that is yet to start has the ids of the thread that made it.
+        let found = || states(objects, interpreter).find(is_in_use);
+        let state = self.states.remove(&key).filter(is_in_use).or_else(found)?;
         self.states.insert(key, state);
         Some(state)
     }
@@ -121,18 +160,27 @@ impl Threads {
         // The frame that was reached at the last power of two, by which a loop is found.
         let mut landmark = 0;
         for depth in 1..=DEPTH_LIMIT {
-            if frame == landmark || frame == 0 {
-                return (frame == 0).then_some(StackEnd::Root);
+            if frame == 0 || is_base_frame(objects, state, frame) {
+                return Some(StackEnd::Root);
+            }
+            if frame == landmark {
+                return None;
             }
             if depth.is_power_of_two() {
                 landmark = frame;
             }
-            if byte(frame, layout.frame_owner)? >= OWNED_BY_C {
+            let Some(owner) = layout.frame_owner else {
+                into.last_mut()?.frames.extend(self.name(objects, frame, table)?);
+                into.push(Evaluation::default());
+                frame = objects.memory.field(frame, layout.frame_previous)?;
+                continue;
+            };
+            if byte(frame, owner)? >= OWNED_BY_C {
                 close(into, frame);
             } else {
                 into.last_mut()?.frames.extend(self.name(objects, frame, table)?);
             }
-            if layout.calls == Calls::CFrames && byte(frame, layout.frame_owner - ENTRY_BEFORE_OWNER)? != 0 {
+            if layout.calls == Calls::CFrames && byte(frame, owner - ENTRY_BEFORE_OWNER)? != 0 {
                 close(into, c_frame);
                 c_frame = objects.memory.field(c_frame, C_FRAME_PREVIOUS)?;
             }
@@ -153,16 +201,38 @@ impl Threads {
         if layout.calls == Calls::Shims && objects.small_field(code, layout.code_first_line)? == 0 {
             return Some(None);
         }
-        let bytecode = match layout.bytecode_copies {
-            Some((index, copies)) => objects
-                .memory
-                .field(objects.memory.field(code, copies)?, 8 + 8 * u64::from(objects.small_field(frame, index)?))?,
-            None => code.checked_add(layout.code_bytecode)?,
-        };
-        // A frame that has not started points just before its bytecode.
-        let unit = objects.memory.field(frame, layout.frame_instruction)?.saturating_sub(bytecode) / 2;
-        self.codes.frame(objects, code, unit, table).map(Some)
+        self.codes.frame(objects, frame, code, unit(objects, frame, code)?, table).map(Some)
     }
+}
+
+/// The unit of bytecode that a frame is at. One that has not started is just before its first.
+fn unit(objects: Objects, frame: u64, code: u64) -> Option<u64> {
+    let Objects { layout, memory } = objects;
+    let offset = || Some(u64::try_from(objects.small_field(frame, layout.frame_instruction)? as i32).unwrap_or(0));
+    let bytecode = match (layout.positions, layout.bytecode_copies) {
+        (Positions::Lnotab, _) => return Some(offset()? / 2),
+        (Positions::Ranges, _) => return offset(),
+        (Positions::Locations, Some((index, copies))) => {
+            memory.field(memory.field(code, copies)?, 8 + 8 * u64::from(objects.small_field(frame, index)?))?
+        }
+        (Positions::Locations, None) => code.checked_add(layout.code_bytecode)?,
+    };
+    Some(memory.field(frame, layout.frame_instruction)?.saturating_sub(bytecode) / 2)
+}
+
+fn states(objects: Objects, interpreter: u64) -> impl Iterator<Item = u64> {
+    list(objects, objects.memory.field(interpreter, objects.layout.interpreter_threads), objects.layout.thread_next)
+}
+
+fn is_base_frame(objects: Objects, state: u64, frame: u64) -> bool {
+    frame.wrapping_sub(state) < BASE_FRAME_REACH
+        && objects.layout.calls == Calls::Shims
+        && objects.memory.field(frame, objects.layout.frame_previous) == Some(0)
+        && objects
+            .layout
+            .frame_owner
+            .and_then(|owner| objects.small_field(frame, owner))
+            .is_some_and(|owner| owner as u8 >= OWNED_BY_C)
 }
 
 fn list(objects: Objects, head: Option<u64>, next: u64) -> impl Iterator<Item = u64> {
@@ -175,6 +245,7 @@ fn top_frame(objects: Objects, state: u64) -> Option<u64> {
     match objects.layout.calls {
         Calls::CFrames => objects.memory.field(pointer, C_FRAME_CURRENT),
         Calls::ShimsBehindCFrame => objects.memory.field(pointer, 0),
-        Calls::Shims => Some(pointer),
+        Calls::Shims if is_base_frame(objects, state, pointer) => Some(0),
+        Calls::Shims | Calls::OneEach => Some(pointer),
     }
 }

@@ -1,11 +1,46 @@
-//! A code object's `co_linetable`, which gives the line of each unit of bytecode.
+//! A code object's table of lines, which gives the line of each unit of bytecode.
+
+use super::layout::Positions;
 
 /// Runs of bytecode, each as the unit after its last and its line.
 #[derive(Debug, Default)]
 pub struct Lines(Vec<(u64, Option<u32>)>);
 
 impl Lines {
-    pub fn decode(table: &[u8], first_line: i32) -> Self {
+    pub fn decode(form: Positions, table: &[u8], first_line: i32) -> Self {
+        match form {
+            Positions::Lnotab => Self::of_lnotab(table, first_line),
+            Positions::Ranges => Self::of_ranges(table, first_line),
+            Positions::Locations => Self::of_locations(table, first_line),
+        }
+    }
+
+    /// Pairs of a number of bytes, and of a change of line that comes after them.
+    fn of_lnotab(table: &[u8], mut line: i32) -> Self {
+        let mut bytes = 0;
+        let mut runs = Vec::new();
+        for &[length, change] in table.as_chunks().0 {
+            bytes += u64::from(length);
+            runs.push((bytes / 2, line.try_into().ok()));
+            line = line.wrapping_add(change.cast_signed().into());
+        }
+        runs.push((u64::MAX, line.try_into().ok()));
+        Self(runs)
+    }
+
+    /// Pairs of a number of bytes, and of the change of line that holds for them.
+    fn of_ranges(table: &[u8], mut line: i32) -> Self {
+        let mut bytes = 0;
+        let run = |&[length, change]: &[u8; 2]| {
+            bytes += u64::from(length);
+            let change = Some(change.cast_signed()).filter(|&change| change != i8::MIN);
+            line = line.wrapping_add(change.unwrap_or(0).into());
+            (bytes / 2, change.and(line.try_into().ok()))
+        };
+        Self(table.as_chunks().0.iter().map(run).collect())
+    }
+
+    fn of_locations(table: &[u8], first_line: i32) -> Self {
         let (mut end, mut line) = (0, first_line);
         // Only an entry's first byte has its top bit set.
         let runs = table.chunk_by(|_, next| next & 0x80 == 0).map(|entry| {
@@ -48,9 +83,16 @@ mod tests {
             &[entry(13, 1), 0x48, 3],
             &[entry(14, 3), 7, 0, 1, 1],
         ];
-        let lines = Lines::decode(&table.concat(), 10);
+        let lines = Lines::of_locations(&table.concat(), 10);
         let found: Vec<_> = (0..9).map(|unit| lines.at(unit).unwrap_or(0)).collect();
         assert_eq!(found, [10, 12, 12, 0, 112, 109, 109, 109, 0]);
+    }
+
+    #[test]
+    fn the_older_tables_differ_in_when_a_change_applies() {
+        let lines = |form, table: &[u8]| [0, 1, 2, 3].map(|unit| Lines::decode(form, table, 10).at(unit).unwrap_or(0));
+        assert_eq!(lines(Positions::Lnotab, &[0, 1, 4, 2, 2, 0xff]), [11, 11, 13, 12]);
+        assert_eq!(lines(Positions::Ranges, &[4, 1, 2, 0x80, 2, 0xff]), [11, 11, 0, 10]);
     }
 
     #[test]
@@ -58,7 +100,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for length in 0..500 {
             let table: Vec<u8> = (0..length).map(|_| random.u8(..)).collect();
-            assert_eq!(Lines::decode(&table, random.i32(..)).at(8 * length), None);
+            assert_eq!(Lines::of_locations(&table, random.i32(..)).at(8 * length), None);
         }
     }
 }

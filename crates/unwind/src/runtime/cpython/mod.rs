@@ -1,27 +1,34 @@
-//! CPython 3.11 to 3.14.
+//! CPython 3.8 to 3.15.
 //!
 //! Python's frames are on the heap, so the thread must be held. The native stack is walked as usual,
 //! and then each native frame of the evaluator is replaced by the Python frames that it is running.
-//! Each such run keeps a structure inside its native frame, which places it even in a stripped binary.
+//! From 3.11 each such run keeps a structure inside its native frame, which places it even in a stripped binary.
 
+mod classes;
 mod code;
+mod evaluator;
 mod frames;
 mod layout;
 mod lines;
-
-use std::ops::Range;
+mod objects;
 
 use rustc_hash::FxHashMap;
 
-use self::code::Objects;
+use self::evaluator::Evaluator;
 use self::frames::{Evaluation, Threads};
-use self::layout::Layout;
+use self::layout::{Calls, Layout};
+use self::objects::Objects;
 use super::Image;
+use super::misreads::Misreads;
 use crate::{FrameTable, Runtime, StackCopy, Walk, Walked};
 use emberprof_model::{Activity, FrameId, StackEnd};
 
 /// Parts of the names of the functions through which one Python function calls another.
-const PLUMBING: [&str; 13] = [
+const PLUMBING: [&str; 17] = [
+    "VectorCall",
+    "_StackRef",
+    "function_code_fastcall",
+    "call_function",
     "_PyEval_",
     "PyEval_EvalCode",
     "_TAIL_CALL_",
@@ -37,6 +44,9 @@ const PLUMBING: [&str; 13] = [
     "gen_iternext",
 ];
 
+/// Versions before 3.11 do not state their number, so they are known by a function that each was the first to export.
+const FIRST_EXPORTS: [(&str, u8); 3] = [("PyIter_Send", 10), ("PyFrame_GetCode", 9), ("PyConfig_InitPythonConfig", 8)];
+
 pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>> {
     let binary = &image.binary;
     // The section outlives `strip`, and marks a program that has Python linked in and exports nothing.
@@ -46,7 +56,7 @@ pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>>
     let python = Python::new(image);
     if python.is_none() {
         let name = binary.name();
-        table.warn(format!("{name} is not CPython 3.11 to 3.14 with its symbols, so only its native frames are shown"));
+        table.warn(format!("{name} is not CPython 3.8 to 3.15 with its symbols, so only its native frames are shown"));
     }
     Some(Box::new(python?))
 }
@@ -55,8 +65,10 @@ struct Python {
     image: Image,
     layout: Layout,
     threads: Threads,
-    /// The code of `_PyEval_EvalFrameDefault`.
-    evaluator: Range<u64>,
+    evaluator: Evaluator,
+    /// Whether the process agrees with the layout, once it could be asked.
+    is_confirmed: Option<bool>,
+    misreads: Misreads,
     /// Whether each native frame of the interpreter that has been met says something to a reader.
     telling: FxHashMap<FrameId, bool>,
 }
@@ -64,15 +76,35 @@ struct Python {
 impl Python {
     fn new(image: &Image) -> Option<Self> {
         let binary = &image.binary;
-        let &[_, _, minor, 3, ..] = binary.bytes_at(binary.symbol("Py_Version")?.address)? else { return None };
+        let minor = match binary.symbol("Py_Version") {
+            Some(version) => match *binary.bytes_at(version.address)? {
+                [_, _, minor, 3, ..] => minor,
+                _ => return None,
+            },
+            None => FIRST_EXPORTS.into_iter().find(|(name, _)| binary.symbol(name).is_some())?.1,
+        };
         let initial_runtime = binary.bytes_at(binary.symbol("_PyRuntime")?.address).unwrap_or_default();
         Some(Self {
             image: image.clone(),
             layout: Layout::of(minor, &StackCopy { address: 0, bytes: initial_runtime }, 0)?,
             threads: Threads::new(image.symbol("_PyRuntime")?, image.symbol("PyCode_Type")?),
-            evaluator: image.range("_PyEval_EvalFrameDefault")?,
+            evaluator: Evaluator::find(image, minor < 11)?,
+            is_confirmed: None,
+            misreads: Misreads::new(image, "Python"),
             telling: FxHashMap::default(),
         })
+    }
+
+    /// Finds out whether the process lays out its objects as is assumed, which a build with other options may not.
+    fn confirm(&mut self, walk: &mut Walk) {
+        let verdict = self.layout.check(walk.moment.live, self.threads.code_type);
+        if let Some(Err(what)) = verdict {
+            let name = self.image.binary.name();
+            walk.table.warn(format!(
+                "{name} is a build of CPython in which {what} is not as expected, so only its native frames are shown"
+            ));
+        }
+        self.is_confirmed = verdict.map(|verdict| verdict.is_ok());
     }
 
     fn is_interpreter(&self, table: &FrameTable, walked: &Walked) -> bool {
@@ -113,24 +145,35 @@ impl Python {
 
 impl Runtime for Python {
     fn finish(&mut self, walk: &mut Walk, end: StackEnd) -> StackEnd {
+        let evaluates = walk.frames.iter().any(|walked| self.evaluator.contains(walked.pc));
+        if evaluates && self.is_confirmed.is_none() {
+            self.confirm(walk);
+        }
         // A complete stack that never enters the interpreter is a library's own thread.
         let enters = |walked| self.is_interpreter(walk.table, walked);
-        if end == StackEnd::Root && !walk.frames.iter().any(enters) {
+        if self.is_confirmed == Some(false) || end == StackEnd::Root && !walk.frames.iter().any(enters) {
             return end;
         }
         if let Err(unheld) = walk.require_hold() {
             return unheld;
         }
         let objects = Objects { layout: &self.layout, memory: walk.moment.stack };
-        let mut stack = self.threads.read(objects, &walk.moment, walk.table);
+        let mut stack = self.threads.read(objects, &walk.moment, evaluates, walk.table);
+        if self.layout.calls == Calls::OneEach {
+            self.evaluator.pair(&mut stack.evaluations, &walk.frames, end == StackEnd::Root && stack.cut.is_none());
+        }
+        if evaluates {
+            self.misreads.check(stack.cut != Some(StackEnd::BadMemory) && !stack.evaluations.is_empty());
+            self.misreads.finish(walk);
+        }
         if stack.collecting {
             walk.activity = Activity::Gc;
         }
         let reach = stack.evaluations.iter().filter_map(|evaluation| evaluation.anchor).max();
         let unexplained =
-            walk.frames.iter().position(|walked| Some(walked.sp) > reach && self.evaluator.contains(&walked.pc));
+            walk.frames.iter().position(|walked| Some(walked.sp) > reach && self.evaluator.contains(walked.pc));
         if unexplained.is_some() && stack.evaluations.is_empty() {
-            // The thread's state was not found. One that is asleep has to be stopped to show its thread pointer.
+            // The thread's state was not found.
             stack.cut.get_or_insert(StackEnd::NoUnwindInfo);
         }
         if let Some(evaluator) = unexplained.filter(|_| stack.cut.is_some()) {

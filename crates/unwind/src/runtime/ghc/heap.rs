@@ -24,7 +24,7 @@ const THREAD_STACK: u64 = 16;
 const STACK_SIZE: u64 = 0;
 const STACK_POINTER: u64 = 8;
 const BYTECODE_BITMAP: u64 = 32;
-const TYPE_THREAD: u32 = 52;
+pub const TYPE_THREAD: u32 = 52;
 
 /// The memory of a held process.
 #[derive(Clone, Copy)]

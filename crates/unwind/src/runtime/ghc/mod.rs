@@ -12,10 +12,11 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::heap::{CAPABILITY_REGISTERS, Heap};
-use self::stack::{STOP_FRAME, Stacks};
+use self::heap::{CAPABILITY_REGISTERS, Heap, TYPE_THREAD};
+use self::stack::{KNOWN_TYPES, Stacks};
 use super::Image;
 use super::generated::GcMarks;
+use super::misreads::Misreads;
 use crate::arch::x86_64::X86_64;
 use crate::{FrameTable, Module, Runtime, Step, Walk};
 use emberprof_model::{Activity, FrameKind, ObjectId, StackEnd};
@@ -41,8 +42,11 @@ pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>>
     if binary.exported_symbol("StgReturn").is_none() && text.windows(8).any(|name| name == b"libHSrts") {
         return None;
     }
-    let stop = binary.symbol("stg_stop_thread_info").and_then(|symbol| info_tables::table(binary, symbol.address));
-    if stop.is_some_and(|[_, _, kind]| kind != STOP_FRAME) {
+    let has_changed = |&(name, assumed): &(&str, u32)| {
+        let found = binary.symbol(name).and_then(|symbol| info_tables::table(binary, symbol.address));
+        found.is_some_and(|[_, _, kind]| kind != assumed)
+    };
+    if KNOWN_TYPES.iter().chain([&("stg_TSO_info", TYPE_THREAD)]).any(has_changed) {
         table.warn(format!("{} is from an unknown version of GHC, so only its C frames are shown", binary.name()));
         return None;
     }
@@ -53,6 +57,8 @@ pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>>
         kinds: FxHashMap::default(),
         runs: FxHashMap::default(),
         scheduler: 0..0,
+        is_confirmed: false,
+        misreads: Misreads::new(image, "Haskell"),
         capabilities: image.symbol("MainCapability").into_iter().collect(),
         gc: GcMarks::new(image, |name| ["GarbageCollect", "scheduleDoGC"].contains(&name)),
         gc_thread: GcMarks::new(image, |name| ["gcWorkerThread", "nonmovingConcurrentMark"].contains(&name)),
@@ -81,6 +87,9 @@ struct Ghc {
     scheduler: Range<u64>,
     /// Every capability that has been seen to run Haskell code.
     capabilities: FxHashSet<u64>,
+    /// Whether a capability has been seen to point to its thread.
+    is_confirmed: bool,
+    misreads: Misreads,
     gc: GcMarks,
     gc_thread: GcMarks,
 }
@@ -100,10 +109,12 @@ impl Runtime for Ghc {
             return Step::End(unheld);
         }
         // Without `StgRun` above it, this is C after all.
-        self.run_frame(loose_words, walk).map_or(Step::NotMine, |run| self.walk_haskell(run, walk).into())
+        let step = self.run_frame(loose_words, walk).map_or(Step::NotMine, |run| self.walk_haskell(run, walk).into());
+        self.misreads.step(step)
     }
 
     fn finish(&mut self, walk: &mut Walk, end: StackEnd) -> StackEnd {
+        self.misreads.finish(walk);
         if self.gc_thread.found_in(walk) {
             walk.activity = Activity::GcThread;
         } else if self.gc.found_in(walk) {
@@ -142,6 +153,11 @@ impl Ghc {
         let heap = Heap { memory: walk.moment.stack, header: self.header };
         let capability = walk.regs.get(X86_64::R13).map(|registers| registers.wrapping_sub(CAPABILITY_REGISTERS));
         let sp = walk.regs.get(X86_64::RBP);
+        // Running code needs no field of its capability. But it shows where they are, which the rest relies on.
+        if let Some((capability, sp)) = capability.zip(sp).filter(|_| walk.exact && !self.is_confirmed) {
+            self.is_confirmed = heap.is_running(capability, sp);
+            self.misreads.check(self.is_confirmed);
+        }
         let running = capability.zip(sp).filter(|&(capability, sp)| walk.exact || heap.is_running(capability, sp));
         // During a safe foreign call other threads run, and their collections move this one's stack.
         // The code keeps its task for when the call returns, in a register or spilled. So does the scheduler, whose

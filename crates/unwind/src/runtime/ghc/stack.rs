@@ -15,7 +15,14 @@ const RET_BIG: u32 = 31;
 const RET_FUN: u32 = 32;
 const UPDATE_FRAME: u32 = 33;
 const UNDERFLOW_FRAME: u32 = 35;
-pub const STOP_FRAME: u32 = 36;
+const STOP_FRAME: u32 = 36;
+/// Frames of the runtime system, by which those numbers are checked.
+pub const KNOWN_TYPES: [(&str, u32); 4] = [
+    ("stg_gc_fun_info", RET_FUN),
+    ("stg_upd_frame_info", UPDATE_FRAME),
+    ("stg_stack_underflow_frame_info", UNDERFLOW_FRAME),
+    ("stg_stop_thread_info", STOP_FRAME),
+];
 
 /// How many words of arguments and of a half-built frame can lie on top of the first whole one.
 const MAX_LOOSE_WORDS: u64 = 256;

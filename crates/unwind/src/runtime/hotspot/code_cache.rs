@@ -5,11 +5,11 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::compiled::{self, Compiled};
-use super::frames::Site;
+use super::site::Site;
 use super::tables::{Missing, Struct, Tables};
 use super::{LIBRARY, Setup};
 use crate::Memory;
-use crate::runtime::generated::{Found, Piece, Watched};
+use crate::runtime::generated::{Found, Piece, SampleTime, Watched};
 use emberprof_model::{CodeObject, ObjectKind};
 
 const MAX_HEAPS: u64 = 8;
@@ -49,6 +49,8 @@ struct Layout {
     compiled: compiled::Layout,
     /// The head of the list that names the stubs. Only the symbol table tells of it.
     stub_list: Option<u64>,
+    /// Where an entry of that list has its stub's start, which its end follows.
+    stub_begin: u64,
 }
 
 enum CodeFields {
@@ -56,7 +58,7 @@ enum CodeFields {
         begin: u64,
         end: u64,
     },
-    /// Since JDK 23.
+    /// In JDK 8, and since 23.
     Offsets {
         begin: u64,
         end: u64,
@@ -88,8 +90,13 @@ impl CodeCache {
             code,
             compiled: compiled::Layout::new(setup)?,
             stub_list: setup.image.symbol("_ZN12StubCodeDesc5_listE"),
+            stub_begin: if setup.release == 8 { 32 } else { 24 },
         };
         Ok(Self { layout, blobs: Watched::default() })
+    }
+
+    pub fn note_freeing(&mut self) {
+        self.blobs.note_freeing();
     }
 
     pub fn contains(&self, pc: u64) -> bool {
@@ -97,14 +104,14 @@ impl CodeCache {
     }
 
     /// The blob that held `pc` at `time`.
-    pub fn blob(&mut self, pc: u64, time: u64, memory: &dyn Memory) -> Option<&mut Blob> {
+    pub fn blob(&mut self, pc: u64, time: SampleTime, memory: &dyn Memory) -> Option<&mut Blob> {
         let layout = &self.layout;
         let stamp = |_, blob: &Blob| layout.stamp(Struct { address: blob.header, memory }, blob.compiled.is_some());
         self.blobs.at(pc, time, stamp, || layout.read(pc, memory))
     }
 
     /// The address of the method that was compiled to `pc`, or else the name of the stub there.
-    pub fn owner(&mut self, pc: u64, time: u64, memory: &dyn Memory) -> Option<Result<u64, String>> {
+    pub fn owner(&mut self, pc: u64, time: SampleTime, memory: &dyn Memory) -> Option<Result<u64, String>> {
         // Most targets of calls are never sampled, so their debug information is left unread.
         let header = self.layout.header(pc, memory)?;
         if is_method(&header.text(self.layout.name)?) {
@@ -120,18 +127,23 @@ fn is_method(blob_name: &str) -> bool {
 
 fn heaps(tables: &Tables, memory: &dyn Memory) -> Option<Vec<Heap>> {
     let field = |name| tables.get(name).ok();
-    let array = Struct { address: memory.u64(field("CodeCache::_heaps")?)?, memory };
-    let length = array.count(tables.either("GrowableArrayBase::_len", "GenericGrowableArray::_len").ok()?)?;
-    let (elements, low) = (array.follow(field("GrowableArray<int>::_data")?)?, field("VirtualSpace::_low")?);
-    let heap = |index: u64| {
-        let (heap, space) = (elements.follow(8 * index)?, field("CodeHeap::_memory")?);
+    let low = field("VirtualSpace::_low")?;
+    let space = field("CodeHeap::_memory")?;
+    let heap = |heap: Struct| {
         Some(Heap {
             range: heap.u64(space + low)?..heap.u64(space + field("VirtualSpace::_high_boundary")?)?,
             segment_map: heap.u64(field("CodeHeap::_segmap")? + low)?,
             segment_shift: heap.count(field("CodeHeap::_log2_segment_size")?).filter(|&shift| shift < 32)? as u32,
         })
     };
-    (0..length.min(MAX_HEAPS)).map(heap).collect()
+    // JDK 8 has only one.
+    if let Some(only) = field("CodeCache::_heap") {
+        return Some(vec![heap(Struct { address: memory.u64(only)?, memory })?]);
+    }
+    let array = Struct { address: memory.u64(field("CodeCache::_heaps")?)?, memory };
+    let length = array.count(tables.either("GrowableArrayBase::_len", "GenericGrowableArray::_len").ok()?)?;
+    let elements = array.follow(field("GrowableArray<int>::_data")?)?;
+    (0..length.min(MAX_HEAPS)).map(|index| heap(elements.follow(8 * index)?)).collect()
 }
 
 impl Layout {
@@ -181,17 +193,19 @@ impl Layout {
         let frame_size = 8 * header.count(self.frame_words).unwrap_or(0);
         let value =
             Blob { header: header.address, name, piece, frame_size, compiled, family, sites: FxHashMap::default() };
-        Some(Found { range: code, stamp, value })
+        Some(Found { range: code, stamp, identity: stamp, is_fleeting: false, value })
     }
 
     /// Narrows a blob to the one stub at `pc`, or to the gap between two.
     fn narrow_to_stub(&self, pc: u64, code: &mut Range<u64>, name: &mut String, memory: &dyn Memory) {
         const NAME: u64 = 16;
-        const BEGIN: u64 = 24;
-        const END: u64 = 32;
         let head = self.stub_list.map(|address| Struct { address, memory });
         for stub in std::iter::successors(head, |stub| stub.follow(0)).skip(1).take(MAX_STUBS) {
-            let (Some(begin), Some(end)) = (stub.u64(BEGIN), stub.u64(END)) else { return };
+            let (Some(begin), Some(end)) = (stub.u64(self.stub_begin), stub.u64(self.stub_begin + 8)) else { return };
+            // No table describes these entries. One that is still being generated has no end.
+            if !self.heaps.iter().any(|heap| heap.range.contains(&begin) && end <= heap.range.end) {
+                return;
+            }
             if begin > pc {
                 code.end = code.end.min(begin);
             } else if end <= pc {

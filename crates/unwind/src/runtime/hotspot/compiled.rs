@@ -1,11 +1,12 @@
 //! One compilation of a Java method, and the inlined calls that its instructions come from.
 
 use super::Setup;
-use super::compressed::Coding;
+use super::compressed::{Coding, Scope};
 use super::flags::Switch;
 use super::methods::Methods;
 use super::tables::{Missing, Struct};
 use crate::Walk;
+use crate::runtime::generated::SampleTime;
 use emberprof_model::{CodeLine, Place};
 
 /// The size of an entry in the table from instructions to scopes. It starts with the two offsets.
@@ -47,15 +48,12 @@ enum Storage {
 }
 
 enum Metadata {
-    InBlob {
-        offset: u64,
-    },
+    /// Before the scopes.
+    InBlob { offset: u64 },
+    /// In JDK 23 and 24, in the data that ends the blob, at an offset of 16 bits.
+    InData { data: u64, offset: u64, size: u64 },
     /// Since JDK 25, after the relocations.
-    Apart {
-        data: u64,
-        offset: u64,
-        size: u64,
-    },
+    Apart { data: u64, offset: u64, size: u64 },
 }
 
 pub struct Compiled {
@@ -87,10 +85,19 @@ impl Layout {
     pub fn new(&Setup { tables, memory, coding, .. }: &Setup) -> Result<Self, Missing> {
         let pointer =
             |new, form: fn(u64) -> Pointer, old| tables.get(old).map(Pointer::Address).or(tables.get(new).map(form));
-        let deoptimizers = [
-            pointer("nmethod::_deopt_handler_offset", Pointer::Offset, "CompiledMethod::_deopt_handler_begin"),
-            pointer("nmethod::_deopt_mh_handler_offset", Pointer::Offset, "CompiledMethod::_deopt_mh_handler_begin"),
-        ];
+        tables.confirm("PcDesc", DESCRIPTOR_SIZE as i64)?;
+        tables.confirm("PcDesc::_pc_offset", 0)?;
+        tables.confirm("PcDesc::_scope_decode_offset", 4)?;
+        let deoptimizer = tables
+            .either("nmethod::_deopt_handler_entry_offset", "nmethod::_deoptimize_offset")
+            .map(Pointer::Offset)
+            .or(pointer("nmethod::_deopt_handler_offset", Pointer::Offset, "CompiledMethod::_deopt_handler_begin"))?;
+        // Calls of method handles have one of their own until JDK 26.
+        let of_handles = tables.get("nmethod::_deoptimize_mh_offset").map(Pointer::Offset).or(pointer(
+            "nmethod::_deopt_mh_handler_offset",
+            Pointer::Offset,
+            "CompiledMethod::_deopt_mh_handler_begin",
+        ));
         let has_graal = Switch::find("UseJVMCICompiler", tables, memory).is_some_and(|switch| switch.is_on);
         Ok(Self {
             coding,
@@ -106,7 +113,7 @@ impl Layout {
                 Pointer::ShortOffset,
                 "nmethod::_verified_entry_point",
             )?,
-            deoptimizers: deoptimizers.into_iter().flatten().collect(),
+            deoptimizers: [deoptimizer].into_iter().chain(of_handles).collect(),
             scopes: pointer("nmethod::_scopes_data_offset", Pointer::Offset, "CompiledMethod::_scopes_data_begin")?,
             storage: match tables.get("nmethod::_immutable_data") {
                 Ok(data) => Storage::Apart { data, size: tables.get("nmethod::_immutable_data_size")? },
@@ -118,8 +125,11 @@ impl Layout {
                     offset: tables.get("CodeBlob::_relocation_size")?,
                     size: tables.get("CodeBlob::_mutable_data_size")?,
                 },
-                // JDK 23 and 24 have both places in forms of their own, which have not been tried.
-                Err(missing) if tables.get("nmethod::_immutable_data").is_ok() => return Err(missing),
+                Err(_) if tables.get("nmethod::_immutable_data").is_ok() => Metadata::InData {
+                    data: tables.get("CodeBlob::_data_offset")?,
+                    offset: tables.get("nmethod::_metadata_offset")?,
+                    size: tables.get("CodeBlob::_size")?,
+                },
                 Err(_) => Metadata::InBlob { offset: tables.get("nmethod::_metadata_offset")? },
             },
         })
@@ -153,6 +163,9 @@ impl Layout {
         let (descriptors, scopes) = (past(self.descriptors)?, self.scopes.read(header, base.address)?);
         let metadata = match self.metadata {
             Metadata::InBlob { offset } => between(past(offset)?, scopes)?,
+            Metadata::InData { data, offset, size } => {
+                between(header.at(header.count(data)? + header.u16(offset)?), header.at(header.count(size)?))?
+            }
             Metadata::Apart { data, offset, size } => {
                 let data = header.follow(data)?;
                 between(data.at(header.count(offset)?), data.at(header.count(size)?))?
@@ -188,19 +201,30 @@ impl Compiled {
 
     /// The source of the instruction that holds the byte at `address`, innermost first.
     pub fn places(&self, address: u64, methods: &mut Methods, walk: &mut Walk) -> Option<Vec<Place>> {
-        let (time, live) = (walk.moment.time, walk.moment.live);
-        let mut place = |method, bytecode| Some(methods.at(method, time, live)?.place(bytecode, walk.table));
+        let (time, live) = (SampleTime::of(walk), walk.moment.live);
         let record = self.descriptors.get(self.descriptors.partition_point(|&(end, _)| end <= address));
-        let scopes = record.and_then(|&(_, offset)| self.coding.scopes(&self.scopes, offset));
-        let inlined = scopes.and_then(|scopes| {
-            scopes.iter().map(|scope| place(*self.metadata.get(scope.method)?, scope.bytecode)).collect()
-        });
-        inlined.or_else(|| Some(vec![Place { line: None, ..place(self.method, None)? }]))
+        let Some(scopes) = record.and_then(|&(_, offset)| self.coding.scopes(&self.scopes, offset)) else {
+            return self.outermost(methods, walk);
+        };
+        let place = |scope: &Scope| {
+            Some(methods.at(*self.metadata.get(scope.method)?, time, live)?.place(scope.bytecode, walk.table))
+        };
+        scopes.iter().map(place).collect()
+    }
+
+    /// The method that was compiled, without a line.
+    pub fn outermost(&self, methods: &mut Methods, walk: &mut Walk) -> Option<Vec<Place>> {
+        let method = methods.at(self.method, SampleTime::of(walk), walk.moment.live)?;
+        Some(vec![Place { line: None, ..method.place(None, walk.table) }])
     }
 
     /// The source of all instructions, the first of which is at `start`.
     pub fn lines(&self, start: u64, methods: &mut Methods, walk: &mut Walk) -> Vec<CodeLine> {
         let starts = [start].into_iter().chain(self.descriptors.iter().map(|&(end, _)| end));
-        starts.filter_map(|address| Some(CodeLine { address, places: self.places(address, methods, walk)? })).collect()
+        let line = |address| {
+            let places = self.places(address, methods, walk).or_else(|| self.outermost(methods, walk))?;
+            Some(CodeLine { address, places })
+        };
+        starts.filter_map(line).collect()
     }
 }

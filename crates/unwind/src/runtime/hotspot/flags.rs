@@ -15,8 +15,11 @@ pub struct Switch {
 
 impl Switch {
     pub fn find(name: &str, tables: &Tables, memory: &dyn Memory) -> Option<Self> {
-        let field = |name| tables.get(name).ok();
-        let (first, size, title) = (memory.u64(field("JVMFlag::flags")?)?, field("JVMFlag")?, field("JVMFlag::_name")?);
+        // Before JDK 11 the type has a shorter name.
+        let field = |name: &'static str| tables.either(name, &name["JVM".len()..]).ok();
+        let first = memory.u64(field("JVMFlag::flags")?)?;
+        let size = field("JVMFlag")?;
+        let title = field("JVMFlag::_name")?;
         let flag = (0..memory.u64(field("JVMFlag::numFlags")?)?.min(MAX_FLAGS))
             .map(|index| Struct { address: first.wrapping_add(index.wrapping_mul(size)), memory })
             .find(|flag| flag.text(title).is_some_and(|title| title == name))?;

@@ -7,11 +7,12 @@ use super::Jvm;
 use super::code_cache::Blob;
 use super::depth::Depth;
 use super::methods::Methods;
+use super::site::{Shape, Site};
 use crate::Walk;
 use crate::arch::registers::Registers;
 use crate::arch::x86_64::{X86_64, epilogue};
-use crate::runtime::generated::Listing;
-use emberprof_model::{CodeLine, FrameId, Function, Place, StackEnd};
+use crate::runtime::generated::{Listing, SampleTime};
+use emberprof_model::{CodeLine, Function, Place, StackEnd};
 
 /// No stub's frame is larger, with all vector registers saved in it.
 const MAX_STUB_FRAME: u64 = 16 << 10;
@@ -50,22 +51,6 @@ impl Caller {
     }
 }
 
-/// What holds at one address of a blob.
-#[derive(Clone)]
-pub struct Site {
-    frame: FrameId,
-    shape: Shape,
-}
-
-#[derive(Clone)]
-enum Shape {
-    /// The frame's size is known.
-    Measured(Depth),
-    /// The code's own way out shows where the return address is.
-    Followed(epilogue::Layout),
-    Unknown,
-}
-
 impl Blob {
     /// Whether this is glue between a call and its target, which builds no frame.
     fn is_dispatch(&self) -> bool {
@@ -85,9 +70,15 @@ impl Blob {
         if let Some(site) = self.sites.get(&(pc, exact)) {
             return Some(site.clone());
         }
-        let places = self.places(pc - u64::from(!exact), methods, walk)?;
+        let address = pc - u64::from(!exact);
+        let whole = self.places(address, methods, walk);
+        // An inlined method that cannot be read for this sample may be for the next.
+        let lasts = whole.is_some();
+        let places = whole.or_else(|| self.compiled.as_ref()?.outermost(methods, walk))?;
         let site = Site { frame: self.piece.frame(pc, exact, places, walk.table), shape: self.shape(pc, walk) };
-        self.sites.insert((pc, exact), site.clone());
+        if lasts {
+            self.sites.insert((pc, exact), site.clone());
+        }
         Some(site)
     }
 
@@ -112,7 +103,7 @@ impl Blob {
 
 impl Jvm {
     pub(super) fn step_blob(&mut self, walk: &mut Walk) -> Result<(), StackEnd> {
-        let (mut here, time, live) = (Caller::of(walk), walk.moment.time, walk.moment.live);
+        let (mut here, time, live) = (Caller::of(walk), SampleTime::of(walk), walk.moment.live);
         let blob = self.code.blob(here.pc, time, live).ok_or(StackEnd::BadMemory)?;
         if let Some(method) =
             blob.compiled.as_ref().filter(|method| !walk.exact && method.deoptimizers.contains(&here.pc))
@@ -207,7 +198,7 @@ impl Jvm {
         if self.interpreter.code.contains(&frame.pc) {
             return self.holds_interpreted(frame, walk);
         }
-        self.code.blob(frame.pc, walk.moment.time, walk.moment.live).is_some_and(|blob| {
+        self.code.blob(frame.pc, SampleTime::of(walk), walk.moment.live).is_some_and(|blob| {
             let is_planted = |method: &super::compiled::Compiled| method.deoptimizers.contains(&frame.pc);
             blob.sites.contains_key(&(frame.pc, false))
                 || blob.compiled.as_ref().is_some_and(|method| method.describes(frame.pc) || is_planted(method))
@@ -218,7 +209,7 @@ impl Jvm {
 
     /// Whether a compiled frame's size leads to another frame, which shows that its stack pointer is right.
     fn has_caller(&mut self, frame: Caller, walk: &Walk) -> bool {
-        let blob = self.code.blob(frame.pc, walk.moment.time, walk.moment.live);
+        let blob = self.code.blob(frame.pc, SampleTime::of(walk), walk.moment.live);
         let size = blob.map(|blob| blob.frame_size).filter(|&size| size > 0);
         size.and_then(|size| frame.by_depth(Depth::whole(size), walk).ok())
             .is_none_or(|caller| self.holds(caller, walk))
@@ -226,7 +217,7 @@ impl Jvm {
 
     /// Saves the code of the blob at `pc` in the profile.
     fn keep(&mut self, pc: u64, walk: &mut Walk) -> Option<()> {
-        let (time, live) = (walk.moment.time, walk.moment.live);
+        let (time, live) = (SampleTime::of(walk), walk.moment.live);
         let blob = self.code.blob(pc, time, live)?;
         let code = blob.piece.range.clone();
         let lines = match &blob.compiled {

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use super::Jvm;
 use super::frames::Caller;
-use super::tables::{Missing, Struct, Tables};
+use super::tables::{Missing, Struct};
+use super::{Jvm, Setup};
+use crate::Walk;
 use crate::arch::x86_64::X86_64;
-use crate::{Memory, Walk};
+use crate::runtime::generated::SampleTime;
 use emberprof_model::StackEnd;
 
 // Distances below the frame pointer.
@@ -15,6 +16,8 @@ const CALLER_SP: u64 = 8;
 const LAST_SP: u64 = 16;
 const METHOD: u64 = 24;
 const BYTECODE_POINTER: u64 = 64;
+/// JDK 8's frames lack the word for the method's class.
+const BYTECODE_POINTER_IN_8: u64 = 56;
 
 /// `push rax; push rbp; mov rbp, rsp`, with which a method's entry starts its frame. `rax` is the return address.
 const ENTER: [u8; 5] = [0x50, 0x55, 0x48, 0x8b, 0xec];
@@ -25,10 +28,14 @@ pub struct Interpreter {
     pub code: Range<u64>,
     /// The first part of each entry for a kind of method, up to its [`ENTER`]. Some have none, and no frame.
     entries: Vec<Range<u64>>,
+    bytecode_pointer: u64,
 }
 
 impl Interpreter {
-    pub fn new(tables: &Tables, memory: &dyn Memory) -> Result<Self, Missing> {
+    pub fn new(&Setup { tables, memory, release, .. }: &Setup) -> Result<Self, Missing> {
+        tables.confirm("frame::interpreter_frame_sender_sp_offset", -(CALLER_SP as i64) / 8)?;
+        tables.confirm("frame::interpreter_frame_last_sp_offset", -(LAST_SP as i64) / 8)?;
+        let bytecode_pointer = if release == 8 { BYTECODE_POINTER_IN_8 } else { BYTECODE_POINTER };
         let (queue, start) = (tables.get("AbstractInterpreter::_code")?, tables.get("StubQueue::_stub_buffer")?);
         let (used, size) = (tables.get("StubQueue::_buffer_limit")?, tables.get("InterpreterCodelet::_size")?);
         let description = tables.get("InterpreterCodelet::_description")?;
@@ -45,7 +52,7 @@ impl Interpreter {
                 }
                 codelet.address = codelet.at(length);
             }
-            Some(Self { code, entries })
+            Some(Self { code, entries, bytecode_pointer })
         };
         read().ok_or(Missing("the interpreter's code"))
     }
@@ -93,7 +100,8 @@ impl Jvm {
             return Err(StackEnd::BadMemory);
         }
         let slot = |distance| walk.word(here.fp - distance);
-        let saved = if here.fp - here.sp >= BYTECODE_POINTER { slot(BYTECODE_POINTER)? } else { 0 };
+        let pointer = self.interpreter.bytecode_pointer;
+        let saved = if here.fp - here.sp >= pointer { slot(pointer)? } else { 0 };
         let (method, sp) = (slot(METHOD)?, slot(CALLER_SP)?);
         // The innermost frame keeps its bytecode pointer in r13, and saves it only for calls.
         self.push_interpreted(walk, method, &[r13, saved])?;
@@ -104,12 +112,12 @@ impl Jvm {
     pub(super) fn holds_interpreted(&mut self, frame: Caller, walk: &Walk) -> bool {
         is_frame_pointer(frame)
             && (walk.moment.stack.u64(frame.fp - METHOD))
-                .is_none_or(|method| self.methods.at(method, walk.moment.time, walk.moment.live).is_some())
+                .is_none_or(|method| self.methods.at(method, SampleTime::of(walk), walk.moment.live).is_some())
     }
 
     /// Pushes `method` at the first of `pointers` that is in its bytecode.
     fn push_interpreted(&mut self, walk: &mut Walk, method: u64, pointers: &[u64]) -> Result<(), StackEnd> {
-        let method = self.methods.at(method, walk.moment.time, walk.moment.live).ok_or(StackEnd::BadMemory)?;
+        let method = self.methods.at(method, SampleTime::of(walk), walk.moment.live).ok_or(StackEnd::BadMemory)?;
         let pointer = pointers.iter().find(|pointer| method.code.contains(pointer));
         let frame = method.interpreted(pointer.map(|pointer| (pointer - method.code.start) as u32), walk.table);
         walk.push(frame);

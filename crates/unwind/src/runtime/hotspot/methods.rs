@@ -1,15 +1,16 @@
 //! Java methods: their names, files and lines.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::LIBRARY;
 use super::compressed::Coding;
 use super::tables::{Missing, Struct, Tables};
 use crate::FrameTable;
 use crate::Memory;
-use crate::runtime::generated::{Found, Watched, now};
+use crate::runtime::generated::{Found, SampleTime, Watched, now};
 use emberprof_model::{CodeObject, Frame, FrameId, FrameKind, Function, Language, ObjectKind, Place};
 
 /// A line table has at most 65,535 entries, of at most 7 bytes.
@@ -83,10 +84,19 @@ impl Methods {
         Ok(Self { layout, coding, known: Watched::default(), generation: (0, 0) })
     }
 
+    /// How many collections of the whole heap there have been, in which classes and their code are unloaded.
+    pub fn full_collections(&self, memory: &dyn Memory) -> Option<i32> {
+        Struct { address: memory.u64(self.layout.heap)?, memory }.i32(self.layout.collections + 4)
+    }
+
+    pub fn note_freeing(&mut self) {
+        self.known.note_freeing();
+    }
+
     /// The method that was at `address` at `time`.
-    pub fn at(&mut self, address: u64, time: u64, memory: &dyn Memory) -> Option<&mut Method> {
+    pub fn at(&mut self, address: u64, time: SampleTime, memory: &dyn Memory) -> Option<&mut Method> {
         let layout = &self.layout;
-        if time > self.generation.1 {
+        if time.nanos > self.generation.1 {
             self.generation = (layout.generation(memory).unwrap_or(self.generation.0), now());
         }
         let generation = self.generation.0;
@@ -161,6 +171,7 @@ impl Layout {
         let folder = class.rfind('/').map_or("", |slash| &class[..=slash]);
         let file = self.constant(names.pool, file_index).and_then(|symbol| self.text(symbol));
         let (name, stamp) = (format!("{}.{}", class_title(&class), self.text(names.name)?), names.stamp()?);
+        let identity = FxBuildHasher.hash_one(&name);
         let value = Method {
             checked: (generation, stamp).into(),
             function: Function { name, library: LIBRARY.to_owned(), file: None, language: Language::Java },
@@ -169,7 +180,7 @@ impl Layout {
             lines,
             frames: FxHashMap::default(),
         };
-        Some(Found { range: method.address..method.at(1), stamp, value })
+        Some(Found { range: method.address..method.at(1), stamp, identity, is_fleeting: false, value })
     }
 }
 

@@ -11,6 +11,7 @@ mod flags;
 mod frames;
 mod interpreter;
 mod methods;
+mod site;
 mod tables;
 
 use self::code_cache::CodeCache;
@@ -21,23 +22,30 @@ use self::methods::Methods;
 use self::tables::{Missing, Tables};
 use super::Image;
 use super::generated::{Archive, GcMarks, now};
+use super::misreads::Misreads;
 use crate::{FrameTable, Memory, Runtime, Step, Walk};
 use emberprof_model::{Activity, Arch, StackEnd};
 
 const LIBRARY: &str = "[java]";
-const OLDEST_RELEASE: u32 = 11;
-const NEWEST_TRIED: u32 = 25;
+const OLDEST_RELEASE: u32 = 8;
+const NEWEST_TRIED: u32 = 26;
 
 pub fn detect(image: &Image, _: &mut FrameTable) -> Option<Box<dyn Runtime>> {
     image.binary.exported_symbol("gHotSpotVMStructs").filter(|_| image.binary.arch() == Arch::X86_64)?;
     let state = State::Starting { thread_count: None, looked: 0 };
-    Some(Box::new(HotSpot { image: image.clone(), state, gc: GcMarks::new(image, collects) }))
+    Some(Box::new(HotSpot {
+        image: image.clone(),
+        state,
+        gc: GcMarks::new(image, collects),
+        misreads: Misreads::new(image, "Java"),
+    }))
 }
 
 struct HotSpot {
     image: Image,
     state: State,
     gc: GcMarks,
+    misreads: Misreads,
 }
 
 enum State {
@@ -56,6 +64,9 @@ struct Jvm {
     interpreter: Interpreter,
     methods: Methods,
     archive: Archive,
+    /// The count of full collections, and when it was read.
+    full_collections: Option<i32>,
+    looked: u64,
 }
 
 /// What the parts of a [`Jvm`] are made from.
@@ -63,6 +74,7 @@ struct Setup<'a> {
     image: &'a Image,
     tables: &'a Tables,
     memory: &'a dyn Memory,
+    release: u32,
     coding: Coding,
 }
 
@@ -70,10 +82,25 @@ impl Jvm {
     fn new(setup: &Setup) -> Result<Self, Missing> {
         Ok(Self {
             code: CodeCache::new(setup)?,
-            interpreter: Interpreter::new(setup.tables, setup.memory)?,
+            interpreter: Interpreter::new(setup)?,
             methods: Methods::new(setup.tables, setup.coding)?,
             archive: Archive::default(),
+            full_collections: None,
+            looked: 0,
         })
+    }
+
+    /// After a full collection, code that is read for the first time may have taken the place of what was sampled.
+    fn watch_for_unloading(&mut self, walk: &Walk) {
+        if walk.moment.time <= self.looked {
+            return;
+        }
+        self.looked = now();
+        let Some(count) = self.methods.full_collections(walk.moment.live) else { return };
+        if self.full_collections.replace(count).is_some_and(|earlier| earlier != count) {
+            self.code.note_freeing();
+            self.methods.note_freeing();
+        }
     }
 }
 
@@ -87,11 +114,11 @@ impl HotSpot {
             walk.table.warn(format!("Java frames have no names: {path} is older than JDK {OLDEST_RELEASE}"));
             return Some(State::Unknown);
         };
-        let jvm = match Jvm::new(&Setup { image, tables, memory, coding: Coding::of_release(release) }) {
+        let jvm = match Jvm::new(&Setup { image, tables, memory, release, coding: Coding::of_release(release) }) {
             Ok(jvm) => jvm,
             Err(Missing(what)) => {
                 tables.release(memory)?;
-                walk.table.warn(format!("Java frames have no names: JDK {release} is not known ({path} lacks {what})"));
+                walk.table.warn(format!("Java frames have no names: JDK {release} is not known ({what} is missing from {path}, or has changed)"));
                 return Some(State::Unknown);
             }
         };
@@ -112,7 +139,11 @@ impl HotSpot {
 
 impl Runtime for HotSpot {
     fn begin(&mut self, walk: &mut Walk) {
-        let State::Starting { thread_count, looked } = &mut self.state else { return };
+        let (thread_count, looked) = match &mut self.state {
+            State::Starting { thread_count, looked } => (thread_count, looked),
+            State::Running(jvm) => return jvm.watch_for_unloading(walk),
+            State::Unknown => return,
+        };
         // A JVM that was not ready at the last look was not ready for any sample before that.
         if walk.moment.time <= *looked {
             return;
@@ -139,11 +170,12 @@ impl Runtime for HotSpot {
             let nameless = walk.native_frame(pc, walk.exact);
             walk.push(nameless);
         }
-        moved.into()
+        self.misreads.step(moved.into())
     }
 
     /// Java threads sleep while they wait for memory, so all collecting is on the JVM's own threads.
     fn finish(&mut self, walk: &mut Walk, end: StackEnd) -> StackEnd {
+        self.misreads.finish(walk);
         if walk.activity == Activity::Running && self.gc.found_in(walk) {
             walk.activity = Activity::GcThread;
         }
@@ -153,14 +185,19 @@ impl Runtime for HotSpot {
 
 /// The threads of the collectors, and their operations on the thread that runs all safepoints.
 fn collects(function: &str) -> bool {
-    const THREADS: [&str; 5] = [
+    const THREADS: [&str; 8] = [
+        "ConcurrentMarkThread::run",
+        "ConcurrentMarkSweepThread::run",
+        "ConcurrentG1RefineThread::run",
         "ConcurrentGCThread::run",
         "WorkerThread::run",
         "GangWorker::loop",
         "AbstractGangWorker::run",
         "GCTaskThread::run",
     ];
-    const OPERATIONS: [&str; 8] = [
+    const OPERATIONS: [&str; 10] = [
+        "VM_CMS",
+        "VM_CGC",
         "VM_G1",
         "VM_GenCollect",
         "VM_Serial",

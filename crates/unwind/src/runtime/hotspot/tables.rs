@@ -9,11 +9,11 @@ use crate::runtime::Image;
 const MAX_ENTRIES: u64 = 10_000;
 const MAX_NAME: usize = 200;
 
-/// The name of something that this JVM's tables lack.
+/// The name of something that this JVM's tables lack, or have in another form than is assumed.
 #[derive(Debug)]
 pub struct Missing(pub &'static str);
 
-/// Offsets of fields and addresses of static ones as `Type::field`, and sizes as `Type`.
+/// Offsets of fields and addresses of static ones as `Type::field`, sizes as `Type`, and constants by their names.
 pub struct Tables(FxHashMap<String, u64>);
 
 impl Tables {
@@ -21,25 +21,36 @@ impl Tables {
     pub fn read(image: &Image, memory: &dyn Memory) -> Option<Self> {
         let variable = |name: &str| memory.u64(image.symbol(&format!("gHotSpotVM{name}"))?);
         let text = |at: u64| memory.c_string(memory.u64(at)?, MAX_NAME);
-        let entries = |table: &str| {
-            let (start, stride) = (variable(&format!("{table}s"))?, variable(&format!("{table}EntryArrayStride"))?);
-            let type_name = variable(&format!("{table}EntryTypeNameOffset"))?;
+        let entries = |table: &str, key: &str| {
+            let start = variable(&format!("{table}s"))?;
+            let stride = variable(&format!("{table}EntryArrayStride"))?;
+            let key = variable(&format!("{table}Entry{key}Offset"))?;
             let addresses = (0..MAX_ENTRIES).map(move |index| start.wrapping_add(index.wrapping_mul(stride)));
-            Some(addresses.map_while(move |entry| Some((entry, text(entry.wrapping_add(type_name))?))))
+            Some(addresses.map_while(move |entry| Some((entry, text(entry.wrapping_add(key))?))))
         };
         let member = |name| variable(&format!("StructEntry{name}Offset"));
         let (field, is_static) = (member("FieldName")?, member("IsStatic")?);
         let (offset, address, size) = (member("Offset")?, member("Address")?, variable("TypeEntrySizeOffset")?);
-        let fields = entries("Struct")?.filter_map(|(entry, owner)| {
+        let fields = entries("Struct", "TypeName")?.filter_map(|(entry, owner)| {
             let value = if memory.i32(entry.wrapping_add(is_static))? == 0 { offset } else { address };
             Some((format!("{owner}::{}", text(entry.wrapping_add(field))?), memory.u64(entry.wrapping_add(value))?))
         });
-        let sizes = entries("Type")?.filter_map(|(entry, name)| Some((name, memory.u64(entry.wrapping_add(size))?)));
-        Some(Self(fields.chain(sizes).collect()))
+        let sizes = entries("Type", "TypeName")?
+            .filter_map(|(entry, name)| Some((name, memory.u64(entry.wrapping_add(size))?)));
+        let value = variable("IntConstantEntryValueOffset");
+        let constants = entries("IntConstant", "Name").into_iter().flatten();
+        let constants =
+            constants.filter_map(|(entry, name)| Some((name, memory.i32(entry.wrapping_add(value?))? as u64)));
+        Some(Self(fields.chain(sizes).chain(constants).collect()))
     }
 
     pub fn get(&self, name: &'static str) -> Result<u64, Missing> {
         self.0.get(name).copied().ok_or(Missing(name))
+    }
+
+    /// Checks a value that the reader takes for granted, if this JVM states it.
+    pub fn confirm(&self, name: &'static str, assumed: i64) -> Result<(), Missing> {
+        if self.get(name).is_ok_and(|found| found as i64 != assumed) { Err(Missing(name)) } else { Ok(()) }
     }
 
     /// A field that has had two names.
@@ -50,7 +61,10 @@ impl Tables {
     /// The JDK's release number, such as 17.
     pub fn release(&self, memory: &dyn Memory) -> Option<u32> {
         // Until JDK 9 the JVM had version numbers of its own, and no security number among them.
-        self.get("Abstract_VM_Version::_vm_security_version").ok()?;
+        if self.get("Abstract_VM_Version::_vm_security_version").is_err() {
+            let version = Struct { address: self.get("JDK_Version::_current").ok()?, memory };
+            return version.u8(self.get("JDK_Version::_major").ok()?).map(u32::from);
+        }
         memory.u32(self.get("Abstract_VM_Version::_vm_major_version").ok()?)
     }
 }

@@ -10,19 +10,22 @@ use super::map::{self, Title};
 use crate::FrameTable;
 use crate::Memory;
 use crate::runtime::generated::{Archive, Listing, Piece};
+use crate::runtime::scripts::library_of;
 use emberprof_model::text;
 use emberprof_model::{Arch, CodeLine, CodeObject, FrameId, Function, ObjectKind, Place};
 use emberprof_symbols::demangle;
 
 const LIBRARY: &str = "[jit]";
-/// V8 adds to the addresses of lines the size of the ELF header that `perf inject` once put before the code.
-const V8_LINE_BIAS: u64 = 64;
+/// V8 and LLVM add to the addresses of lines the size of the ELF header that `perf inject` once put before the code.
+const LINE_BIAS: u64 = 64;
 /// A line of a map can be a few bytes, and its entry is hundreds.
 const MAX_ENTRIES: usize = 2_000_000;
 
 #[derive(Default)]
 pub struct Catalog {
     arch: Arch,
+    /// How far the times in the jitdump are ahead of those of the samples.
+    pub clock_offset: i64,
     entries: Vec<Entry>,
     /// Entries in the order of their arrival, by the bit length of their size and by their start at that scale.
     /// So an address is looked for in two buckets of each scale, however the entries overlap.
@@ -36,6 +39,8 @@ pub struct Catalog {
 }
 
 struct Entry {
+    /// The file told of the code at some time from `earliest` to `since`.
+    earliest: u64,
     since: u64,
     piece: Piece,
     body: Arc<Body>,
@@ -58,11 +63,18 @@ impl Catalog {
 
     /// Takes lines of a perf map, which hold from the time `since` on. Gives the number that made no sense.
     pub fn add_map(&mut self, lines: &[u8], since: u64) -> usize {
+        self.add_map_within(lines, since..since)
+    }
+
+    /// As [`Self::add_map`], for lines of which it is only known that they were written within some time.
+    pub fn add_map_within(&mut self, lines: &[u8], written: Range<u64>) -> usize {
         let mut skipped = 0;
         for line in text::lines(&text::decode(lines)).filter(|line| !line.trim().is_empty()) {
             match map::parse_line(line) {
                 _ if self.is_full() => break,
-                Some((range, name)) => self.add(range, since, Arc::new(Body { name: name.into(), ..Body::default() })),
+                Some((range, name)) => {
+                    self.add(range, written.clone(), Arc::new(Body { name: name.into(), ..Body::default() }))
+                }
                 None => skipped += 1,
             }
         }
@@ -81,7 +93,10 @@ impl Catalog {
         }
         let Some(header) = self.header else { return Ok(0) };
         while let Some((record, time, size)) = jitdump::record(&bytes[used..])? {
-            self.apply(record, if header.counts_cycles { written } else { time.min(written) });
+            self.apply(
+                record,
+                if header.counts_cycles { written } else { time.saturating_sub_signed(self.clock_offset).min(written) },
+            );
             used += size;
         }
         Ok(used)
@@ -141,8 +156,8 @@ impl Catalog {
             Record::Lines { address, lines } => return drop(self.awaiting_load.insert(address, lines)),
             Record::Load { address, index, name, code } => {
                 let mut lines = self.awaiting_load.remove(&address).unwrap_or_default();
-                if Title::parse(&name).tier.is_some() {
-                    lines.iter_mut().for_each(|line| line.offset = line.offset.saturating_sub(V8_LINE_BIAS));
+                if Title::parse(&name).tier.is_some() || is_biased(&lines, code.len() as u64) {
+                    lines.iter_mut().for_each(|line| line.offset = line.offset.saturating_sub(LINE_BIAS));
                 }
                 (address, Arc::new(Body { name: name.into(), index: Some(index), code: code.into(), lines }))
             }
@@ -152,10 +167,10 @@ impl Catalog {
             },
             Record::Other => return,
         };
-        self.add(address..address.saturating_add(body.code.len() as u64), time, body);
+        self.add(address..address.saturating_add(body.code.len() as u64), time..time, body);
     }
 
-    fn add(&mut self, range: Range<u64>, since: u64, body: Arc<Body>) {
+    fn add(&mut self, range: Range<u64>, written: Range<u64>, body: Arc<Body>) {
         let Some(scale) = (range.end - range.start).checked_ilog2().map(|bits| (bits + 1).min(63)) else { return };
         // A runtime that writes both files tells of the same code twice, and the jitdump says more.
         let known = self.find(range.start, u64::MAX).map(|index| &self.entries[index]);
@@ -165,16 +180,28 @@ impl Catalog {
         }
         let bucket = self.buckets.entry((scale, range.start >> scale)).or_default();
         // Each bucket stays in order of time, whatever the file claims.
-        let since = since.max(bucket.last().map_or(0, |&last| self.entries[last].since));
+        let since = written.end.max(bucket.last().map_or(0, |&last| self.entries[last].since));
         bucket.push(self.entries.len());
         self.scales |= 1 << scale;
         let (tier, library) = (Title::parse(&body.name).tier.map(str::to_owned), LIBRARY.to_owned());
         let (kind, arch, compile_id) = (ObjectKind::Jit, self.arch, body.index);
         let description = CodeObject { kind, library, arch, tier, compile_id, ..CodeObject::default() };
-        self.entries.push(Entry { since, piece: Piece::new(range, description), body });
+        self.entries.push(Entry {
+            earliest: if written.is_empty() { since } else { written.start },
+            since,
+            piece: Piece::new(range, description),
+            body,
+        });
+    }
+
+    /// Whether the files tell of any code at `address`, at any time.
+    pub fn knows(&self, address: u64) -> bool {
+        self.find(address, u64::MAX).is_some()
     }
 
     /// The last entry for `address` up to `time`. Failing that the first after it, as code may run before it is told of.
+    ///
+    /// There is none if another may have taken its place by then.
     fn find(&self, address: u64, time: u64) -> Option<usize> {
         /// How far a bucket is searched, which bounds the time that a file of endless replacements can take.
         const NEAREST: usize = 256;
@@ -186,9 +213,24 @@ impl Catalog {
             .map(|bucket| bucket.split_at(bucket.partition_point(|&index| self.entries[index].since <= time)));
         let age = |index: &&usize| (self.entries[**index].since, **index);
         let before = halves.clone().filter_map(|(before, _)| before.iter().rev().take(NEAREST).find(holds));
-        let after = halves.filter_map(|(_, after)| after.iter().take(NEAREST).find(holds));
-        before.max_by_key(age).or_else(|| after.min_by_key(age)).copied()
+        let mut after = halves.flat_map(|(_, after)| after.iter().take(NEAREST).filter(holds));
+        let index = *before.max_by_key(age).or_else(|| after.clone().min_by_key(age))?;
+        let found = &self.entries[index];
+        let is_rival = |&other: &usize| {
+            let Entry { earliest, since, body, .. } = &self.entries[other];
+            // Lines that come together, as from a buffer, say nothing of when their code ran.
+            let is_untimed = earliest < since && (*earliest < time || *earliest == found.earliest);
+            is_untimed && Title::parse(&body.name).function != Title::parse(&found.body.name).function
+        };
+        (!after.any(is_rival)).then_some(index)
     }
+}
+
+/// Whether lines start where the code would if it followed an ELF header. A table is otherwise bound to start with its
+/// code, or after no more than a prologue.
+fn is_biased(lines: &[Line], size: u64) -> bool {
+    let (Some(first), Some(last)) = (lines.first(), lines.last()) else { return false };
+    first.offset == LINE_BIAS || first.offset > LINE_BIAS && last.offset > size
 }
 
 impl Body {
@@ -196,7 +238,8 @@ impl Body {
         let title = Title::parse(&self.name);
         let (name, language) = demangle(title.function);
         let home = title.file.or(self.lines.first().map(|line| &*line.file)).map(|path| table.file(path));
-        let function = table.function(Function { name, library: LIBRARY.to_owned(), file: home, language });
+        let library = title.file.map_or(LIBRARY, library_of).to_owned();
+        let function = table.function(Function { name, library, file: home, language });
         let row = self.lines[..self.lines.partition_point(|line| line.offset <= offset)].last();
         let file = row.map(|row| table.file(&row.file)).or(home);
         Place { function, file, line: row.map(|row| row.line).filter(|&line| line != 0), bytecode: None }
@@ -267,6 +310,16 @@ mod tests {
         assert_eq!(catalog.add_map(b"\xef\xbb\xbf1000 1000 wide\r\n\r\nnonsense\r17f8 10 narrow", 0), 1);
         let found = [0x1000, 0x17f8, 0x1807, 0x1808].map(|pc| source(&mut catalog, pc, 0).unwrap());
         assert_eq!(found, ["wide:0", "narrow:0", "narrow:0", "wide:0"]);
+    }
+
+    #[test]
+    fn a_sample_from_while_a_map_changed_gets_no_name() {
+        let mut catalog = Catalog::default();
+        catalog.add_map_within(b"1000 10 first\n", 10..20);
+        catalog.add_map_within(b"1000 10 second\n2000 10 early\n2000 10 late\n", 30..40);
+        let found = [(0x1000, 15), (0x1000, 30), (0x1000, 35), (0x1000, 40), (0x2000, 25), (0x2000, 40)]
+            .map(|(pc, time)| source(&mut catalog, pc, time).unwrap_or_default());
+        assert_eq!(found, ["first:0", "first:0", "", "second:0", "", "late:0"]);
     }
 
     #[test]

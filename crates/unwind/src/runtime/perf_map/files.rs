@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{Mode, OFlags};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::runtime::generated::now;
+use crate::runtime::generated::{clock_offset, now};
 use emberprof_model::mapped::{FIND_ONLY, open_found};
 
 /// The most that is read of one file.
@@ -22,6 +22,8 @@ pub struct View {
     own_pid: u32,
     user: u32,
     started: SystemTime,
+    /// How far its clock is ahead of that of the samples.
+    pub clock_offset: i64,
 }
 
 impl View {
@@ -43,6 +45,7 @@ impl View {
         Some(Self {
             root: rustix::fs::open(format!("/proc/{pid}/root"), FIND_ONLY, Mode::empty()).ok()?,
             own_pid: last_of("NSpid:").unwrap_or(pid),
+            clock_offset: clock_offset(&pid.to_string()),
             user: last_of("Uid:")?,
             // Some file systems keep times only to the second.
             started: SystemTime::now() - age - Duration::from_secs(1),

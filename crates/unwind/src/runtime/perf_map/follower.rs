@@ -12,6 +12,8 @@ use emberprof_model::{CodeObject, FrameId, FrameKind, Function, ObjectId, Place}
 
 /// What code is called that no file tells of.
 const NAMELESS: &str = "[generated code]";
+/// A file's time is that of the last timer tick, which is up to this many nanoseconds before the write.
+const FILE_TIME_STEP: u64 = 10_000_000;
 
 pub struct Follower {
     /// Most processes generate no code, and nothing is opened for them.
@@ -43,7 +45,8 @@ impl Follower {
 
     fn read_files(&mut self, table: &mut FrameTable) {
         let Some(view) = &*self.view else { return };
-        self.looked = now();
+        let looked_before = std::mem::replace(&mut self.looked, now());
+        self.catalog.clock_offset = view.clock_offset;
         self.map = self.map.take().or_else(|| view.open(&view.map_path()));
         if let Some(dump) = self.dump.as_mut().filter(|_| !self.dump_is_damaged)
             && let Some(written) = dump.read_more()
@@ -61,7 +64,8 @@ impl Follower {
             && let Some(written) = map.read_more()
         {
             let whole = map.unused.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
-            if self.catalog.add_map(map.unused.drain(..whole).as_slice(), written) > 0 {
+            let latest = written.saturating_add(FILE_TIME_STEP).min(now());
+            if self.catalog.add_map_within(map.unused.drain(..whole).as_slice(), looked_before..latest) > 0 {
                 table.warn(format!(
                     "{} has lines that are not `START SIZE NAME` in hexadecimal; they were skipped",
                     map.path
@@ -100,6 +104,7 @@ impl Runtime for Follower {
         let frame = match self.catalog.frame(pc, walk.exact, time, walk.moment.live, walk.table) {
             Some(frame) => frame,
             None if names_file(&region.name) => return Step::NotMine,
+            None if self.catalog.knows(pc) => walk.native_frame(pc, walk.exact),
             None => self.waiting_frame(walk),
         };
         walk.push(frame);

@@ -5,13 +5,15 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::LIBRARY;
-use super::functions::{Functions, Source, bytecode_in};
+use super::functions::{Functions, Source};
 use super::heap::{self, Heap};
+use super::links::bytecode_in;
+use super::maglev;
 use super::positions::{self, Position, Row};
 use super::shape::Shape;
 use crate::FrameTable;
 use crate::Memory;
-use crate::runtime::generated::{Found, Piece};
+use crate::runtime::generated::{Found, Piece, SampleTime};
 use emberprof_model::{CodeLine, CodeObject, FrameId, Function, Language, ObjectKind, Place};
 
 /// Instructions start at a multiple of this.
@@ -56,7 +58,7 @@ struct Compiled {
 /// What is needed to read code and the functions that it was compiled from.
 pub struct Reader<'a> {
     pub heap: Heap<'a>,
-    pub time: u64,
+    pub time: SampleTime,
     pub functions: &'a mut Functions,
     pub table: &'a mut FrameTable,
 }
@@ -90,6 +92,8 @@ fn find_holder(pc: u64, heap: Heap) -> Option<u64> {
 impl Reader<'_> {
     /// `hints` are as for [`Functions::bytecode`].
     pub fn read(&mut self, pc: u64, hints: &[u64]) -> Option<Found<Code>> {
+        // The code keeps its functions alive, so only the code itself can be a successor.
+        self.time.held = true;
         let (heap, layout) = (self.heap, self.heap.layout);
         let holder = find_holder(pc, heap)?;
         let code = heap.of_type(code_object(holder, heap)?, layout.types.code)?;
@@ -106,15 +110,22 @@ impl Reader<'_> {
             Some(0) => (Body::Function(self.baseline(bytecode_in(data, heap)?, table, hints)?), "Sparkplug"),
             Some(level) => {
                 description.compile_id = heap.element(data, layout.literals_index + OPTIMIZATION_ID).map(|id| id >> 32);
-                (Body::Function(self.optimized(data, table)?), if level == 1 { "Maglev" } else { "TurboFan" })
+                let mut compiled = self.optimized(data, table)?;
+                if level == 1 && compiled.rows.is_empty() {
+                    compiled.rows = maglev::rows(holder, &range, heap).unwrap_or_default();
+                }
+                (Body::Function(compiled), if level == 1 { "Maglev" } else { "TurboFan" })
             }
             None if kind == layout.builtin + 1 => (Body::Other("[regular expression]"), "Irregexp"),
             None if kind == layout.builtin => (Body::Interpreter, "Ignition"),
             None => (Body::Other("[V8 stub]"), "stub"),
         };
         description.tier = Some(tier.to_owned());
+        let source = if let Body::Function(compiled) = &body { Some(&compiled.source) } else { None };
+        let identity = source.map_or(0, |source| source.identity);
+        let is_fleeting = source.is_some_and(Source::is_evaluated);
         let value = Code { holder, piece: Piece::new(range.clone(), description), body, sites: FxHashMap::default() };
-        Some(Found { range, stamp: stamp(holder, heap)?, value })
+        Some(Found { range, stamp: value.stamp(heap)?, identity, is_fleeting, value })
     }
 
     fn baseline(&mut self, array: u64, table: u64, hints: &[u64]) -> Option<Compiled> {
@@ -137,7 +148,7 @@ impl Reader<'_> {
         let mut source = |object| {
             // Some versions wrap it, and literals are held weakly.
             let shared = heap.of_type(object, heap.layout.types.shared).or_else(|| heap.field(object, 8))?;
-            self.functions.source(shared & !2, self.time, heap, self.table)
+            self.functions.sources.at(shared & !2, self.time, heap, self.table)
         };
         let own = source(item(SHARED)?)?;
         let inlining = |entry: &[u8; 16]| {
@@ -159,7 +170,8 @@ impl Reader<'_> {
 
 impl Code {
     pub fn stamp(&self, heap: Heap) -> Option<u64> {
-        stamp(self.holder, heap)
+        let own = stamp(self.holder, heap)?;
+        Some(if let Body::Function(compiled) = &self.body { own ^ compiled.source.stamp(heap) } else { own })
     }
 
     /// The frame at `pc`, which is a return address unless it is `exact`. The interpreter's entry has none of its own.

@@ -3,12 +3,13 @@
 use super::V8;
 use super::builtins::Role;
 use super::code::{Reader, named_place};
-use super::functions::{bytecode_of, position_frame, shared_of};
+use super::functions::position_frame;
 use super::heap::Heap;
+use super::links::{bytecode_of, shared_of};
 use super::positions::Position;
 use super::shape::Shape;
 use crate::arch::x86_64::X86_64;
-use crate::runtime::generated::Listing;
+use crate::runtime::generated::{Found, Listing, SampleTime};
 use crate::{Step, Walk, Walked};
 use emberprof_model::{Frame, FrameId, FrameKind, Place, StackEnd};
 
@@ -62,7 +63,7 @@ impl V8 {
     }
 
     pub(super) fn step_compiled(&mut self, walk: &mut Walk) -> Step {
-        let (pc, exact, time, live) = (walk.regs.pc, walk.exact, walk.moment.time, walk.moment.live);
+        let (pc, exact, time, live) = (walk.regs.pc, walk.exact, SampleTime::of(walk), walk.moment.live);
         if slot(walk, CONTEXT).is_some_and(|marker| self.layout.wasm_markers.contains(&marker)) {
             return Step::NotMine;
         }
@@ -108,7 +109,7 @@ impl V8 {
     /// The frame at the frame pointer, which is an interpreted one.
     fn interpreted(&mut self, walk: &mut Walk) -> Option<FrameId> {
         let (heap, array) = (Heap { layout: &self.layout, memory: walk.moment.live }, slot(walk, BYTECODE)?);
-        let bytecode = self.functions.bytecode(array, &hints(walk), walk.moment.time, heap, walk.table)?;
+        let bytecode = self.functions.bytecode(array, &hints(walk), SampleTime::of(walk), heap, walk.table)?;
         // A handler has the bytecode in r12 and the offset in r9, which it saves only for a call.
         let is_running = walk.frames.is_empty() && walk.regs.get(X86_64::R12) == Some(array);
         let saved = slot(walk, BYTECODE_OFFSET).filter(|word| word & 1 == 0).map(|word| word >> 32);
@@ -124,12 +125,27 @@ impl V8 {
     fn by_closure(&mut self, walk: &mut Walk) -> Option<FrameId> {
         let heap = Heap { layout: &self.layout, memory: walk.moment.live };
         slot(walk, CONTEXT).filter(|context| context & 1 == 1)?;
-        let shared = shared_of(slot(walk, CLOSURE)?, heap)?;
+        let closure = slot(walk, CLOSURE)?;
+        let shared = shared_of(closure, heap)?;
         if slot(walk, BYTECODE).is_some_and(|array| bytecode_of(shared, heap) == Some(array)) {
             return self.interpreted(walk);
         }
-        let source = self.functions.source(shared, walk.moment.time, heap, walk.table)?;
-        Some(position_frame(source.place(Position::default(), None), walk.table))
+        let time = SampleTime::of(walk);
+        let source = self.functions.sources.at(shared, time, heap, walk.table)?;
+        let place = if !heap.is_young(closure) || self.was_closure_of(closure, shared, time) {
+            source.place(Position::default(), None)
+        } else {
+            named_place(UNKNOWN_FUNCTION, walk.table)
+        };
+        Some(position_frame(place, walk.table))
+    }
+
+    /// Whether a young closure, which belongs to `shared` now, did so before the sample too.
+    fn was_closure_of(&mut self, closure: u64, shared: u64, time: SampleTime) -> bool {
+        let read = || {
+            Some(Found { range: closure..closure + 1, stamp: shared, identity: shared, is_fleeting: true, value: () })
+        };
+        self.young_closures.at(closure, time, |_, _| Some(shared), read).is_some()
     }
 }
 

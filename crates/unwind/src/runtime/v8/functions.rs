@@ -1,20 +1,22 @@
 //! JavaScript functions: their names, scripts and bytecode.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::LIBRARY;
 use super::heap::Heap;
+use super::links::bytecode_of;
 use super::owners::Owners;
 use super::positions::{self, Position, Row};
 use crate::FrameTable;
-use crate::runtime::generated::{Found, Watched};
+use crate::runtime::generated::{Found, SampleTime, Watched};
+use crate::runtime::scripts::library_of;
 use emberprof_model::{
     CodeObject, FileId, Frame, FrameId, FrameKind, Function, FunctionId, Language, ObjectKind, Place,
 };
 
-const SHARED_DATA: u64 = 8;
 const SCRIPT_SOURCE: u64 = 8;
 const SCRIPT_NAME: u64 = 16;
 const SCRIPT_LINE_OFFSET: u64 = 24;
@@ -25,8 +27,6 @@ const MAX_SCRIPT: u64 = 256 << 20;
 const MAX_SCRIPT_READS: u8 = 3;
 /// A scope with this many variables keeps their names in a table of its own.
 const MAX_INLINE_NAMES: u64 = 75;
-/// Constructors of classes and of built-in types have numbers of their own, which follow the plain function's.
-const FUNCTION_TYPES: u16 = 17;
 
 struct Script {
     file: Option<FileId>,
@@ -41,6 +41,9 @@ struct Script {
 #[derive(Clone)]
 pub struct Source {
     function: FunctionId,
+    shared: u64,
+    /// Tells it from other functions, however much of it could be read.
+    pub identity: u64,
     script: Arc<Script>,
     /// Lines are missing that a later look may find, since V8 runs on while it is read.
     is_partial: bool,
@@ -55,26 +58,31 @@ pub struct Bytecode {
 
 #[derive(Default)]
 pub struct Functions {
+    pub sources: Sources,
+    bytecode: Watched<Bytecode>,
+}
+
+#[derive(Default)]
+pub struct Sources {
     /// By id, name and length, since each worker thread numbers its own scripts.
     scripts: FxHashMap<(u64, String, u64), Arc<Script>>,
-    sources: Watched<Source>,
-    bytecode: Watched<Bytecode>,
+    known: Watched<Source>,
     owners: Owners,
 }
 
-impl Functions {
+impl Sources {
     /// The function with this shared information. A built-in one has no script, and is none.
-    pub fn source(&mut self, shared: u64, time: u64, heap: Heap, table: &mut FrameTable) -> Option<Source> {
+    pub fn at(&mut self, shared: u64, time: SampleTime, heap: Heap, table: &mut FrameTable) -> Option<Source> {
         let layout = heap.layout;
-        let stamp = || {
-            Some(heap.field(shared, layout.shared_name)? ^ heap.field(shared, layout.shared_script)?.rotate_left(32))
-        };
+        let stamp = || shared_stamp(shared, heap);
         let read = || {
             let script = script_of(heap.of_type(shared, layout.types.shared)?, heap)?;
             self.owners.add_script(script);
             let path = path_of(heap.text(heap.field(script, SCRIPT_NAME)?).unwrap_or_default());
             let length = heap.string_length(heap.field(script, SCRIPT_SOURCE)?).unwrap_or(0);
             let key = (heap.field(script, SCRIPT_ID)?, path.clone(), length);
+            let own_name = name_of(shared, heap);
+            let identity = FxBuildHasher.hash_one((&own_name, &key));
             let script = match self.scripts.get(&key) {
                 Some(known) if !known.is_partial() => known.clone(),
                 known => {
@@ -86,7 +94,7 @@ impl Functions {
             };
             let mut is_partial = script.is_partial();
             // Reports add up functions by name, so each one without a name is called after its place.
-            let name = name_of(shared, heap).unwrap_or_else(|| {
+            let name = own_name.unwrap_or_else(|| {
                 let start =
                     bytecode_of(shared, heap).and_then(|bytecode| Some(rows_of(bytecode, heap).first()?.position));
                 let line =
@@ -95,14 +103,22 @@ impl Functions {
                 let file = path.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or("eval");
                 format!("<anonymous {file}{line}>")
             });
-            let function =
-                Function { name, library: LIBRARY.to_owned(), file: script.file, language: Language::JavaScript };
-            let value = Source { function: table.function(function), script, is_partial };
-            Some(Found { range: shared..shared + 1, stamp: value.lasting(stamp()?), value })
+            let library = if path.is_empty() { LIBRARY } else { library_of(&path) }.to_owned();
+            let function = Function { name, library, file: script.file, language: Language::JavaScript };
+            let value = Source { function: table.function(function), shared, identity, script, is_partial };
+            Some(Found {
+                range: shared..shared + 1,
+                stamp: value.lasting(stamp()?),
+                identity,
+                is_fleeting: value.is_evaluated(),
+                value,
+            })
         };
-        self.sources.at(shared, time, |_, _| stamp(), read).cloned()
+        self.known.at(shared, time, |_, _| stamp(), read).cloned()
     }
+}
 
+impl Functions {
     /// Bytecode does not lead to its function, but a frame's closure and feedback do: those are the `hints`.
     ///
     /// Closures are young, and may have been collected since the sample. So a hint counts only if it leads back here.
@@ -110,63 +126,44 @@ impl Functions {
         &mut self,
         array: u64,
         hints: &[u64],
-        time: u64,
+        time: SampleTime,
         heap: Heap,
         table: &mut FrameTable,
     ) -> Option<&mut Bytecode> {
-        let stamp = || {
+        let stamp = |source: &Source| {
             Some(
                 heap.field(array, heap.layout.bytecode_positions)?
+                    ^ source.stamp(heap)
                     ^ heap.field(array, 0)?.rotate_left(8)
                     ^ heap.field(array, 8)?,
             )
         };
-        if self.bytecode.at(array, time, |_, _| stamp(), || None).is_none() {
+        let read = || {
             let offsets = [heap.layout.function_shared, 16, 24];
             let mut pointers =
                 hints.iter().flat_map(|&hint| offsets.into_iter().filter_map(move |offset| heap.field(hint, offset)));
             let hinted = pointers.find(|&shared| bytecode_of(shared, heap) == Some(array));
-            let shared = hinted.or_else(|| self.owners.of(array, heap))?;
-            let source = self.source(shared, time, heap, table)?;
+            let shared = hinted.or_else(|| self.sources.owners.of(array, heap))?;
+            // The function leads to this bytecode now, so only the bytecode can be a successor.
+            let source = self.sources.at(shared, SampleTime { held: true, ..time }, heap, table)?;
+            let (stamp, identity) = (source.lasting(stamp(&source)?), source.identity);
             let value = Bytecode {
                 source,
                 length: heap.length(array)?,
                 rows: rows_of(array, heap),
                 frames: FxHashMap::default(),
             };
-            return self.bytecode.at(
-                array,
-                time,
-                |_, _| None,
-                || Some(Found { range: array..array + 1, stamp: value.source.lasting(stamp()?), value }),
-            );
-        }
-        self.bytecode.at(array, time, |_, _| None, || None)
+            Some(Found { range: array..array + 1, stamp, identity, is_fleeting: value.source.is_evaluated(), value })
+        };
+        self.bytecode.at(array, time, |_, known| stamp(&known.source), read)
     }
 }
 
-/// The shared information of a closure.
-pub fn shared_of(closure: u64, heap: Heap) -> Option<u64> {
-    // The collector leaves the new address in the first word of what it has moved.
-    let first = heap.field(closure, 0)?;
-    let kind = if first & 1 == 0 { heap.type_of(first | 1)? } else { heap.described_by(first)? };
-    kind.checked_sub(heap.layout.types.function).filter(|&index| index < FUNCTION_TYPES)?;
-    heap.field(closure, heap.layout.function_shared)
-}
-
-pub fn bytecode_of(shared: u64, heap: Heap) -> Option<u64> {
-    let types = &heap.layout.types;
-    let data = heap.field(heap.of_type(shared, types.shared)?, SHARED_DATA)?;
-    bytecode_in(if heap.type_of(data)? == types.code { heap.field(data, heap.layout.code.data)? } else { data }, heap)
-}
-
-/// `--interpreted-frames-native-stack` wraps bytecode in another object.
-pub fn bytecode_in(data: u64, heap: Heap) -> Option<u64> {
-    let types = &heap.layout.types;
-    heap.of_type(
-        if heap.type_of(data)? == types.interpreter_data { heap.field(data, 8)? } else { data },
-        types.bytecode,
-    )
+/// Code that is made in a loop gets the same addresses each time, but its script never gets the same id.
+fn shared_stamp(shared: u64, heap: Heap) -> Option<u64> {
+    let script = heap.field(shared, heap.layout.shared_script)?;
+    let id = heap.field(script, SCRIPT_ID).unwrap_or(0);
+    Some(FxBuildHasher.hash_one((heap.field(shared, heap.layout.shared_name)?, script, id)))
 }
 
 fn rows_of(bytecode: u64, heap: Heap) -> Vec<Row> {
@@ -242,6 +239,16 @@ impl Script {
 }
 
 impl Source {
+    /// Whether it comes from a string, by `eval` or `new Function`.
+    pub fn is_evaluated(&self) -> bool {
+        self.script.file.is_none()
+    }
+
+    /// Its part in the stamps of its bytecode and its code.
+    pub fn stamp(&self, heap: Heap) -> u64 {
+        shared_stamp(self.shared, heap).unwrap_or(0)
+    }
+
     /// The stamp to keep it under. A partial one gets a stamp that does not match, so that it is read again.
     fn lasting(&self, stamp: u64) -> u64 {
         if self.is_partial { !stamp } else { stamp }

@@ -52,6 +52,15 @@ impl Heap<'_> {
         (self.type_of(object)? == wanted).then_some(object)
     }
 
+    /// Whether an object lies in the young generation, whose addresses are used again every few milliseconds.
+    pub fn is_young(self, object: u64) -> bool {
+        const PAGE: u64 = 256 << 10;
+        const FROM_OR_TO_SPACE: u64 = 3 << 3;
+        // Before V8 12 a page's flags follow its size.
+        let flags = self.memory.field(object - object % PAGE, if self.layout.version < 12 { 8 } else { 0 });
+        flags.is_none_or(|flags| flags & FROM_OR_TO_SPACE != 0)
+    }
+
     pub fn length(self, array: u64) -> Option<u64> {
         self.integer(array, ARRAY_LENGTH)?.try_into().ok()
     }

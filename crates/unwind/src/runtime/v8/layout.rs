@@ -7,6 +7,25 @@ use emberprof_symbols::binary::Binary;
 /// The major versions that are known: those of Node 18 to 26.
 const VERSIONS: RangeInclusive<i32> = 10..=14;
 
+/// What the readers take for granted, by the names under which at least some versions export it.
+const ASSUMED: [(&str, i32); 15] = [
+    ("SmiTag", 0),
+    ("HeapObjectTag", 1),
+    ("FirstNonstringType", 128),
+    ("OneByteStringTag", 8),
+    ("ConsStringTag", 1),
+    ("off_fp_context", -8),
+    ("off_fp_function", -16),
+    ("off_fp_bytecode_array", -32),
+    ("off_fp_bytecode_offset", -40),
+    ("class_Map__instance_type__uint16_t", 12),
+    ("class_FixedArrayBase__length__SMI", 8),
+    ("class_FixedArray__data__uintptr_t", 16),
+    ("class_String__length__int32_t", 12),
+    ("class_Script__source__Object", 8),
+    ("class_Script__name__Object", 16),
+];
+
 #[derive(Debug, thiserror::Error)]
 pub enum Unknown {
     #[error("its V8 is version {0}, and only {first} to {last} are known", first = VERSIONS.start(), last = VERSIONS.end())]
@@ -15,6 +34,8 @@ pub enum Unknown {
     CompressedPointers,
     #[error("it does not export {0}")]
     Missing(String),
+    #[error("its {0} is {1}, and not {2} as in the versions that are known")]
+    Changed(String, i32, i32),
 }
 
 /// The numbers that V8 gives to the types of its objects.
@@ -98,6 +119,17 @@ impl Layout {
         // V8 12 began to keep pointers into its trusted memory first.
         let (data, bytecode_positions) = if version < 12 { (16, 32) } else { (8, 24) };
         let shared_name = if version < 13 { 16 } else { 24 };
+        let by_version = [
+            ("class_SharedFunctionInfo__name_or_scope_info__Object", shared_name as i32),
+            ("class_SharedFunctionInfo__name_or_scope_info__Tagged_NameOrScopeInfoT_", shared_name as i32),
+            ("class_SharedFunctionInfo__script__Tagged_HeapObject_", shared_name as i32 + 16),
+        ];
+        for (name, assumed) in ASSUMED.into_iter().chain(by_version) {
+            let name = format!("v8dbg_{name}");
+            if let Some(found) = exported(&name).filter(|&found| found != assumed) {
+                return Err(Unknown::Changed(name, found, assumed));
+            }
+        }
         Ok(Self {
             version,
             types: Types {

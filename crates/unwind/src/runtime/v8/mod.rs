@@ -10,6 +10,8 @@ mod frames;
 mod functions;
 mod heap;
 mod layout;
+mod links;
+mod maglev;
 mod owners;
 mod positions;
 mod shape;
@@ -20,6 +22,7 @@ use self::functions::Functions;
 use self::layout::Layout;
 use super::Image;
 use super::generated::{Archive, GcMarks, Watched};
+use super::misreads::Misreads;
 use crate::{FrameTable, Runtime, Step, Walk};
 use emberprof_model::{Activity, Arch, ObjectId, StackEnd};
 
@@ -35,7 +38,9 @@ pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>>
         builtins: Builtins::new(binary.clone()),
         code: Watched::default(),
         functions: Functions::default(),
+        young_closures: Watched::default(),
         archive: Archive::default(),
+        misreads: Misreads::new(image, "JavaScript"),
         gc: GcMarks::new(image, collects),
         in_javascript: false,
         lacks_name: false,
@@ -51,7 +56,9 @@ struct V8 {
     builtins: Builtins,
     code: Watched<Code>,
     functions: Functions,
+    young_closures: Watched<()>,
     archive: Archive,
+    misreads: Misreads,
     gc: GcMarks,
     /// Whether this walk has met one of V8's frames.
     in_javascript: bool,
@@ -87,6 +94,10 @@ impl Runtime for V8 {
             let is_helper = !self.in_javascript && walk.moment.tid != walk.moment.pid;
             walk.activity = if is_helper { Activity::GcThread } else { Activity::Gc };
         }
+        if self.in_javascript && end != StackEnd::CopyExhausted {
+            self.misreads.check(!self.lacks_name && end != StackEnd::BadMemory);
+        }
+        self.misreads.finish(walk);
         self.walks += 1;
         self.walks_lacking_names += u64::from(self.lacks_name);
         end

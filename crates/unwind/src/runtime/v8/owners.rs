@@ -4,8 +4,8 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::functions::bytecode_of;
 use super::heap::Heap;
+use super::links::bytecode_of;
 use crate::runtime::generated::now;
 
 const SCRIPT_FUNCTIONS: u64 = 88;

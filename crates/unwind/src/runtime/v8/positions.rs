@@ -7,6 +7,11 @@ use integer_encoding::VarInt;
 pub struct Position(pub u64);
 
 impl Position {
+    /// Either is -1 where there is none.
+    pub fn new(offset: i32, inlining: i32) -> Self {
+        Self((offset.wrapping_add(1) as u64 & ((1 << 30) - 1)) << 1 | u64::from(inlining.wrapping_add(1) as u16) << 31)
+    }
+
     /// In UTF-16 units.
     pub fn offset(self) -> Option<u32> {
         ((self.0 >> 1) as u32 & ((1 << 30) - 1)).checked_sub(1)
