@@ -77,6 +77,42 @@ pub fn event_message(tid: u32) -> io::Result<u64> {
     unsafe { fetch(libc::PTRACE_GETEVENTMSG, tid) }
 }
 
+/// The signals that a stopped thread blocks.
+pub fn signal_mask(tid: u32) -> io::Result<u64> {
+    let mut mask = 0u64;
+    // SAFETY: this request writes as many bytes as it is told.
+    checked(unsafe { libc::ptrace(libc::PTRACE_GETSIGMASK, tid, size_of::<u64>(), &raw mut mask) }).map(|_| mask)
+}
+
+pub fn set_signal_mask(tid: u32, mask: u64) -> io::Result<()> {
+    // SAFETY: this request reads as many bytes as it is told.
+    checked(unsafe { libc::ptrace(libc::PTRACE_SETSIGMASK, tid, size_of::<u64>(), &raw const mask) }).map(drop)
+}
+
+/// The address of a stopped thread's `struct rseq`, or 0. This takes Linux 5.13.
+pub fn rseq_area(tid: u32) -> io::Result<u64> {
+    const GET_RSEQ_CONFIGURATION: libc::c_uint = 0x420f;
+    let mut address = 0u64;
+    // SAFETY: this request writes as many bytes as it is told, of a structure that begins with the address.
+    checked(unsafe { libc::ptrace(GET_RSEQ_CONFIGURATION, tid, size_of::<u64>(), &raw mut address) }).map(|_| address)
+}
+
+/// The instructions of each of a stopped thread's seccomp filters. This takes `CAP_SYS_ADMIN`.
+pub fn seccomp_filters(tid: u32) -> io::Result<Vec<Vec<u8>>> {
+    const GET_FILTER: libc::c_uint = 0x420c;
+    const INSTRUCTION: usize = size_of::<libc::sock_filter>();
+    let mut filters = Vec::new();
+    loop {
+        let mut bytes = vec![0u8; libc::BPF_MAXINSNS as usize * INSTRUCTION];
+        // SAFETY: this request writes one filter, and none has more instructions than there is room for.
+        match checked(unsafe { libc::ptrace(GET_FILTER, tid, filters.len(), bytes.as_mut_ptr()) }) {
+            Ok(count) => filters.push(bytes[..count as usize * INSTRUCTION].to_vec()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(filters),
+            Err(error) => return Err(error),
+        }
+    }
+}
+
 /// What a tracee has to report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Report {

@@ -1,7 +1,7 @@
 //! Gives samples weights that are unbiased and add up to the exact total.
 //!
-//! The bytes of small allocations are laid end to end on a *byte sampler*, and the hooks mark it at random
-//! intervals. The block under a mark is sampled, and weighs as much as the byte sampler since the mark before.
+//! The bytes of a thread's small allocations are counted end to end, and the hooks mark that count at random
+//! intervals. The block under a mark is sampled, and weighs as many bytes as have been counted since the mark before.
 //! A large block is always sampled, and weighs its own size.
 //!
 //! Each thread has a byte sampler. One that ends leaves it to the next that starts, so that a thousand short
@@ -10,11 +10,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::USUAL_INTERVAL;
-use crate::arch::x86_64::alloc::fields::{GRACE, LARGE, MAX_SIZE, NEXT, POSITION, RANDOM};
+use crate::abi::allocation::{GRACE, LARGE, MAX_SIZE, NEXT, POSITION, RANDOM};
 use crate::supervisor::Area;
 use emberprof_model::Sample;
 
-/// By default, this many allocations on a byte sampler are all sampled before the interval starts to grow.
+/// By default, a sampler takes this many allocations before the interval starts to grow.
 const EXACT_ALLOCATIONS: u64 = 1000;
 /// That many for each of this many threads at once. Further threads get fewer and fewer.
 const EXACT_THREADS: u64 = 16;

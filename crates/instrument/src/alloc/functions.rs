@@ -2,7 +2,8 @@
 
 use std::str::FromStr;
 
-use crate::arch::x86_64::alloc::{ARGUMENTS, Signature};
+use crate::abi::allocation::Signature;
+use crate::arch::ARGUMENTS;
 use emberprof_model::pattern::simple_name;
 use emberprof_symbols::demangle;
 

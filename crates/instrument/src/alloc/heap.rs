@@ -16,17 +16,56 @@ pub struct Heap {
     mappings: BTreeMap<u64, (u64, Sample)>,
 }
 
+/// What a free or an unmapping has taken from a heap. It is freed once it is [committed](Removed::commit).
+#[derive(Default)]
+pub struct Removed {
+    time: u64,
+    block: Option<(u64, SampleNumber)>,
+    mappings: Vec<(Range<u64>, Sample)>,
+}
+
+impl Removed {
+    pub fn has_block(&self) -> bool {
+        self.block.is_some()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.block.is_none() && self.mappings.is_empty()
+    }
+
+    pub fn time(&self) -> u64 {
+        self.time
+    }
+
+    /// Whether it was taken from this address.
+    pub fn is_from(&self, address: u64) -> bool {
+        self.block.is_some_and(|(block, _)| block == address)
+            || self.mappings.iter().any(|(range, _)| range.start == address)
+    }
+
+    pub fn commit(self, builder: &mut Builder) {
+        self.block.into_iter().for_each(|(_, sample)| builder.free(sample, self.time));
+        self.mappings
+            .into_iter()
+            .for_each(|(_, sample)| _ = builder.sample(Sample { freed: Some(self.time), ..sample }));
+    }
+}
+
 impl Heap {
     /// Tells whether it takes the place of a block whose free was not seen, as when a pool is emptied at once.
     pub fn allocate(&mut self, builder: &mut Builder, address: u64, sample: Sample) -> bool {
-        let replaced = self.free(builder, address, sample.time);
-        self.blocks.insert(address, builder.sample(sample));
-        replaced
+        let replaced = self.blocks.insert(address, builder.sample(sample));
+        replaced.map(|replaced| builder.free(replaced, sample.time)).is_some()
     }
 
-    /// Tells whether the block was a sampled one.
-    pub fn free(&mut self, builder: &mut Builder, address: u64, time: u64) -> bool {
-        self.blocks.remove(&address).map(|sample| builder.free(sample, time)).is_some()
+    pub fn free(&mut self, address: u64, time: u64) -> Removed {
+        Removed { time, block: self.blocks.remove_entry(&address), mappings: Vec::new() }
+    }
+
+    /// Undoes a free that has failed.
+    pub fn restore(&mut self, removed: Removed) {
+        self.blocks.extend(removed.block);
+        self.mappings.extend(removed.mappings.into_iter().map(|(range, sample)| (range.start, (range.end, sample))));
     }
 
     /// The addresses of the blocks that are not mappings.
@@ -35,25 +74,34 @@ impl Heap {
     }
 
     pub fn map(&mut self, builder: &mut Builder, address: u64, size: u64, sample: Sample) {
-        self.unmap(builder, address, size, sample.time);
+        let mappings = self.remove_mappings(address, size);
+        Removed { time: sample.time, block: None, mappings }.commit(builder);
         self.mappings.insert(address, (address.saturating_add(size), sample));
     }
 
-    pub fn unmap(&mut self, builder: &mut Builder, address: u64, size: u64, time: u64) {
+    /// A function that the user has named may give out whole mappings, so a block can go too.
+    pub fn unmap(&mut self, address: u64, size: u64, time: u64) -> Removed {
+        Removed { mappings: self.remove_mappings(address, size), ..self.free(address, time) }
+    }
+
+    fn remove_mappings(&mut self, address: u64, size: u64) -> Vec<(Range<u64>, Sample)> {
         let gone = address..address.saturating_add(size).checked_next_multiple_of(PAGE).unwrap_or(u64::MAX);
         let below_end = self.mappings.range(..gone.end).rev();
         let touched = below_end.take_while(|(_, (end, _))| *end > gone.start && !gone.is_empty());
+        let mut removed = Vec::new();
         for (start, (end, mut sample)) in touched.map(|(&start, &mapping)| (start, mapping)).collect::<Vec<_>>() {
             self.mappings.remove(&start);
-            let (whole, weight) = (u128::from(end - start), u128::from(sample.weight));
+            let whole = u128::from(end - start);
+            let weight = u128::from(sample.weight);
             for Range { start, end } in [start..gone.start, gone.end..end].into_iter().filter(|kept| !kept.is_empty()) {
                 let weight = (weight * u128::from(end - start) / whole) as u64;
                 self.mappings
                     .insert(start, (end, Sample { weight, count: std::mem::take(&mut sample.count), ..sample }));
                 sample.weight -= weight;
             }
-            builder.sample(Sample { freed: Some(time), ..sample });
+            removed.push((start.max(gone.start)..end.min(gone.end), sample));
         }
+        removed
     }
 
     /// Writes the mappings that were never freed.
@@ -71,9 +119,9 @@ mod tests {
     fn a_mapping_is_freed_in_parts_that_add_up_to_it() {
         let (mut heap, mut builder) = (Heap::default(), Builder::default());
         heap.map(&mut builder, 10 * PAGE, 10 * PAGE, Sample::new(ThreadId::new(0), 0, StackId::EMPTY, 1000));
-        heap.unmap(&mut builder, 12 * PAGE, 2 * PAGE + 1, 5);
-        heap.unmap(&mut builder, 0, 11 * PAGE, 7);
-        heap.unmap(&mut builder, 20 * PAGE, u64::MAX, 9);
+        heap.unmap(12 * PAGE, 2 * PAGE + 1, 5).commit(&mut builder);
+        heap.unmap(0, 11 * PAGE, 7).commit(&mut builder);
+        heap.unmap(20 * PAGE, u64::MAX, 9).commit(&mut builder);
         heap.finish(&mut builder);
         let parts: Vec<_> = builder.profile.samples.iter().map(|part| (part.weight, part.count, part.freed)).collect();
         assert_eq!(parts, [(300, 0, Some(5)), (100, 0, Some(7)), (100, 1, None), (500, 0, None)]);

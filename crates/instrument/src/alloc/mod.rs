@@ -9,6 +9,7 @@ mod functions;
 mod heap;
 mod planner;
 mod recorder;
+mod records;
 mod stacks;
 mod thread_state;
 

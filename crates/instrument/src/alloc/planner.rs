@@ -7,9 +7,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::functions::{self, Custom};
-use crate::arch::x86_64::alloc::{self, Hook, Signature};
-use crate::arch::x86_64::patch::{self, Callee, Code, Hooks, Patch, Point, Site, Survey};
-use crate::trace::image;
+use crate::abi::allocation::{Hook, Signature};
+use crate::abi::patch::{Callee, Point, Site};
+use crate::arch::{self, Code, Hooks, Patch, Survey};
+use crate::image;
 use emberprof_model::Builder;
 use emberprof_symbols::binary::{Binary, SymbolKind};
 use emberprof_symbols::demangle;
@@ -64,8 +65,8 @@ impl<'a> Planner<'a> {
     /// The functions that are hooked for their names, by address.
     fn find<'b>(&mut self, binary: &'b Binary) -> BTreeMap<u64, (&'b str, Role)> {
         let mut named = BTreeMap::new();
-        // glibc's loader has private copies of these functions, for its own needs. musl's is the C library too.
-        if binary.exported_symbol("_dl_debug_state").is_some() && binary.exported_symbol("malloc").is_none() {
+        // glibc's loader has private copies of these functions, for its own needs.
+        if image::is_bare_loader(binary) {
             return named;
         }
         for symbol in binary.symbols().filter(|symbol| symbol.kind == SymbolKind::Function) {
@@ -108,7 +109,7 @@ impl<'a> Planner<'a> {
         // A jump to a function that turns out to have no room for hooks needs one itself.
         loop {
             let chosen: Vec<_> = hooks.roles.keys().copied().collect();
-            let (patch, refused) = patch::plan(&survey, &chosen, &mut hooks, alloc::routines());
+            let (patch, refused) = arch::plan(&survey, &chosen, &mut hooks);
             if refused.is_empty() {
                 let allocates =
                     hooks.roles.values().any(|role| matches!(role, Role::Allocator(Signature::Allocate { .. })));
@@ -187,6 +188,6 @@ impl Hooks for AllocHooks<'_> {
     }
 
     fn emit(&mut self, site: Site, code: &mut Code) {
-        self.hook(site.function, site.point).into_iter().for_each(|hook| hook.emit(code));
+        self.hook(site.function, site.point).into_iter().for_each(|hook| arch::emit_allocation_hook(hook, code));
     }
 }

@@ -9,12 +9,13 @@ use super::Options;
 use super::byte_sampler::{self, ByteSampler};
 use super::heap::Heap;
 use super::planner::Planner;
+use super::records::{self, Allocation, Event};
 use super::stacks::{self, Stacks};
 use super::thread_state::ThreadState;
-use crate::arch::x86_64::alloc::fields::CELLS;
-use crate::arch::x86_64::alloc::ring::{self, Allocation, Event, Record};
-use crate::arch::x86_64::patch::Patch;
-use crate::supervisor::{Area, Began, Client, Ending, Module, SpaceId};
+use crate::abi::allocation::WATCH_LIST_SIZE;
+use crate::abi::area::CELLS;
+use crate::arch::Patch;
+use crate::supervisor::{Began, Client, Ending, Module, Piece, SpaceId};
 use crate::trace::clock::Clock;
 use crate::trace::supervised::Recorder;
 use emberprof_linux::maps::Mapping;
@@ -22,6 +23,9 @@ use emberprof_linux::record::{Session, Walker};
 use emberprof_model::{HeapTotals, Sample};
 use emberprof_pipeline::{Snapshot, Task, Timestamp};
 use emberprof_symbols::binary::Binary;
+
+/// A call that has not failed this many nanoseconds after its free was reported is taken to have succeeded.
+const MAX_CALL: u64 = 500_000_000;
 
 pub struct AllocRecorder<'a> {
     shared: Shared,
@@ -46,10 +50,9 @@ struct Shared {
 /// The threads that share one heap.
 struct Process {
     pid: u32,
-    thread_states: FxHashMap<u32, ThreadState>,
+    threads: FxHashMap<u32, ThreadState>,
     heap: Heap,
-    /// The area with the watch list, which is kept when its thread ends.
-    watcher: Rc<Area>,
+    watch_list: Rc<Piece>,
     /// Each module and its bias, as they were when the mappings were last read.
     modules: Vec<(*const Binary, u64)>,
 }
@@ -87,7 +90,7 @@ impl<'a> AllocRecorder<'a> {
         let has_runtime = session.table().target(task).has_runtime();
         let (builder, program) = (&mut session.builder, all.iter().find(|module| module.is_program)?.binary.name());
         if has_runtime {
-            process.thread_states.values().for_each(stacks::forbid_copies);
+            process.threads.values().for_each(stacks::forbid_copies);
             builder.note(format!(
                 "{program} has a managed runtime: the profile shows what that takes from malloc and mmap, \
                  not the objects in its own heap"
@@ -108,51 +111,61 @@ impl<'a> AllocRecorder<'a> {
 impl Process {
     /// Reads the records of all threads in order of time, and tells whether one has waited for that, or soon would.
     ///
-    /// A record is in its ring before the call that it tells of returns. So whatever led to one that is older
-    /// than this moment is in a ring by now. The ring of a thread that has `ended` is read whole.
+    /// A record is in its block before the call that it tells of returns. So whatever led to one that is older
+    /// than this moment has been written by now. The records of a thread that has `ended` are all read.
     fn drain(&mut self, shared: &mut Shared, ended: Option<u32>) -> bool {
         shared.clock.update();
-        let (now, mut records, mut urgent) = (shared.clock.ticks(), Vec::new(), false);
-        for (&tid, thread_state) in &mut self.thread_states {
+        let now = shared.clock.ticks();
+        let mut events = Vec::new();
+        let mut urgent = false;
+        for (&tid, thread) in &mut self.threads {
             let until = if ended == Some(tid) { u64::MAX } else { now };
-            urgent |= thread_state.take(until, |ticks, cell| records.push((ticks, tid, cell))) > CELLS as u64 / 4;
+            urgent |= thread.take(until, |ticks, event| events.push((ticks, tid, event))) > 2 * CELLS;
         }
-        records.sort_unstable();
-        for (ticks, tid, cell) in records {
-            let time = shared.clock.time(ticks.wrapping_sub(now) as i64);
-            if let Some(event) = Record::at(self.thread_states[&tid].area.records(), cell).event() {
-                urgent |= matches!(&event, Event::Allocated(block) if block.stack.is_none());
-                self.apply(shared, tid, time, event);
-            }
+        events.sort_by_key(|&(ticks, ..)| ticks);
+        for (ticks, tid, event) in events {
+            urgent |= matches!(&event, Event::Allocated(block) if block.stack.is_none());
+            self.apply(shared, tid, shared.clock.time(ticks.wrapping_sub(now) as i64), event);
         }
         let floor = if shared.interval.is_none() { byte_sampler::floor(shared.totals.sampled) } else { 0 };
-        for thread_state in self.thread_states.values() {
-            byte_sampler::raise(&thread_state.area, floor);
-            thread_state.release();
+        for thread in self.threads.values() {
+            byte_sampler::raise(&thread.area, floor);
+            thread.area.release();
         }
         urgent
     }
 
     fn apply(&mut self, shared: &mut Shared, tid: u32, time: u64, event: Event) -> Option<()> {
-        let (address, is_listed) = match event {
+        let thread = self.threads.get_mut(&tid)?;
+        let watch_list = self.watch_list.words();
+        let (address, removed, is_listed) = match event {
             Event::Allocated(block) => {
-                let sample = shared.sample(self.thread_states.get_mut(&tid)?, (self.pid, tid), time, &block);
+                std::mem::take(&mut thread.removed).commit(&mut shared.session.builder);
+                let sample = shared.sample(thread, (self.pid, tid), time, &block);
                 if block.is_mapping {
                     self.heap.map(&mut shared.session.builder, block.address, block.size, sample);
-                    return None;
+                } else if self.heap.allocate(&mut shared.session.builder, block.address, sample) {
+                    records::unwatch(watch_list, block.address);
                 }
-                (block.address, self.heap.allocate(&mut shared.session.builder, block.address, sample))
+                return Some(());
             }
-            Event::Freed { address, listed } => {
-                (address, self.heap.free(&mut shared.session.builder, address, time) && listed)
+            Event::Kept { address } => {
+                let removed = thread.removed.is_from(address).then(|| std::mem::take(&mut thread.removed))?;
+                removed.has_block().then(|| records::watch(watch_list, address));
+                self.heap.restore(removed);
+                return Some(());
             }
-            Event::Unmapped { address, size } => {
-                self.heap.unmap(&mut shared.session.builder, address, size, time);
-                // A function that the user has named may give out whole mappings.
-                (address, self.heap.free(&mut shared.session.builder, address, time))
-            }
+            Event::Freed { address, listed } => (address, self.heap.free(address, time), listed),
+            Event::Unmapped { address, size } => (address, self.heap.unmap(address, size, time), true),
         };
-        is_listed.then(|| ring::unwatch(self.watcher.records(), address))
+        if is_listed && removed.has_block() {
+            records::unwatch(watch_list, address);
+        }
+        // Calls that are nested in a `realloc` report too, and find nothing.
+        if !removed.is_empty() {
+            std::mem::replace(&mut thread.removed, removed).commit(&mut shared.session.builder);
+        }
+        Some(())
     }
 }
 
@@ -185,8 +198,14 @@ impl Shared {
 }
 
 impl Client for AllocRecorder<'_> {
+    const TABLE_SIZE: usize = WATCH_LIST_SIZE;
+
     fn open(&mut self, tid: u32, mapping: &Mapping) -> Option<Arc<Binary>> {
         self.shared.session.host().open(Task::leader(tid), mapping)
+    }
+
+    fn prepare(&mut self, _: u32, module: &Module, _: &[Module]) -> bool {
+        self.planner.plan(&module.binary, &mut self.shared.session.builder).is_some()
     }
 
     fn patch(&mut self, tid: u32, module: &Module, all: &[Module]) -> Option<Rc<Patch>> {
@@ -198,12 +217,12 @@ impl Client for AllocRecorder<'_> {
         let Began { pid, tid, space, .. } = thread;
         let process = self.processes.entry(space).or_insert_with(|| {
             Walker::rescan(&self.shared.session, Task { pid, tid });
-            let (thread_states, heap, modules) = Default::default();
-            Process { pid, thread_states, heap, watcher: Rc::clone(&thread.area), modules }
+            let (threads, heap, modules) = Default::default();
+            Process { pid, threads, heap, watch_list: Rc::clone(&thread.table), modules }
         });
         let byte_sampler =
             self.byte_samplers.pop().unwrap_or_else(|| ByteSampler::new(self.shared.interval, self.spaces.len()));
-        process.thread_states.insert(tid, ThreadState::new(thread, byte_sampler, &process.watcher));
+        process.threads.insert(tid, ThreadState::new(thread, byte_sampler));
         self.spaces.insert(tid, space);
     }
 
@@ -213,20 +232,26 @@ impl Client for AllocRecorder<'_> {
         process.drain(&mut self.shared, Some(tid));
         let Shared { session, clock, totals, .. } = &mut self.shared;
         let builder = &mut session.builder;
-        if let Some(thread_state) = process.thread_states.remove(&tid) {
+        if let Some(mut thread_state) = process.threads.remove(&tid) {
+            std::mem::take(&mut thread_state.removed).commit(builder);
             if ending == Ending::Left {
                 thread_state.rename(builder);
             }
             thread_state.count(totals);
             self.byte_samplers.push(thread_state.into_byte_sampler(builder, clock.time(0)));
         }
-        if process.thread_states.is_empty() {
+        if process.threads.is_empty() {
             let pid = process.pid;
-            // The next process to get the area should find its list empty.
-            process.heap.blocks().for_each(|address| ring::unwatch(process.watcher.records(), address));
+            // The next process to get the list should find it empty.
+            process.heap.blocks().for_each(|address| records::unwatch(process.watch_list.words(), address));
             self.processes.remove(&space).into_iter().for_each(|process| process.heap.finish(builder));
             session.table().remove_process(emberprof_linux::timestamp(), pid);
         }
+    }
+
+    fn exiting(&mut self, tid: u32) {
+        let thread = self.spaces.get(&tid).and_then(|space| self.processes.get(space)?.threads.get(&tid));
+        thread.into_iter().for_each(|thread| thread.rename(&mut self.shared.session.builder));
     }
 
     fn poll(&mut self) -> bool {
@@ -245,7 +270,10 @@ impl Recorder for AllocRecorder<'_> {
 
     fn flush(&mut self) {
         let (builder, mut totals) = (&mut self.shared.session.builder, self.shared.totals);
-        for thread_state in self.processes.values().flat_map(|process| process.thread_states.values()) {
+        for thread_state in self.processes.values_mut().flat_map(|process| process.threads.values_mut()) {
+            if thread_state.removed.time() + MAX_CALL < self.shared.clock.time(0) {
+                std::mem::take(&mut thread_state.removed).commit(builder);
+            }
             thread_state.rename(builder);
             thread_state.count(&mut totals);
         }

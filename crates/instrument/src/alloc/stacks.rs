@@ -7,7 +7,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::thread_state::ThreadState;
-use crate::arch::x86_64::alloc::fields::{MAX_COPY, STACK_SPAN, STACK_TOP};
+use crate::abi::allocation::{MAX_COPY, STACK_SPAN, STACK_TOP};
 use emberprof_linux::record::{Session, Walker};
 use emberprof_linux::{maps, now};
 use emberprof_model::StackEnd;

@@ -1,13 +1,13 @@
-//! One thread: its area, how far its ring has been read, and its entry in the profile.
+//! One thread: its area and its entry in the profile.
 
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::byte_sampler::ByteSampler;
-use crate::arch::x86_64::alloc::fields::{
-    ALLOCATIONS, FREES, READS_FS, SLOT_MASK, WATCH_LIST, WATCH_MASK, WATCH_START,
-};
-use crate::arch::x86_64::alloc::ring::{self, Record};
+use super::heap::Removed;
+use super::records::{Event, Record};
+use crate::abi::allocation::{ALLOCATIONS, FREES, READS_THREAD_POINTER, SLOT_MASK, WATCH_LIST, WATCH_MASK};
+use crate::arch;
 use crate::supervisor::{Area, Began};
 use emberprof_linux::procfs;
 use emberprof_model::{Builder, HeapTotals, Sample, StackId, Thread, ThreadId};
@@ -17,24 +17,31 @@ pub struct ThreadState {
     pub byte_sampler: ByteSampler,
     /// How often the thread has stood still for its stack to be walked.
     pub holds: u64,
-    /// The number of the first cell that has not been read.
-    tail: u64,
+    /// What its last free has taken from the heap. A `realloc` reports that before it is known to succeed.
+    pub removed: Removed,
     thread: Thread,
     /// A thread enters the profile only with its first sample.
     id: Option<ThreadId>,
 }
 
 impl ThreadState {
-    /// Sets up the area of a thread that has yet to run a hook. The area `watcher` holds its process's watch list.
-    pub fn new(began: Began, byte_sampler: ByteSampler, watcher: &Area) -> Self {
-        let Began { pid, tid, area, .. } = began;
+    /// Sets up the area of a thread that has yet to run a hook.
+    pub fn new(began: Began, byte_sampler: ByteSampler) -> Self {
+        let Began { pid, tid, area, table, .. } = began;
         byte_sampler.give_to(&area);
-        let watch_list = (watcher.address() + WATCH_START as u64).wrapping_sub(area.address());
+        let watch_list = table.address().wrapping_sub(area.address());
         area.field(WATCH_LIST).store(watch_list, Relaxed);
         area.field(WATCH_MASK).store(SLOT_MASK, Relaxed);
-        area.field(READS_FS).store(ring::reads_thread_pointer().into(), Relaxed);
+        area.field(READS_THREAD_POINTER).store(arch::reads_thread_pointer().into(), Relaxed);
         let [name, process] = [tid, pid].map(|tid| procfs::name(pid, tid).unwrap_or_default());
-        Self { area, byte_sampler, holds: 0, tail: 0, thread: Thread::new(pid, tid, name, process), id: None }
+        Self {
+            area,
+            byte_sampler,
+            holds: 0,
+            removed: Removed::default(),
+            thread: Thread::new(pid, tid, name, process),
+            id: None,
+        }
     }
 
     pub fn id(&mut self, builder: &mut Builder) -> ThreadId {
@@ -50,24 +57,18 @@ impl ThreadState {
         }
     }
 
-    /// Takes the new records up to the time-stamp count `until`, and gives `each` the count and cell of each.
-    /// Tells how many cells they fill.
-    pub fn take(&mut self, until: u64, mut each: impl FnMut(u64, u64)) -> u64 {
-        let (first, head) = (self.tail, self.area.head(self.tail));
-        while self.tail < head {
-            let record = Record::at(self.area.records(), self.tail);
-            if record.ticks > until {
-                break;
+    /// Takes the new records up to the count `until` of the processor's clock, and gives `each` the count and the
+    /// event of each. Tells how many cells they fill.
+    pub fn take(&mut self, until: u64, mut each: impl FnMut(u64, Event)) -> usize {
+        let mut take_first = |cells: &[_]| match Record::first(cells) {
+            Some(record) if record.ticks > until => 0,
+            Some(record) => {
+                record.event().into_iter().for_each(|event| each(record.ticks, event));
+                record.cells
             }
-            each(record.ticks, self.tail);
-            self.tail = head.min(self.tail + record.cells);
-        }
-        self.tail - first
-    }
-
-    /// Gives the thread back the cells that were taken, and lets it go on if it waits.
-    pub fn release(&self) {
-        self.area.release(self.tail);
+            None => cells.len(),
+        };
+        std::iter::repeat_with(|| self.area.read(&mut take_first)).take_while(|&cells| cells > 0).sum()
     }
 
     /// Adds the thread's calls so far.

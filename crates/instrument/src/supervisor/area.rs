@@ -1,211 +1,176 @@
-//! Our side of the memory that threads share with us.
-//!
-//! The program can write anything here at any time, so it is only ever accessed as atomic words.
+//! Our side of one thread's fields and of its chain of blocks.
 #![allow(unsafe_code)]
 
-use std::cell::RefCell;
-use std::fs::File;
-use std::ops::Range;
-use std::ptr::{NonNull, null_mut};
-use std::rc::Rc;
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
-use rustix::fs::{SealFlags, fcntl_add_seals};
-use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
-use rustix::process::{Resource, getrlimit};
 use rustix::thread::futex;
 
-use super::HookError;
-use super::held::Held;
-use crate::arch::x86_64::patch::area as layout;
-use emberprof_linux::checked;
+use super::chunk::Piece;
+use crate::abi::area::*;
 
-const PAGE: usize = 4096;
-const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
-const SHARING: &str = "share memory with it";
-/// The name that the mappings have in the program.
-pub(super) const NAME: &str = "emberprof";
-/// The lifeline is the last word that is shared.
-const LIFELINE: usize = PAGE - 8;
+/// The longest chain. A thread that does nothing but call fills this many blocks during our longest nap.
+pub(super) const MAX_BLOCKS: usize = 16;
 
-/// Some areas in one mapping, which forked processes inherit.
-///
-/// A last page serves as the *sink*, an area whose ring is always full and whose supervisor always gone.
-pub(super) struct Chunk {
-    ours: NonNull<u8>,
-    /// Where the program has it.
-    pub theirs: Range<u64>,
-    count: usize,
-    free: RefCell<Vec<usize>>,
+/// The two words of a cell.
+pub type RecordCell = [AtomicU64; 2];
+
+/// What a thread waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Request {
+    token: u64,
+    pub details: [u64; 4],
 }
 
-impl Chunk {
-    pub fn map(held: &mut Held, count: usize) -> Result<Rc<Self>, HookError> {
-        let size = count * layout::SIZE + PAGE;
-        // SAFETY: the mapping is new.
-        let ours = unsafe { mmap_anonymous(null_mut(), size + PAGE, ACCESS, MapFlags::PRIVATE) };
-        let ours = NonNull::new(ours.map_err(HookError::system(SHARING))?.cast()).ok_or(HookError::NoRoom)?;
-        let mut chunk = Self { ours, theirs: 0..0, count, free: RefCell::new((0..count).rev().collect()) };
-        let fits_in_a_file = getrlimit(Resource::Fsize).current.is_none_or(|limit| limit >= size as u64);
-        let theirs = if fits_in_a_file { chunk.share_file(held, size)? } else { chunk.share_segment(held, size)? };
-        chunk.theirs = theirs..theirs + size as u64;
-        chunk.tie_lifeline();
-        // The sink's head stays 0, as a lifeline does that has been cut.
-        chunk.word(chunk.sink_offset() + layout::LIFELINE).store(chunk.sink() + layout::HEAD as u64, Relaxed);
-        chunk.word(chunk.sink_offset() + layout::SELF).store(chunk.sink(), Relaxed);
-        Ok(Rc::new(chunk))
+impl Request {
+    pub fn kind(self) -> u8 {
+        self.token as u8
     }
 
-    /// Shares the first `size` bytes through a file that the program makes, which works across namespaces and users.
-    fn share_file(&self, held: &mut Held, size: usize) -> Result<u64, HookError> {
-        let (name, flags) = (held.stash(NAME.as_bytes())?, libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING);
-        let descriptor = held.call(SHARING, libc::SYS_memfd_create, &[name, flags.into()])?;
-        let file = File::options().read(true).write(true).open(format!("/proc/{}/fd/{descriptor}", held.tid));
-        let ours = file.and_then(|file| {
-            file.set_len(size as u64)?;
-            // If the program could shrink the file, reading it would kill us.
-            fcntl_add_seals(&file, SealFlags::SHRINK)?;
-            // SAFETY: this replaces part of a mapping that `self` owns and has not used yet.
-            Ok(unsafe { mmap(self.ours.as_ptr().cast(), size, ACCESS, MapFlags::SHARED | MapFlags::FIXED, &file, 0) }?)
-        });
-        let arguments = [0, size as u64, ACCESS.bits().into(), libc::MAP_SHARED as u64, descriptor];
-        let theirs =
-            ours.map_err(HookError::system(SHARING)).and_then(|_| held.call(SHARING, libc::SYS_mmap, &arguments));
-        held.call(SHARING, libc::SYS_close, &[descriptor]).and(theirs)
-    }
-
-    /// Shares them as a System V segment, which `ulimit -f` does not count. It goes when the last process unmaps it.
-    fn share_segment(&self, held: &mut Held, size: usize) -> Result<u64, HookError> {
-        let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/ipc")).ok();
-        if namespace("self") != namespace(&held.tid.to_string()) {
-            return Err(HookError::System(SHARING, std::io::ErrorKind::FileTooLarge.into()));
-        }
-        // SAFETY: the segment replaces part of a mapping that `self` owns and has not used yet.
-        let segment = unsafe {
-            checked(libc::shmget(libc::IPC_PRIVATE, size, 0o600)).and_then(|segment| {
-                let attached = checked(libc::shmat(segment, self.ours.as_ptr().cast(), libc::SHM_REMAP) as i64);
-                libc::shmctl(segment, libc::IPC_RMID, null_mut());
-                attached.map(|_| segment)
-            })
-        };
-        held.call(SHARING, libc::SYS_shmat, &[segment.map_err(HookError::system(SHARING))? as u64])
-    }
-
-    /// Maps the pages of the first area now, so that their faults do not count as the time of the program's first calls.
-    pub fn prefault(&self, held: &mut Held) {
-        let arguments = [self.theirs.start, layout::SIZE as u64, libc::MADV_POPULATE_WRITE as u64];
-        let _ = held.call("map pages in it", libc::SYS_madvise, &arguments);
-    }
-
-    fn sink_offset(&self) -> usize {
-        self.count * layout::SIZE
-    }
-
-    /// The sink's address in the program.
-    pub fn sink(&self) -> u64 {
-        self.theirs.start + self.sink_offset() as u64
-    }
-
-    /// Whether a process has this chunk. A child may have been forked just before it was mapped.
-    pub fn is_in(&self, held: &Held) -> bool {
-        held.read(self.sink() + layout::SELF as u64, 8).is_ok_and(|word| word == self.sink().to_le_bytes())
-    }
-
-    pub fn capacity(&self) -> usize {
-        self.count
-    }
-
-    pub fn take(self: &Rc<Self>) -> Option<Area> {
-        let area = Area { index: self.free.borrow_mut().pop()?, chunk: Rc::clone(self) };
-        (0..layout::SPARE_END).step_by(8).for_each(|offset| area.field(offset).store(0, Relaxed));
-        area.field(layout::LIFELINE).store(self.sink() + LIFELINE as u64, Relaxed);
-        area.field(layout::SELF).store(area.address(), Relaxed);
-        area.release(0);
-        Some(area)
-    }
-
-    fn word(&self, offset: usize) -> &AtomicU64 {
-        assert!(offset.is_multiple_of(8) && offset < self.sink_offset() + PAGE);
-        // SAFETY: the word is aligned, and lies in the mapping that `self` owns.
-        unsafe { self.ours.add(offset).cast().as_ref() }
-    }
-
-    /// A robust mutex, of which only the futex is shared: the pointers that follow it lie in the private page after.
-    fn lifeline(&self) -> *mut libc::pthread_mutex_t {
-        self.ours.as_ptr().wrapping_add(self.sink_offset() + LIFELINE).cast()
-    }
-
-    /// Locks the mutex, so that hooks can tell without a system call whether we are alive.
-    fn tie_lifeline(&self) {
-        // SAFETY: the mutex lies in mappings that stay until it is unlocked, and the attributes are ours.
-        unsafe {
-            let mut attributes = std::mem::zeroed();
-            libc::pthread_mutexattr_init(&mut attributes);
-            libc::pthread_mutexattr_setrobust(&mut attributes, libc::PTHREAD_MUTEX_ROBUST);
-            libc::pthread_mutex_init(self.lifeline(), &attributes);
-            libc::pthread_mutex_trylock(self.lifeline());
-        }
-    }
-
-    /// Tells hooks not to wait for us any more, and whether the mutex is off our list of robust ones.
-    pub fn cut_lifeline(&self) -> bool {
-        let futex = self.word(self.sink_offset() + LIFELINE);
-        // SAFETY: the mutex was initialised, and unlocking a robust one that we do not hold only fails.
-        futex.load(Relaxed) == 0 || unsafe { libc::pthread_mutex_unlock(self.lifeline()) == 0 }
+    pub fn stack_pointer(self) -> u64 {
+        self.token >> 8
     }
 }
 
-impl Drop for Chunk {
-    fn drop(&mut self) {
-        if self.cut_lifeline() {
-            // SAFETY: every reference into the mapping borrows from `self`, and the C library has let go of the mutex.
-            let _ = unsafe { munmap(self.ours.as_ptr().cast(), self.sink_offset() + 2 * PAGE) };
-        }
-    }
-}
-
-/// One thread's fields and ring, as [`layout`] describes them. It goes to another thread once this is dropped.
+/// What one thread shares with us, as [`crate::abi::area`] describes it. It goes to another thread once this is dropped.
 pub struct Area {
-    chunk: Rc<Chunk>,
-    index: usize,
+    fields: Piece,
+    /// The block that is being read, and all that are linked after it.
+    blocks: RefCell<VecDeque<Piece>>,
+    /// How many cells of the first have been read.
+    read: Cell<usize>,
+    /// Whether a block has been finished since the supervisor last asked.
+    has_advanced: Cell<bool>,
+    is_retired: Cell<bool>,
 }
 
 impl Area {
+    /// `lifeline` is an address in the program.
+    pub(super) fn new(fields: Piece, block: Piece, lifeline: u64) -> Self {
+        fields.words().iter().for_each(|word| word.store(0, Relaxed));
+        fields.word(LIFELINE).store(lifeline, Relaxed);
+        fields.word(SELF).store(fields.address(), Relaxed);
+        fields.word(CURSOR).store(block.address(), Relaxed);
+        let (blocks, read, has_advanced, is_retired) = Default::default();
+        let area = Self { fields, blocks, read, has_advanced, is_retired };
+        area.append(block);
+        area
+    }
+
     /// Its address in the program.
     pub fn address(&self) -> u64 {
-        self.chunk.theirs.start + (self.index * layout::SIZE) as u64
+        self.fields.address()
     }
 
     pub fn field(&self, offset: usize) -> &AtomicU64 {
-        assert!(offset < layout::RING);
-        self.chunk.word(self.index * layout::SIZE + offset)
+        self.fields.word(offset)
     }
 
-    /// How many records the thread has written, given that the first `tail` were released.
-    pub fn head(&self, tail: u64) -> u64 {
-        tail + self.field(layout::HEAD).load(Acquire).wrapping_sub(tail).min(layout::RECORDS as u64)
+    /// How many cells are yet to be read. It is nothing if the program has written over the cursor.
+    pub fn backlog(&self) -> usize {
+        self.written().unwrap_or(0).saturating_sub(self.read.get())
     }
 
-    /// The ring. A record's place is its number, modulo the length.
-    pub fn records(&self) -> &[[AtomicU64; 2]; layout::RECORDS] {
-        // SAFETY: the ring is aligned, and lies in the mapping that `self.chunk` owns.
-        unsafe { self.chunk.ours.add(self.index * layout::SIZE + layout::RING).cast().as_ref() }
+    /// Shows `take` the unread cells of one block, if there are any, and counts as many as it says as read.
+    pub fn read(&self, take: impl FnOnce(&[RecordCell]) -> usize) -> usize {
+        self.recycle();
+        let blocks = self.blocks.borrow();
+        let cells = &blocks[0].words().as_chunks().0[..self.written().unwrap_or(0).min(CELLS)];
+        let taken = cells.get(self.read.get()..).filter(|cells| !cells.is_empty()).map_or(0, take);
+        self.read.set(self.read.get() + taken);
+        taken
     }
 
-    /// Lets the thread write over the first `tail` records.
-    pub fn release(&self, tail: u64) {
-        self.field(layout::NEGATED_LIMIT).store((tail + layout::RECORDS as u64).wrapping_neg(), Release);
+    /// Lets a thread go on that waits until all it has written has been dealt with.
+    pub fn release(&self) {
+        let position = self.blocks.borrow()[0].address() + (self.read.get() * CELL_SIZE) as u64;
+        if self.field(RELEASED).swap(position, Release) != position {
+            self.wake();
+        }
+    }
+
+    /// The cursor's distance in cells from the start of the chain, unless it is outside of it.
+    fn written(&self) -> Option<usize> {
+        let cursor = self.field(CURSOR).load(Acquire);
+        let is_in = |block: &Piece| cursor.wrapping_sub(block.address()) <= LINK as u64;
+        let index = self.blocks.borrow().iter().position(is_in)?;
+        Some(index * CELLS + cursor as usize % BLOCK_SIZE / CELL_SIZE)
+    }
+
+    /// Moves the first block to the end of the chain, if it has been read and the thread has left it.
+    fn recycle(&self) {
+        let first = self.blocks.borrow()[0].address();
+        let has_left = || self.field(CURSOR).load(Acquire).wrapping_sub(first) > LINK as u64 && self.is_sound();
+        if self.read.get() == CELLS && has_left() {
+            let finished = self.blocks.borrow_mut().pop_front();
+            finished.into_iter().for_each(|block| self.append(block));
+            self.read.set(0);
+            self.has_advanced.set(true);
+        }
+    }
+
+    /// Whether the cursor is where only hooks have put it.
+    pub(super) fn is_sound(&self) -> bool {
+        self.written().is_some()
+    }
+
+    /// Whether the thread waits for a block.
+    pub(super) fn is_starved(&self) -> bool {
+        self.blocks.borrow().back().is_some_and(|last| last.word(CLAIMED).load(Relaxed) != 0)
+    }
+
+    pub(super) fn take_has_advanced(&self) -> bool {
+        self.has_advanced.take()
+    }
+
+    /// How many more blocks the chain can take.
+    pub(super) fn room(&self) -> usize {
+        MAX_BLOCKS.saturating_sub(self.blocks.borrow().len())
+    }
+
+    pub(super) fn append(&self, block: Piece) {
+        block.word(LINK).store(0, Relaxed);
+        block.word(CLAIMED).store(0, Relaxed);
+        let mut blocks = self.blocks.borrow_mut();
+        blocks.back().into_iter().for_each(|last| last.word(LINK).store(block.address(), Release));
+        blocks.push_back(block);
         self.wake();
     }
 
-    pub(super) fn has_loaded(&self) -> bool {
-        self.field(layout::LOADED).load(Relaxed) != 0
+    /// Takes back the blocks that the thread has not claimed.
+    pub(super) fn shorten(&self) {
+        let mut blocks = self.blocks.borrow_mut();
+        while let [.., before, last] = blocks.make_contiguous() {
+            before.word(LINK).store(0, SeqCst);
+            if before.word(CLAIMED).load(SeqCst) != 0 {
+                before.word(LINK).store(last.address(), Release);
+                return self.wake();
+            }
+            blocks.pop_back();
+        }
     }
 
-    /// Lets a thread that waits in the loader go on.
-    pub(super) fn acknowledge_load(&self) {
-        self.field(layout::LOADED).store(0, Release);
+    pub(super) fn request(&self) -> Option<Request> {
+        let token = Some(self.field(REQUEST).load(Acquire)).filter(|&token| token != 0)?;
+        let details = std::array::from_fn(|index| self.field(DETAILS + 8 * index).load(Acquire));
+        // A signal's handler may have put a request of its own in its place meanwhile.
+        (self.field(REQUEST).load(Acquire) == token).then_some(Request { token, details })
+    }
+
+    pub(super) fn answer(&self, request: Request) {
+        self.field(ANSWER).store(request.token, Release);
+        let _ = self.field(REQUEST).compare_exchange(request.token, 0, SeqCst, Relaxed);
+        self.wake();
+    }
+
+    /// Makes the hooks of every thread that has this area do nothing, as they do once we are gone.
+    pub(super) fn retire(&self) {
+        self.is_retired.set(true);
+        self.field(CLONING).store(0, Relaxed);
+        self.field(LIFELINE).store(self.address() + CLONING as u64, Release);
+        self.field(WRITER).store(1, Release);
         self.wake();
     }
 
@@ -213,16 +178,21 @@ impl Area {
     pub(super) fn wake(&self) {
         fence(SeqCst);
         // SAFETY: the low half of an atomic word is aligned, and neither side uses the high half.
-        let asleep = unsafe { AtomicU32::from_ptr(self.field(layout::ASLEEP).as_ptr().cast()) };
+        let asleep = unsafe { AtomicU32::from_ptr(self.field(ASLEEP).as_ptr().cast()) };
         if asleep.load(Relaxed) != 0 {
             asleep.store(0, Release);
-            let _ = futex::wake(asleep, futex::Flags::empty(), 1);
+            // A new thread sleeps here too, until it has an area of its own.
+            let _ = futex::wake(asleep, futex::Flags::empty(), i32::MAX as u32);
         }
     }
 }
 
 impl Drop for Area {
     fn drop(&mut self) {
-        self.chunk.free.borrow_mut().push(self.index);
+        // Threads that we no longer follow may still write there.
+        if self.is_retired.get() {
+            self.fields.abandon();
+            self.blocks.get_mut().iter_mut().for_each(Piece::abandon);
+        }
     }
 }

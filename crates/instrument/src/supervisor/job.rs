@@ -1,8 +1,9 @@
-//! Ctrl-Z. The program cannot take a signal or empty a ring while we are stopped, so we stop last.
+//! Ctrl-Z. A hook that waits for us cannot go on while we are stopped, so we stop last.
 
 use std::time::{Duration, Instant};
 
 use super::Supervisor;
+use emberprof_linux::procfs;
 
 /// How long the other processes get to act on the signal, once the first has stopped.
 const GRACE: Duration = Duration::from_millis(300);
@@ -19,10 +20,13 @@ pub(super) enum OnSuspend {
 impl Supervisor {
     pub(super) fn follow_suspension(&mut self) {
         let OnSuspend::Follow { stopped_since } = &mut self.on_suspend else { return };
-        let mut first_process = self.threads.values().filter(|thread| thread.pid == self.root);
-        if !(self.suspension.is_wanted() && first_process.any(|thread| thread.is_suspended)) {
+        let is_suspended = |pid: &u32| {
+            procfs::status(*pid, "State") == Some('T')
+                || self.threads.get(pid).is_some_and(|thread| thread.is_suspended)
+        };
+        if !(self.suspension.is_wanted() && is_suspended(&self.root)) {
             *stopped_since = None;
-        } else if self.threads.values().all(|thread| thread.is_suspended)
+        } else if self.processes.keys().all(is_suspended)
             || stopped_since.get_or_insert_with(Instant::now).elapsed() > GRACE
         {
             self.suspension.allow();

@@ -1,161 +1,123 @@
 //! Follows a program through threads, `fork`, `exec` and `dlopen`, and keeps a [`Client`]'s patches in its code.
 //!
-//! Each thread gets an [`Area`] that it shares with us. The supervisor can be killed at any moment:
-//! it sets no breakpoint, never single-steps, edits code in an order that keeps it whole, and gives
-//! a thread that it borrows the means to find its own way back.
+//! A tracer is noticed: ignored signals interrupt the program's waits, and it cannot use ptrace itself. So the
+//! supervisor attaches to a thread only to change it, and learns of what happens from hooks that make [`requests`]
+//! through the thread's [`Area`]. Only where it could not attach again does it stay.
+//!
+//! The supervisor can be killed at any moment: it sets no breakpoint, never single-steps, edits code in an order that
+//! keeps it whole, and gives a thread that it borrows the means to find its own way back.
 
 mod area;
+mod attach;
+mod bpf;
+mod chunk;
+mod client;
+mod cloning;
+mod ends;
+mod error;
 mod events;
 mod held;
+mod hooking;
 mod job;
+mod modules;
+mod permission;
+mod pool;
+mod privileged;
 mod release;
+mod requests;
+mod seccomp;
 mod space;
+mod supply;
 mod text;
 mod transfer;
 mod waiting;
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
-use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-pub use area::Area;
+pub use self::area::{Area, RecordCell};
+pub use self::chunk::Piece;
+pub use self::client::{Began, Client, Ending, Module, SpaceId};
+pub use self::error::HookError;
 
+use self::area::Request;
+use self::attach::seize;
+use self::cloning::Cloning;
 use self::job::OnSuspend;
+use self::modules::SystemCallPatches;
+use self::seccomp::Filters;
 use self::space::Space;
 use self::transfer::Transfer;
 use self::waiting::Waker;
-use crate::arch::x86_64::patch::Patch;
-use emberprof_linux::maps::Mapping;
+use emberprof_linux::procfs;
 use emberprof_linux::signals::Suspension;
-use emberprof_linux::{procfs, ptrace};
-use emberprof_symbols::binary::Binary;
 
-/// A thread fills its ring in about this time, and does not wake us when it has.
+/// A thread fills its blocks in about this time, and does not wake us when it has.
 const MAX_NAP: Duration = Duration::from_micros(600);
-const MIN_NAP: Duration = Duration::from_micros(40);
-
-const OPTIONS: i32 = libc::PTRACE_O_TRACECLONE
-    | libc::PTRACE_O_TRACEFORK
-    | libc::PTRACE_O_TRACEVFORK
-    | libc::PTRACE_O_TRACEEXEC
-    | libc::PTRACE_O_TRACESYSGOOD;
-
-/// What a recorder does with a supervised program.
-pub trait Client {
-    /// The binary behind an executable mapping.
-    fn open(&mut self, tid: u32, mapping: &Mapping) -> Option<Arc<Binary>>;
-
-    /// The patch for a module that is new in the address space of `tid`. `all` holds it and its neighbours.
-    fn patch(&mut self, tid: u32, module: &Module, all: &[Module]) -> Option<Rc<Patch>>;
-
-    /// A thread is about to run its first hook.
-    fn began(&mut self, thread: Began);
-
-    /// A thread will run no more hooks. Its area still holds what it wrote.
-    fn ended(&mut self, tid: u32, ending: Ending);
-
-    /// A thread is about to get a signal.
-    fn signalled(&mut self, _tid: u32) {}
-
-    /// Reads the rings, and tells whether they held enough to be worth reading again at once.
-    fn poll(&mut self) -> bool;
-
-    /// Something cannot be hooked, and runs on as it is.
-    fn warn(&mut self, warning: String);
-}
-
-/// A thread that is new to a client. After an `exec` the same thread is new again.
-pub struct Began {
-    pub pid: u32,
-    pub tid: u32,
-    /// Threads with the same number share their memory.
-    pub space: SpaceId,
-    pub area: Rc<Area>,
-    /// The thread whose stack it continues, after `fork` or `vfork`. That thread is stopped, or has just been.
-    pub forked_from: Option<u32>,
-}
-
-/// Why a thread is no longer a client's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    /// It has exited or is being let go. `/proc` still has its name.
-    Left,
-    /// It runs another program by now.
-    Replaced,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct SpaceId(u64);
-
-/// A binary in an address space.
-#[derive(Clone)]
-pub struct Module {
-    pub binary: Arc<Binary>,
-    /// What the loader added to its addresses.
-    pub bias: u64,
-    /// Whether it is the executable and not a library.
-    pub is_program: bool,
-}
-
-/// Why a process or one of its binaries is left as it is.
-#[derive(Debug, thiserror::Error)]
-pub enum HookError {
-    #[error("it has ended")]
-    Gone,
-    #[error("it is not a 64-bit program")]
-    Not64Bit,
-    #[error("its seccomp filter might kill it for the system calls that hooks need; turn its sandbox off")]
-    Sandboxed,
-    #[error("it uses the gs register itself, or holds the hooks of a recorder that was killed; restart it")]
-    AreaInUse,
-    #[error("it turns on the shadow stack, which hooks cannot keep in step; take SHSTK out of GLIBC_TUNABLES")]
-    ShadowStack,
-    #[error("its code in memory differs from its file")]
-    CodeDiffers,
-    #[error("there is no free memory near its code")]
-    NoRoom,
-    #[error("one of its threads does not stop")]
-    Unstoppable,
-
-    #[error("cannot {0}: {1}")]
-    System(&'static str, io::Error),
-}
-
-impl HookError {
-    /// For `map_err`: a system call failed while we were `doing` something.
-    fn system<E: Into<io::Error>>(doing: &'static str) -> impl FnOnce(E) -> Self {
-        move |error| match error.into() {
-            error if error.raw_os_error() == Some(libc::ESRCH) => Self::Gone,
-
-            error => Self::System(doing, error),
-        }
-    }
-}
+const MIN_NAP: Duration = Duration::from_micros(20);
 
 struct Thread {
     pid: u32,
     space: SpaceId,
     area: Option<Rc<Area>>,
+    filters: Filters,
+    is_attached: bool,
+    /// Whether it is about to call `exec`, which we must be attached for.
+    is_executing: bool,
     /// What is to be done at its next stop.
     pending_action: Option<PendingAction>,
     /// While it is stopped for us, whether job control has stopped it too.
     held: Option<JobControl>,
-    /// Whether job control had stopped it when we last heard of it.
+    /// Whether job control has stopped it while we are attached.
     is_suspended: bool,
     transfer: Option<Transfer>,
+    clonings: Vec<Cloning>,
+    /// Since when it has waited for a block while there was none.
+    starved_since: Option<Instant>,
+}
+
+impl Thread {
+    fn attached(pid: u32, space: SpaceId, filters: Filters) -> Self {
+        Self {
+            pid,
+            space,
+            area: None,
+            filters,
+            is_attached: true,
+            is_executing: false,
+            pending_action: None,
+            held: None,
+            is_suspended: false,
+            transfer: None,
+            clonings: Vec::new(),
+            starved_since: None,
+        }
+    }
+}
+
+struct Process {
+    /// Its end wakes us for as long as this is open.
+    handle: Option<OwnedFd>,
+    /// What it has said that it exits with.
+    status: Option<i32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum PendingAction {
     /// It has replaced its program.
-    Settle,
+    Patch,
     /// It is new.
-    Join { forked_from: Option<u32> },
+    Join { creator: Option<u32>, continues_stack: bool },
     /// It waits in the loader.
-    Load,
+    Load(Request),
+    /// Its process needs more shared memory.
+    Grow,
+    /// It waits only for us to let go of it.
+    Answer(Request),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -177,50 +139,34 @@ pub struct Supervisor {
     /// How the root ended, as a shell gives it.
     status: Option<i32>,
     has_executed: bool,
+    processes: FxHashMap<u32, Process>,
     threads: FxHashMap<u32, Thread>,
     /// New threads that have stopped before their creators told us of them.
     early: FxHashMap<u32, JobControl>,
+    /// The process, id and area of each thread that has said that it exits, until it has.
+    departing: Vec<(u32, u32, Rc<Area>)>,
     spaces: FxHashMap<SpaceId, Space>,
     next_space: u64,
+    table_size: usize,
+    own_patches: SystemCallPatches,
     mode: Mode,
+    /// Whether we will be allowed to attach again to the threads that we let go of.
+    can_return: bool,
+    /// Set while we attach to a whole program or let go of it, when no thread is let go of alone.
+    keeps_all: bool,
     /// Set once nothing new is to be hooked.
     leaving: bool,
     waker: Waker,
     nap: Duration,
+    next_roll_call: Instant,
     suspension: Suspension,
     on_suspend: OnSuspend,
 }
 
 impl Supervisor {
-    /// Takes hold of a child that has yet to run its command.
-    pub fn before_exec(pid: u32) -> io::Result<Self> {
-        let mut supervisor = Self::new(pid, OnSuspend::Follow { stopped_since: None })?;
-        let space = supervisor.add_space(Space::default());
-        supervisor.seize(pid, pid, space)?;
-        Ok(supervisor)
-    }
-
-    /// Takes hold of a running process and its descendants, and patches them.
-    pub fn attach(pid: u32, client: &mut impl Client) -> io::Result<Self> {
-        let mut supervisor = Self::new(pid, OnSuspend::Leave)?;
-        for member in procfs::family(pid).into_iter().filter(|&member| member != std::process::id()) {
-            match supervisor.seize_process(member) {
-                Err(error) if member == pid => return Err(error),
-                Err(error) => complain(client, member, HookError::system("trace it")(error)),
-                Ok(()) => {}
-            }
-        }
-        supervisor.hold_all(client);
-        for space in supervisor.spaces.keys().copied().collect::<Vec<_>>() {
-            supervisor.patch_space(space, client);
-        }
-        supervisor.resume_all();
-        Ok(supervisor)
-    }
-
-    /// Whether the first process has ended, nothing is traced any more, or it must be let go.
+    /// Whether the first process has ended, or must be let go.
     pub fn is_done(&self) -> bool {
-        self.status.is_some() || self.threads.is_empty() || self.is_told_to_leave()
+        !self.processes.contains_key(&self.root) || self.is_told_to_leave()
     }
 
     /// Whether a child that was taken before its `exec` has got past it.
@@ -230,37 +176,43 @@ impl Supervisor {
 
     /// Deals with what has happened, and sleeps for a moment if nothing has.
     pub fn step(&mut self, client: &mut impl Client) {
-        let mut busy = self.handle_reports(client) | client.poll();
-        for (&tid, thread) in &mut self.threads {
-            if thread.pending_action.is_none() && thread.area.as_ref().is_some_and(|area| area.has_loaded()) {
-                thread.pending_action = Some(PendingAction::Load);
-                busy |= ptrace::interrupt(tid).is_ok();
-            }
+        let mut busy = self.handle_reports(client) | self.notice_ends(client);
+        let mut expects_more = false;
+        if !self.leaving {
+            busy |= self.serve_requests(client) | client.poll() | self.supply_blocks(client);
+            expects_more = self.search_for_children(client);
         }
         if self.mode == Mode::Running {
             self.follow_suspension();
         }
         if busy {
             self.nap = MIN_NAP;
-        } else if self.status.is_none() || self.mode == Mode::Holding {
-            self.waker.wait(self.nap);
-            self.nap = MAX_NAP.min(self.nap * 5 / 4);
+        } else if !self.is_done() || self.mode == Mode::Holding {
+            self.waker.wait(if expects_more { MIN_NAP } else { self.nap });
+            self.nap = MAX_NAP.min(self.nap * 9 / 8);
         }
     }
 
-    fn new(root: u32, on_suspend: OnSuspend) -> io::Result<Self> {
+    fn new<C: Client>(root: u32, on_suspend: OnSuspend) -> io::Result<Self> {
         Ok(Self {
             root,
             status: None,
             has_executed: false,
+            processes: FxHashMap::default(),
             threads: FxHashMap::default(),
             early: FxHashMap::default(),
+            departing: Vec::new(),
             spaces: FxHashMap::default(),
             next_space: 0,
+            table_size: C::TABLE_SIZE,
+            own_patches: SystemCallPatches::default(),
             mode: Mode::Running,
+            can_return: permission::secure_return(matches!(on_suspend, OnSuspend::Follow { .. })),
+            keeps_all: false,
             leaving: false,
             waker: Waker::new()?,
             nap: MIN_NAP,
+            next_roll_call: Instant::now(),
             suspension: Suspension::defer()?,
             on_suspend,
         })
@@ -272,37 +224,24 @@ impl Supervisor {
         SpaceId(self.next_space)
     }
 
-    fn add_thread(&mut self, pid: u32, tid: u32, space: SpaceId, pending_action: Option<PendingAction>) {
-        let thread = Thread { pid, space, area: None, pending_action, held: None, is_suspended: false, transfer: None };
+    fn add_thread(&mut self, tid: u32, thread: Thread) {
+        let pid = thread.pid;
+        self.processes.entry(pid).or_insert_with(|| Process { handle: self.waker.watch(pid), status: None });
+        self.spaces.entry(thread.space).or_default().threads.insert(tid);
         self.threads.insert(tid, thread);
-        self.spaces.entry(space).or_default().threads.insert(tid);
     }
 
-    fn seize(&mut self, pid: u32, tid: u32, space: SpaceId) -> io::Result<()> {
-        ptrace::seize(tid, OPTIONS)?;
-        self.add_thread(pid, tid, space, None);
-        Ok(())
-    }
-
-    /// Goes on until no new thread turns up. Those that a seized thread starts come to us by themselves.
-    fn seize_process(&mut self, pid: u32) -> io::Result<()> {
-        let (space, mut tried) = (self.add_space(Space::default()), rustc_hash::FxHashSet::default());
-        loop {
-            let new: Vec<_> = procfs::threads(pid).into_iter().filter(|&tid| tried.insert(tid)).collect();
-            if new.is_empty() {
-                return Ok(());
-            }
-            for tid in new {
-                if let Err(error) = self.seize(pid, tid, space)
-                    && !waiting::is_dead(tid)
-                    && procfs::status(tid, "TracerPid") != Some(rustix::thread::gettid().as_raw_pid())
-                {
-                    // A thread that ran hooks without an area would crash.
-                    self.spaces.entry(space).or_default().incomplete = true;
-                    return Err(error);
-                }
-            }
+    fn remove_thread(&mut self, tid: u32) -> Option<Thread> {
+        let thread = self.threads.remove(&tid)?;
+        let space = self.spaces.get_mut(&thread.space);
+        if space.is_some_and(|space| space.threads.remove(&tid) && space.threads.is_empty()) {
+            self.spaces.remove(&thread.space);
         }
+        Some(thread)
+    }
+
+    fn threads_of(&self, pid: u32) -> Vec<u32> {
+        self.threads.iter().filter(|(_, thread)| thread.pid == pid).map(|(&tid, _)| tid).collect()
     }
 }
 

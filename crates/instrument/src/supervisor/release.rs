@@ -2,10 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use super::held::registers;
+use super::held::{Held, registers};
+use super::space::Space;
 use super::waiting::is_dead;
 use super::{Client, Ending, HookError, Mode, Supervisor};
-use emberprof_linux::ptrace;
+use crate::arch;
+use emberprof_linux::{procfs, ptrace};
 
 /// How long a thread gets to stop, before the others are let run in case it waits for one, as a parent does in `vfork`.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -42,7 +44,8 @@ impl Supervisor {
     }
 
     fn running(&self) -> Vec<u32> {
-        self.threads.iter().filter(|(_, thread)| thread.held.is_none()).map(|(&tid, _)| tid).collect()
+        let running = self.threads.iter().filter(|(_, thread)| thread.is_attached && thread.held.is_none());
+        running.map(|(&tid, _)| tid).collect()
     }
 
     pub(super) fn resume_all(&mut self) {
@@ -52,6 +55,8 @@ impl Supervisor {
 
     /// Restores the code of all that still runs, and lets it go. Gives the first process's status if it has ended.
     pub fn detach(mut self, client: &mut impl Client) -> Option<i32> {
+        self.notice_ends(client);
+        self.attach_to_all(client);
         self.hold_all(client);
         self.leaving = true;
         for threads in self.stopped_spaces() {
@@ -59,7 +64,7 @@ impl Supervisor {
                 self.warn_of_leftovers(threads[0], error, client);
             }
         }
-        self.spaces.values().for_each(|space| space.cut_lifelines());
+        self.spaces.values().for_each(|space| space.memory.cut_lifelines());
         for (&tid, area) in self.threads.iter().filter_map(|(tid, thread)| Some((tid, thread.area.as_ref()?))) {
             client.ended(tid, Ending::Left);
             area.wake();
@@ -76,7 +81,7 @@ impl Supervisor {
         for threads in self.stopped_spaces() {
             if !threads.iter().any(|&tid| self.is_in_trampoline(tid)) {
                 // What stays, if this cannot be done, is a few pages that nothing leads to.
-                let _ = self.with_held(threads[0], |space, held| match space.interrupted || space.incomplete {
+                let _ = self.with_held(threads[0], |space, held| match is_reachable(space, held) {
                     true => Ok(()),
                     false => space.clear(held),
                 });
@@ -101,8 +106,13 @@ impl Supervisor {
 
     /// The threads of each hooked space in which all are stopped. The others keep their hooks.
     fn stopped_spaces(&mut self) -> Vec<Vec<u32>> {
-        for thread in self.threads.values().filter(|thread| thread.held.is_none()) {
-            self.spaces.entry(thread.space).and_modify(|space| space.incomplete = true);
+        for (&tid, thread) in &self.threads {
+            let Some(space) = self.spaces.get_mut(&thread.space) else { continue };
+            // A process may have replaced its program while a debugger kept us from following it.
+            let is_replaced = thread.area.as_ref().is_some_and(|area| arch::area_of(tid).ok() != Some(area.address()));
+            space.incomplete |= thread.held.is_none() || is_replaced;
+            // A thread that we have yet to find may be waiting in a hook.
+            space.is_pinned |= !thread.clonings.is_empty();
         }
         let spaces = self.spaces.values().filter(|space| space.is_hooked() && !space.incomplete);
         spaces.map(|space| space.threads.iter().copied().collect()).collect()
@@ -119,4 +129,19 @@ impl Supervisor {
             client.warn(format!("process {} keeps its hooks, which now do nothing: {error}", self.threads[&tid].pid));
         }
     }
+}
+
+/// Whether a context that a signal's handler has saved may lead into the trampolines.
+///
+/// A handler that has not returned is found on its stack, unless it has switched to another. Libraries of threads do that
+/// with the signals of timers and with those that are left to programs.
+fn is_reachable(space: &Space, held: &Held) -> bool {
+    /// The C library keeps the two before for itself.
+    const FIRST_REAL_TIME: i32 = 34;
+    let switching = [libc::SIGALRM, libc::SIGVTALRM, libc::SIGPROF, libc::SIGURG, libc::SIGUSR1, libc::SIGUSR2];
+    let switching = switching.into_iter().chain(FIRST_REAL_TIME..=64).fold(0u64, |set, signal| set | 1 << (signal - 1));
+    let caught = procfs::status::<String>(held.tid, "SigCgt").and_then(|set| u64::from_str_radix(&set, 16).ok());
+    space.is_pinned
+        || caught.is_none_or(|caught| caught & switching != 0)
+        || space.threads.iter().any(|&tid| space.will_return_to_trampoline(&held.memory, tid))
 }

@@ -7,9 +7,10 @@ use rustc_hash::FxHashMap;
 
 use super::held::{Held, change_registers, registers};
 use super::{HookError, Module};
-use crate::arch::x86_64::patch::{Edit, Patch, remote};
+use crate::abi::patch::Edit;
+use crate::abi::system_call::Injected;
+use crate::arch::{self, Patch};
 use emberprof_linux::maps::{self, Mapping};
-use emberprof_linux::memory::Remote;
 
 const PAGE: u64 = 4096;
 /// How far a 32-bit displacement reaches, less a margin.
@@ -17,7 +18,7 @@ const REACH: u64 = (1 << 31) - (1 << 20);
 /// The usual `vm.mmap_min_addr`.
 const LOWEST: u64 = 0x10000;
 /// How much of a stack is searched for the frames of signal handlers that are running.
-const SEARCHED_STACK: usize = 256 << 10;
+pub(super) const SEARCHED_STACK: usize = 256 << 10;
 
 /// A patch that is in a process.
 #[derive(Clone)]
@@ -42,12 +43,12 @@ impl Installed {
         let mut attempt = || {
             let mappings = maps::read(held.tid).map_err(HookError::system("read its mappings"))?;
             let start = find_gap(&mappings, &near, size).ok_or(HookError::NoRoom)?;
-            held.call("map trampolines", libc::SYS_mmap, &[start, size, access, flags, u64::MAX])
+            held.call("map trampolines", Injected::Map, &[start, size, access, flags, u64::MAX])
         };
         // Another thread can take the gap first.
         let start = (0..8).find_map(|_| attempt().ok()).map_or_else(attempt, Ok)?;
         let installed = Self { module: module.clone(), patch, region: start..start + size };
-        held.write(start, &installed.patch.trampolines(installed.origin()))?;
+        held.memory.write(start, &installed.patch.trampolines(installed.origin()))?;
         Ok(installed)
     }
 
@@ -99,13 +100,15 @@ impl Installed {
         }
         let absolute =
             |(at, offset): (u64, usize)| (at.wrapping_add(self.module.bias), self.region.start + offset as u64);
-        let (places, mut stack): (FxHashMap<_, _>, _) = (places.map(absolute).collect(), vec![0; SEARCHED_STACK]);
+        let places: FxHashMap<_, _> = places.map(absolute).collect();
         for &tid in stopped {
-            change_registers(tid, |registers| places.get(&registers.pc()).map(|&pc| registers.set_pc(pc)).is_some())?;
+            change_registers(tid, |registers| {
+                registers.rewind_repeated_call();
+                places.get(&registers.pc()).map(|&pc| registers.set_pc(pc)).is_some()
+            })?;
             let bottom = registers(tid)?.stack_pointer() & !7;
-            let length = Remote(tid).read_some(bottom, &mut stack);
-            for (offset, pc) in remote::interrupted_places(&stack[..length]) {
-                places.get(&pc).map_or(Ok(()), |pc| held.write(bottom + offset as u64, &pc.to_le_bytes()))?;
+            for (offset, pc) in arch::interrupted_places(&held.memory.read_some(bottom, SEARCHED_STACK)) {
+                places.get(&pc).map_or(Ok(()), |pc| held.memory.write(bottom + offset as u64, &pc.to_le_bytes()))?;
             }
         }
         Ok(())
@@ -114,7 +117,7 @@ impl Installed {
     /// The link address and the present bytes of all that a run of edits spans.
     fn read_run(&self, held: &Held, run: &[Edit]) -> Result<(u64, Vec<u8>), HookError> {
         let (start, end) = (run[0].address, run[run.len() - 1].range().end);
-        Ok((start, held.read(start.wrapping_add(self.module.bias), (end - start) as usize)?))
+        Ok((start, held.memory.read(start.wrapping_add(self.module.bias), (end - start) as usize)?))
     }
 
     fn write(&self, held: &Held, edits: &[Edit]) -> Result<(), HookError> {
@@ -125,7 +128,7 @@ impl Installed {
             for edit in run {
                 bytes[(edit.address - start) as usize..][..edit.bytes.len()].copy_from_slice(&edit.bytes);
             }
-            held.write(start.wrapping_add(self.module.bias), &bytes)?;
+            held.memory.write(start.wrapping_add(self.module.bias), &bytes)?;
         }
         Ok(())
     }

@@ -5,9 +5,8 @@
 
 use super::held::{Held, registers, set_registers};
 use super::{HookError, JobControl, Supervisor};
-use crate::arch::x86_64::patch::remote::Registers;
-use emberprof_linux::arch::x86_64 as context;
-use emberprof_linux::interrupted::{self, Remainder};
+use crate::arch::Registers;
+use emberprof_linux::interrupted::Remainder;
 use emberprof_linux::procfs;
 
 /// A thread's visit to the routine.
@@ -25,7 +24,9 @@ impl Supervisor {
         let thread = self.threads.get_mut(&tid).ok_or(HookError::Gone)?;
         let mut now = registers(tid)?;
         // A signal's handler must find the program where it was.
-        if let Some((back, can_go_on)) = thread.transfer.take().and_then(|transfer| transfer.called_off(&now)) {
+        if let Some(Transfer { cut_short, sent }) = thread.transfer.take()
+            && let Some((back, can_go_on)) = now.transfer_called_off(&sent, &cut_short)
+        {
             now = back;
             set_registers(tid, &now)?;
             if !can_go_on {
@@ -33,31 +34,9 @@ impl Supervisor {
             }
         }
         let Some(rest) = Remainder::of(tid, &now.0).filter(|_| !would_notice()) else { return Ok(()) };
-        let sent = Held::new(tid, &mut JobControl::Running, &self.waker)?.prepare_transfer(&rest)?;
+        let sent = Held::new(tid, &mut JobControl::Running, &thread.filters, &self.waker)?.prepare_transfer(&rest)?;
         thread.transfer = Some(Transfer { cut_short: now, sent });
         Ok(())
-    }
-}
-
-impl Transfer {
-    /// For a thread that is still at the routine's call: the registers with which the program's call returns what has
-    /// been moved, and whether another call could move more.
-    fn called_off(&self, now: &Registers) -> Option<(Registers, bool)> {
-        if now.stack_pointer() != self.sent.stack_pointer() {
-            return None;
-        }
-        let (more, can_go_on) = match now.pc().wrapping_sub(self.sent.pc()) {
-            0 => (0, true),
-            context::SYSCALL_LENGTH => {
-                let is_waiting = context::system_call(&now.0).is_some_and(|call| interrupted::was_waiting(&call));
-                (now.result().max(0), now.result() > 0 || is_waiting)
-            }
-            _ => return None,
-        };
-        let mut back = Registers(context::returning(&self.cut_short.0, self.cut_short.result() + more));
-        // It may have been given an area since.
-        back.set_area(now.area());
-        Some((back, can_go_on))
     }
 }
 

@@ -1,29 +1,55 @@
 //! Waits for tracees without ever blocking for good.
 
 use std::io::{self, Read};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use emberprof_linux::procfs;
 use emberprof_linux::ptrace::{self, Report};
 
-/// Rings when a tracee has something to report.
+/// Rings when a tracee has something to report, or a process has ended.
 pub(super) struct Waker {
     line: UnixStream,
     handler: signal_hook::SigId,
+    /// An epoll set of the handles of processes.
+    ends: OwnedFd,
 }
 
 impl Waker {
     pub fn new() -> io::Result<Self> {
         let (line, ringer) = UnixStream::pair()?;
         line.set_nonblocking(true)?;
-        Ok(Self { line, handler: signal_hook::low_level::pipe::register(libc::SIGCHLD, ringer)? })
+        let ends = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        Ok(Self { line, handler: signal_hook::low_level::pipe::register(libc::SIGCHLD, ringer)?, ends })
     }
 
-    /// Tells whether it rang in time.
-    pub fn wait(&self, most: Duration) -> bool {
+    /// Watches for the end of a process, for as long as the handle that this gives is kept.
+    pub fn watch(&self, pid: u32) -> Option<OwnedFd> {
+        let handle = pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok()?;
+        let flags = epoll::EventFlags::IN | epoll::EventFlags::ONESHOT;
+        epoll::add(&self.ends, &handle, epoll::EventData::new_u64(pid.into()), flags).ok().map(|()| handle)
+    }
+
+    /// Some of the watched processes that have ended, each once.
+    pub fn ended(&self) -> Vec<u32> {
+        let mut events = [const { std::mem::MaybeUninit::uninit() }; 32];
+        let ready = epoll::wait(&self.ends, &mut events, Some(&Timespec::default()));
+        ready.map(|(ready, _)| ready.iter().map(|event| event.data.u64() as u32).collect()).unwrap_or_default()
+    }
+
+    pub fn wait(&self, most: Duration) {
+        let mut sources = [PollFd::new(&self.line, PollFlags::IN), PollFd::new(&self.ends, PollFlags::IN)];
+        if poll(&mut sources, Timespec::try_from(most).ok().as_ref()) != Ok(0) {
+            let _ = (&self.line).read(&mut [0; 256]);
+        }
+    }
+
+    /// Tells whether a tracee rang in time.
+    fn wait_for_report(&self, most: Duration) -> bool {
         let most = Timespec::try_from(most).ok();
         poll(&mut [PollFd::new(&self.line, PollFlags::IN)], most.as_ref()) != Ok(0) && {
             let _ = (&self.line).read(&mut [0; 256]);
@@ -39,7 +65,7 @@ impl Waker {
             match peek(Some(tid)).ok()? {
                 Some((_, Report::Ended(_))) => return None,
                 Some((_, report)) => return Some(report),
-                None if !self.wait(Duration::from_millis(5)) && is_dead(tid) => return None,
+                None if !self.wait_for_report(Duration::from_millis(5)) && is_dead(tid) => return None,
                 None => {}
             }
         }
@@ -66,4 +92,28 @@ pub(super) fn consume(tid: u32) -> Option<Report> {
 
 pub(super) fn is_dead(tid: u32) -> bool {
     procfs::status(tid, "State").is_none_or(|state: char| matches!(state, 'Z' | 'X'))
+}
+
+/// Whether the kernel has started a thread in a process for its own work, as io_uring does. It runs none of the program.
+pub(super) fn is_kernel_worker(tid: u32) -> bool {
+    const PF_IO_WORKER: u64 = 0x10;
+    const PF_USER_WORKER: u64 = 0x4000;
+    // Before Linux 6.4 the second flag had another meaning. A worker blocks every signal that can be blocked.
+    stat_field(tid, 9).is_some_and(|flags| flags & PF_IO_WORKER != 0 || flags & PF_USER_WORKER != 0 && blocks_all(tid))
+}
+
+fn blocks_all(tid: u32) -> bool {
+    procfs::status::<String>(tid, "SigBlk").is_some_and(|mask| mask == "fffffffffffbfeff")
+}
+
+/// How a process has ended, as a shell gives it, if its parent has yet to collect it.
+pub(super) fn status_of_zombie(pid: u32) -> Option<i32> {
+    let status = stat_field(pid, 52).filter(|_| procfs::status(pid, "State") == Some('Z'))?;
+    Some(emberprof_linux::launch::shell_status(status as i32))
+}
+
+/// A field of a task's `stat`, by its number in the manual. The name in the second may hold any character.
+fn stat_field(tid: u32, number: usize) -> Option<u64> {
+    let stat = std::fs::read(format!("/proc/{tid}/task/{tid}/stat")).ok()?;
+    String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(number - 3)?.parse().ok()
 }

@@ -158,7 +158,7 @@ impl CallAggregator {
 
     /// Has `fast_path` take events inside the call that has just begun at `place`, and tells how many it took.
     ///
-    /// Only a aggregator that [keeps every call](Self::keeps_every_call) may do this.
+    /// Only an aggregator that [keeps every call](Self::keeps_every_call) may do this.
     pub fn fast_path(
         &mut self,
         fast_path: &mut FastPath,

@@ -1,12 +1,10 @@
-//! Copies records out of a ring, and gives each its time.
+//! Copies records out of a block, and gives each its time.
 
-use std::ops::Range;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::clock::Clock;
-use crate::arch::x86_64::patch::area::RECORDS;
-use crate::arch::x86_64::patch::probe::Record;
+use crate::abi::calls::Record;
+use crate::supervisor::RecordCell;
 
 /// This many events stay in the processor's nearest cache.
 pub const LENGTH: usize = 512;
@@ -39,16 +37,11 @@ impl Batch {
     /// Takes the first few of these records. It stops at an event that is more than `until` counts after the clock's
     /// last update, and then gives that event's count.
     #[inline(never)]
-    pub fn fill(
-        &mut self,
-        ring: &[[AtomicU64; 2]; RECORDS],
-        numbers: Range<u64>,
-        clock: &Clock,
-        until: i64,
-    ) -> Option<i64> {
-        let (clock, until, ring) = (*clock, until.min(FAR_FUTURE), &ring[numbers.start as usize % RECORDS..]);
-        self.length = ((numbers.end - numbers.start) as usize).min(LENGTH).min(ring.len());
-        for (index, (event, words)) in self.events[..self.length].iter_mut().zip(ring).enumerate() {
+    pub fn fill(&mut self, cells: &[RecordCell], clock: &Clock, until: i64) -> Option<i64> {
+        let clock = *clock;
+        let until = until.min(FAR_FUTURE);
+        self.length = cells.len().min(LENGTH);
+        for (index, (event, words)) in self.events[..self.length].iter_mut().zip(cells).enumerate() {
             let record = Record(words.each_ref().map(|word| word.load(Relaxed)));
             let time = match record.ticks_after(clock.ticks()) {
                 _ if record.meaning() == 0 => 0,

@@ -8,7 +8,7 @@ use super::catalog::{Meaning, Shortcut, TracedId};
 use super::fast_path::FastPath;
 use super::nesting::{Nest, Parked, Sink};
 use super::paths::CallTables;
-use crate::arch::x86_64::patch::probe::Record;
+use crate::abi::calls::Record;
 use crate::supervisor::Module;
 use emberprof_model::{Step, Value};
 
@@ -108,7 +108,7 @@ impl Calls {
     }
 }
 
-/// Passes the calls that one event opens and closes on to a aggregator.
+/// Passes the calls that one event opens and closes on to an aggregator.
 struct Entries<'a, 'b> {
     aggregator: &'a mut CallAggregator,
     tables: &'a mut CallTables<'b>,

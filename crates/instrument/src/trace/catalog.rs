@@ -78,6 +78,8 @@ pub enum Nature {
 pub enum Happening {
     /// A word of the values of the next event was recorded.
     Word,
+    /// The next call is that of a signal's handler.
+    Signal,
     Enter(Entry),
     /// The part that a compiler split off this function was entered. If the function called it, that is no new call.
     EnterPart(Entry, TracedId),

@@ -1,6 +1,6 @@
 //! Turns the time-stamp counter, which hooks read, into the profile's time.
 
-use crate::arch::x86_64::patch::area::ticks;
+use crate::arch::{ticks, ticks_are_trusted};
 use emberprof_linux::now;
 
 /// The shortest time over which the counter's rate is measured.
@@ -70,7 +70,7 @@ impl Clock {
 /// The kernel tests whether the counter is steady and in step on all processors, and offers it as a clock only if so.
 pub fn doubt() -> Option<&'static str> {
     let sources = std::fs::read_to_string("/sys/devices/system/clocksource/clocksource0/available_clocksource").ok()?;
-    (!sources.split_whitespace().any(|source| source == "tsc")).then_some(
+    (!ticks_are_trusted(&sources)).then_some(
         "the kernel does not trust this machine's time-stamp counter, so times may be off, most of all between \
          threads; counts and nesting are exact, and `taskset -c 0` keeps the program on one counter",
     )

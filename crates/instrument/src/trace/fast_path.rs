@@ -1,6 +1,6 @@
 //! The quick way through a run of plain calls and returns, which sets the pace of a program that makes little else.
 //!
-//! It does what a nest and a aggregator would do with them, on one small stack and with its state in registers.
+//! It does what a nest and an aggregator would do with them, on one small stack and with its state in registers.
 //! When the run ends, those two take over the calls that are still open.
 
 use super::batch::{Event, LENGTH};

@@ -1,8 +1,8 @@
 //! Records every call of a program's functions, as `docs/tracing.md` describes.
 //!
 //! [`planner`] hooks each binary and enters what its hooks mean in the [`catalog`]. The [`reader`]
-//! takes their events from the threads' rings, a [`batch`] at a time. For each thread's [`calls`], [`nesting`] works
-//! out which the events open and close, and a [`aggregator`] filters them, sums them by [`paths`] and stores them.
+//! takes their events from the threads' blocks, a [`batch`] at a time. For each thread's [`calls`], [`nesting`] works
+//! out which the events open and close, and an [`aggregator`] filters them, sums them by [`paths`] and stores them.
 //! A [`fast_path`] does the same for long runs of plain calls, faster.
 
 mod aggregator;
@@ -11,7 +11,6 @@ mod calls;
 mod catalog;
 pub mod clock;
 mod fast_path;
-pub mod image;
 mod nesting;
 mod paths;
 mod planner;

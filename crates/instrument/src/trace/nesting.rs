@@ -113,10 +113,6 @@ impl Nest {
         plain
     }
 
-    pub fn signalled(&mut self) {
-        self.signalled_at = Some(self.calls.len());
-    }
-
     /// The functions of the open calls, outermost first.
     pub fn functions(&self) -> impl Iterator<Item = TracedId> {
         self.calls.iter().filter(|call| !call.silent).map(|call| call.function)
@@ -131,6 +127,7 @@ impl Nest {
     pub fn event(&mut self, happening: Happening, place: u64, parked: &mut Parked, sink: &mut impl Sink) {
         match happening {
             Happening::Word => {}
+            Happening::Signal => self.signalled_at = Some(self.calls.len()),
             Happening::Enter(entry) => self.enter(entry, None, place, parked, sink),
             Happening::EnterPart(entry, whole) => self.enter(entry, Some(whole), place, parked, sink),
             Happening::EnterByJump(entry) => {
@@ -374,7 +371,7 @@ mod tests {
                 let opening = [Enter(entry), EnterPart(entry, function), EnterByJump(entry), GoEnter(function)];
                 let others = [Return, Jump(None), JumpOut, Returned, Caught, GoReturn(function), GoPark, GoExit];
                 match random.u8(..8) {
-                    0 => nest.signalled(),
+                    0 => nest.event(Signal, place, &mut parked, &mut open),
                     1 => open += usize::from(nest.try_enter(function, place)),
                     2 => open -= usize::from(nest.try_return(place)),
                     3..6 => nest.event(random.choice(opening).unwrap(), place, &mut parked, &mut open),

@@ -16,7 +16,7 @@ impl PathId {
     pub const EMPTY: Self = Self::from_raw_unchecked(0);
 }
 
-/// What all ledgers write to.
+/// What all aggregators write to.
 pub struct CallTables<'a> {
     pub catalog: &'a mut Catalog,
     pub builder: &'a mut Builder,

@@ -1,4 +1,4 @@
-//! Reads the rings of one process's threads.
+//! Reads the blocks of one process's threads.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -15,15 +15,12 @@ use super::clock::Clock;
 use super::fast_path::FastPath;
 use super::nesting::Nest;
 use super::paths::CallTables;
-use crate::arch::x86_64::patch::area::{DROPPED, WAITED};
+use crate::abi::area::{DROPPED, WAITED};
 use crate::supervisor::{Area, Began};
 use emberprof_linux::procfs;
 use emberprof_linux::record::Session;
 use emberprof_model::store::calls::Packer;
 use emberprof_model::{Thread, ThreadId};
-
-/// After this many records the thread is told that their places are free.
-const RELEASE_STEP: u64 = 4096;
 
 /// What the readers of all processes share.
 pub struct Shared {
@@ -34,7 +31,7 @@ pub struct Shared {
     pub packer: Packer,
     pub batch: Batch,
     pub fast_path: Box<FastPath>,
-    /// The nanoseconds that threads have waited for room in their rings.
+    /// The nanoseconds that threads have waited for blocks.
     pub waited: u64,
 }
 
@@ -47,26 +44,25 @@ impl Shared {
 /// The threads that share an address space.
 #[derive(Default)]
 pub struct Process {
-    pub thread_states: FxHashMap<u32, ThreadState>,
+    pub threads: FxHashMap<u32, ThreadState>,
     pub stacks: Stacks,
 }
 
 impl Process {
-    /// Reads all that happened before the clock's last update, and gives the most records that one ring held.
-    pub fn drain(&mut self, shared: &mut Shared) -> u64 {
+    /// Reads all that happened before the clock's last update, and gives the most records that one thread had.
+    pub fn drain(&mut self, shared: &mut Shared) -> usize {
         self.stacks.migrate |= !self.stacks.parked.is_empty();
-        let mut busy: Vec<_> =
-            self.thread_states.values_mut().filter(|thread_state| thread_state.unread() > 0).collect();
-        let fullest = busy.iter().map(|thread_state| thread_state.unread()).max().unwrap_or(0);
+        let mut busy: Vec<_> = self.threads.values_mut().filter(|thread| thread.area.backlog() > 0).collect();
+        let fullest = busy.iter().map(|thread| thread.area.backlog()).max().unwrap_or(0);
         if !self.stacks.migrate {
-            busy.iter_mut().for_each(|thread_state| _ = thread_state.read(i64::MAX, &mut self.stacks, shared));
+            busy.iter_mut().for_each(|thread| _ = thread.read(i64::MAX, &mut self.stacks, shared));
             return fullest;
         }
-        let mut turns: BinaryHeap<_> = (0..busy.len()).map(|thread_state| Reverse((i64::MIN, thread_state))).collect();
-        while let Some(Reverse((_, thread_state))) = turns.pop() {
+        let mut turns: BinaryHeap<_> = (0..busy.len()).map(|index| Reverse((i64::MIN, index))).collect();
+        while let Some(Reverse((_, index))) = turns.pop() {
             let until = turns.peek().map_or(0, |Reverse((next, _))| *next);
-            let next = busy[thread_state].read(until, &mut self.stacks, shared);
-            turns.extend(next.filter(|&next| next <= 0).map(|next| Reverse((next, thread_state))));
+            let next = busy[index].read(until, &mut self.stacks, shared);
+            turns.extend(next.filter(|&next| next <= 0).map(|next| Reverse((next, index))));
         }
         fullest
     }
@@ -75,9 +71,6 @@ impl Process {
 /// One thread.
 pub struct ThreadState {
     area: Rc<Area>,
-    /// How many records have been read, and how many of those the thread has been told of.
-    tail: u64,
-    released: u64,
     pub calls: Calls,
     thread: Thread,
     /// Given with its first call that is kept.
@@ -90,25 +83,25 @@ impl ThreadState {
         let calls = Calls::new(shared.rules, shared.clock.time(0), inherited, &mut shared.tables());
         let (pid, tid) = (began.pid, began.tid);
         let thread = Thread::new(pid, tid, "", procfs::name(pid, pid).unwrap_or_default());
-        let mut thread_state = Self { area: began.area, tail: 0, released: 0, calls, thread, id: None };
+        let mut thread_state = Self { area: began.area, calls, thread, id: None };
         thread_state.rename();
         thread_state
     }
 
-    fn unread(&self) -> u64 {
-        self.area.head(self.tail) - self.tail
-    }
-
     /// Reads the events up to `until` counts after the clock's last update, and gives the count of the next if it stops at one.
     pub fn read(&mut self, until: i64, stacks: &mut Stacks, shared: &mut Shared) -> Option<i64> {
-        let head = self.area.head(self.tail);
+        let mut left = self.area.backlog();
         let mut next = None;
-        while self.tail < head && next.is_none() {
-            next = self.read_batch(head, until, stacks, shared);
-            if self.tail >= self.released + RELEASE_STEP || self.tail == head {
-                self.released = self.tail;
-                self.area.release(self.tail);
+        while left > 0 && next.is_none() {
+            let taken = self.area.read(|cells| {
+                next = shared.batch.fill(&cells[..left.min(cells.len())], &shared.clock, until);
+                shared.batch.events().len()
+            });
+            if taken == 0 {
+                break;
             }
+            left -= taken;
+            self.take_batch(stacks, shared);
             if self.calls.aggregator.encoder.is_full() {
                 self.write_calls(shared);
             }
@@ -120,13 +113,10 @@ impl ThreadState {
     }
 
     #[inline(never)]
-    fn read_batch(&mut self, end: u64, until: i64, stacks: &mut Stacks, shared: &mut Shared) -> Option<i64> {
-        let Shared { session, catalog, clock, batch, fast_path, .. } = shared;
-        let next = batch.fill(self.area.records(), self.tail..end, clock, until);
-        self.tail += batch.events().len() as u64;
+    fn take_batch(&mut self, stacks: &mut Stacks, shared: &mut Shared) {
+        let Shared { session, catalog, batch, fast_path, .. } = shared;
         let tables = &mut CallTables { catalog, builder: &mut session.builder };
         self.calls.take(batch.events(), fast_path, stacks, tables);
-        next
     }
 
     pub fn rename(&mut self) {
@@ -149,7 +139,7 @@ impl ThreadState {
 
     /// Brings the profile up to the clock's last update.
     pub fn catch_up(&mut self, shared: &mut Shared) {
-        if self.unread() == 0 {
+        if self.area.backlog() == 0 {
             self.calls.aggregator.advance(shared.clock.time(0));
         }
         self.flush(shared);

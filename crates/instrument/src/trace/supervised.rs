@@ -24,10 +24,10 @@ pub fn record<R: Recorder>(
     let mut program = Program::get(&request.target)?;
     let mut recorder = recorder(record::create_session(request, run)?)?;
     let supervisor = match program.is_launched() {
-        true => Supervisor::before_exec(program.pid),
+        true => Supervisor::before_exec::<R>(program.pid),
         false => Supervisor::attach(program.pid, &mut recorder),
     };
-    let supervisor = supervisor.map_err(|_| program.denied())?;
+    let supervisor = supervisor.map_err(|error| Error::AttachDenied { pid: program.pid, reason: error.to_string() })?;
     let outcome = record::run(&mut program, request, Supervised { supervisor, recorder })?;
     program.conclude(outcome)
 }

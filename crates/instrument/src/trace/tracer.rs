@@ -13,15 +13,15 @@ use super::clock::{self, Clock};
 use super::planner::Planner;
 use super::reader::{Process, Shared, ThreadState};
 use super::supervised::Recorder;
-use crate::arch::x86_64::patch::Patch;
-use crate::arch::x86_64::patch::area::RECORDS;
+use crate::abi::area::CELLS;
+use crate::arch::Patch;
 use crate::supervisor::{Began, Client, Ending, Module, SpaceId};
 use emberprof_linux::maps::Mapping;
 use emberprof_linux::record::{Binaries, Error, Session};
 use emberprof_model::store::calls::Packer;
 use emberprof_symbols::binary::Binary;
 
-/// Threads' waits for their rings are worth a warning above this many nanoseconds and a twentieth of the run.
+/// Threads' waits for blocks are worth a warning above this many nanoseconds and a twentieth of the run.
 const NOTABLE_WAIT: u64 = 20_000_000;
 
 pub struct Tracer<'a> {
@@ -63,6 +63,10 @@ impl Client for Tracer<'_> {
         self.binaries.open(tid, mapping)
     }
 
+    fn prepare(&mut self, _: u32, module: &Module, all: &[Module]) -> bool {
+        self.planner.prepare(module, all, &mut self.shared.catalog, &mut self.shared.session)
+    }
+
     fn patch(&mut self, tid: u32, module: &Module, all: &[Module]) -> Option<Rc<Patch>> {
         let planned = self.planner.plan(tid, module, all, &mut self.shared.catalog, &mut self.shared.session);
         let stacks = &mut self.processes.get_mut(self.spaces.get(&tid)?)?.stacks;
@@ -74,37 +78,45 @@ impl Client for Tracer<'_> {
     fn began(&mut self, thread: Began) {
         let parent = thread.forked_from.and_then(|parent| {
             let (process, _) = self.drained(parent)?;
-            Some((process.thread_states.get(&parent)?.calls.nest.clone(), process.stacks.clone()))
+            Some((process.threads.get(&parent)?.calls.nest.clone(), process.stacks.clone()))
         });
         let (inherited, stacks) = parent.unwrap_or_default();
         self.shared.clock.update();
         self.spaces.insert(thread.tid, thread.space);
         let process = self.processes.entry(thread.space).or_insert(Process { stacks, ..Process::default() });
-        process.thread_states.insert(thread.tid, ThreadState::new(thread, inherited, &mut self.shared));
+        process.threads.insert(thread.tid, ThreadState::new(thread, inherited, &mut self.shared));
     }
 
     fn ended(&mut self, tid: u32, ending: Ending) {
         let Some((process, shared)) = self.drained(tid) else { return };
-        if let Some(mut thread_state) = process.thread_states.remove(&tid) {
+        if let Some(mut thread_state) = process.threads.remove(&tid) {
             if ending == Ending::Left {
                 thread_state.rename();
             }
             thread_state.finish(&mut process.stacks, shared);
         }
-        let is_last = process.thread_states.is_empty();
+        let is_last = process.threads.is_empty();
         self.spaces.remove(&tid).filter(|_| is_last).and_then(|space| self.processes.remove(&space));
     }
 
-    fn signalled(&mut self, tid: u32) {
-        if let Some(thread_state) = self.drained(tid).and_then(|(process, _)| process.thread_states.get_mut(&tid)) {
-            thread_state.calls.nest.signalled();
+    fn exiting(&mut self, tid: u32) {
+        let process = self.spaces.get(&tid).and_then(|space| self.processes.get_mut(space));
+        process.and_then(|process| process.threads.get_mut(&tid)).into_iter().for_each(ThreadState::rename);
+    }
+
+    fn cannot_follow_pointers(&mut self, _: u32) {
+        if self.planner.records_values() {
+            self.warn(
+                "a seccomp filter forbids rt_sigprocmask, by which hooks check a pointer, so strings show as addresses"
+                    .to_owned(),
+            );
         }
     }
 
     fn poll(&mut self) -> bool {
         self.shared.clock.update();
         let fullest = self.processes.values_mut().map(|process| process.drain(&mut self.shared)).max();
-        fullest > Some(RECORDS as u64 / 4)
+        fullest > Some(4 * CELLS)
     }
 
     fn warn(&mut self, warning: String) {
@@ -119,7 +131,7 @@ impl Recorder for Tracer<'_> {
 
     fn flush(&mut self) {
         self.poll();
-        for thread_state in self.processes.values_mut().flat_map(|process| process.thread_states.values_mut()) {
+        for thread_state in self.processes.values_mut().flat_map(|process| process.threads.values_mut()) {
             thread_state.rename();
             thread_state.catch_up(&mut self.shared);
         }

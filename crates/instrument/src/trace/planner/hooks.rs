@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::imports::Import;
-use crate::arch::x86_64::patch::probe::Probe;
-use crate::arch::x86_64::patch::{Callee, Code, Hooks, Point, Site, Survey};
+use crate::abi::patch::{Callee, Point, Site};
+use crate::arch::{Code, Hooks, Probe, Survey};
 use crate::trace::catalog::{Catalog, Entry, Happening, Meaning, Nature, TracedId};
 
 /// Why a function is hooked.
@@ -128,6 +128,10 @@ impl Hooks for TraceHooks<'_> {
         let goroutine = self.survey.image.functions[site.function].watched;
         // Go has no red zone, and little room on its stacks.
         let probe = Probe { captures: &captures, goroutine, red_zone: site.red_zone && !goroutine };
+        if site.point == Point::Entry && !goroutine && self.survey.is_referenced(site.function) {
+            let signal = Meaning { happening: Happening::Signal, stack_drop: 0, values: None };
+            probe.emit_for_handler(self.catalog.number(signal), code);
+        }
         // After a call, the place of its return address is just below the stack pointer.
         let popped = if matches!(site.point, Point::AfterCall(_) | Point::Landing) { 8 } else { 0 };
         let values = function.filter(|_| signature.is_some());

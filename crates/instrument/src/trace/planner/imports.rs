@@ -6,7 +6,7 @@ use regex::Regex;
 use rustc_hash::FxHashMap;
 
 use super::{Subject, is_traced, judge};
-use crate::arch::x86_64::patch::Callee;
+use crate::abi::patch::Callee;
 use crate::supervisor::Module;
 use crate::trace::catalog::{Catalog, Entry, Nature, Traced};
 use crate::trace::selector::Name;

@@ -13,10 +13,11 @@ use rustc_hash::FxHashMap;
 use self::hooks::TraceHooks;
 use self::imports::Imports;
 use self::subject::Subject;
+use super::Options;
 use super::catalog::{Catalog, Verdict};
 use super::selector::{self, Name};
-use super::{Options, image};
-use crate::arch::x86_64::patch::{self, Patch, Survey, probe};
+use crate::arch::{self, Patch, Survey};
+use crate::image::{self, LOADER_HOOK};
 use crate::supervisor::Module;
 use emberprof_linux::maps;
 use emberprof_linux::memory::Remote;
@@ -41,6 +42,17 @@ pub struct Planner<'a> {
 impl<'a> Planner<'a> {
     pub fn new(options: &'a Options) -> Self {
         Self { options, plans: FxHashMap::default(), imports: Imports::default() }
+    }
+
+    pub fn records_values(&self) -> bool {
+        self.options.all_values || !self.options.values.is_empty()
+    }
+
+    /// Plans a module of a process that still runs, and tells whether it is traced.
+    pub fn prepare(&mut self, module: &Module, all: &[Module], catalog: &mut Catalog, session: &mut Session) -> bool {
+        // The plan for Go depends on where its goroutines are.
+        is_traced(module, self.options)
+            && (GoTable::new(&module.binary).is_some() || self.plan(0, module, all, catalog, session).is_some())
     }
 
     /// The patch for a module of the process that has the thread `tid`.
@@ -77,7 +89,7 @@ impl<'a> Planner<'a> {
         let chosen: Vec<_> = (0..roles.len()).filter(|&function| roles[function].is_some()).collect();
         let slots = self.imports.resolve(&subject, all, catalog, &mut session.builder);
         let mut hooks = TraceHooks::new(&subject.survey, roles, slots, catalog);
-        let (patch, refused) = patch::plan(&subject.survey, &chosen, &mut hooks, probe::routines());
+        let (patch, refused) = arch::plan(&subject.survey, &chosen, &mut hooks);
         let patched = (chosen.len() - refused.len()) as u64;
         untraced.extend(refused.into_iter().map(|(function, refusal)| subject.untraced(function, refusal)));
         session.builder.profile.trace.coverage.push(Coverage { object, patched, untraced });
@@ -116,7 +128,7 @@ fn is_traced(module: &Module, options: &Options) -> bool {
         || options.patch.iter().any(|selector| selector.names_library(&name));
     let is_system = !module.is_program && is_system_library(binary.path());
     // The loader runs before any hook can, and has one of the supervisor's.
-    (is_chosen || !is_system) && binary.exported_symbol("_dl_debug_state").is_none()
+    (is_chosen || !is_system) && binary.exported_symbol(LOADER_HOOK).is_none()
 }
 
 /// Why no function of a binary can be hooked.

@@ -2,7 +2,8 @@
 
 use std::collections::BinaryHeap;
 
-use crate::arch::x86_64::patch::{Callee, Survey};
+use crate::abi::patch::Callee;
+use crate::arch::Survey;
 use crate::trace::catalog::Verdict;
 
 /// What is known of the calls that come into a binary.

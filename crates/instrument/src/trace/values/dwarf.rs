@@ -6,7 +6,7 @@ use gimli::AttributeValue;
 
 use super::entries::{Index, Node};
 use super::{Format, Item, Prototype, Signature};
-use crate::arch::x86_64::patch::probe::Source;
+use crate::arch::Source;
 use emberprof_model::Value;
 use emberprof_symbols::binary::Binary;
 
@@ -238,7 +238,7 @@ fn prototype(function: &Node, address: u64, is_copy: bool) -> Prototype {
     });
     let arguments = Signature(arguments.collect());
     let result = result.map(|Type { format, .. }| match format {
-        Format::Float(80) => Item { format, source: Source::X87 { high: false } },
+        Format::Float(80) => Item { format, source: Source::EXTENDED_RESULT },
         Format::Float(_) => Item { format, source: Source::Vector(0) },
         _ => Item { format, source: Source::RESULT },
     });

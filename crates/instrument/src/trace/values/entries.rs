@@ -5,7 +5,7 @@ use gimli::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::arch::x86_64::patch::probe::Source;
+use crate::arch::Source;
 use emberprof_symbols::binary::{Dwarf, Reader};
 
 /// How many references are followed from one entry, since those of a damaged file can go round.

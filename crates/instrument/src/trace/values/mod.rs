@@ -13,7 +13,8 @@ pub use spec::{Role, ValueRule};
 
 use super::Options;
 use super::selector::Name;
-use crate::arch::x86_64::patch::probe::{Capture, Source, TEXT_WORDS};
+use crate::abi::calls::TEXT_WORDS;
+use crate::arch::{Capture, Source};
 use crate::supervisor::Module;
 use emberprof_model::Value;
 use emberprof_symbols::demangle;

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use super::{Convention, Format, Item, Signature};
-use crate::arch::x86_64::patch::probe::Source;
+use crate::arch::Source;
 use crate::trace::Selector;
 use emberprof_model::pattern::{self, Syntax};
 
@@ -128,7 +128,7 @@ impl Spec {
             Convention::Go => (&Source::GO_ARGUMENTS[..], Source::GO_VECTOR_ARGUMENTS),
         };
         let usual = match (self.position, &self.format) {
-            (Position::Result, Format::Float(80)) => Source::X87 { high: false },
+            (Position::Result, Format::Float(80)) => Source::EXTENDED_RESULT,
             (Position::Result, Format::Float(_)) => Source::Vector(0),
             (Position::Result, _) => Source::RESULT,
             (Position::Integer(n) | Position::Float(n), Format::Float(80)) => Source::Stack(2 * n - 1),
@@ -173,7 +173,7 @@ fn parse_format(text: &str) -> Result<Format, &'static str> {
 fn parse_place(text: &str) -> Result<Source, &'static str> {
     match text.strip_prefix("stack") {
         Some(words) => number(words.trim_start_matches('+')).map(Source::Stack),
-        None => Source::register(text).ok_or("its place must be a register such as rdi or xmm0, or stack+N"),
+        None => Source::register(text).ok_or(Source::ADVICE),
     }
 }
 

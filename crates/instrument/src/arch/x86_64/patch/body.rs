@@ -4,9 +4,11 @@ use std::ops::Range;
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 
+use super::hooks::Hooks;
 use super::room::JUMP;
-use super::survey::{decoder, direct_target, ends_flow, is_filler, within};
-use super::{Callee, Hooks, Point, Refusal, Survey};
+use super::survey::{Survey, within};
+use crate::abi::patch::{Callee, Point, Refusal};
+use crate::arch::x86_64::instruction::{decoder, direct_target, ends_flow, is_filler};
 
 /// One instruction.
 pub(super) struct Step<'a> {
@@ -26,6 +28,8 @@ pub(super) struct Step<'a> {
     pub arrival: Option<Point>,
     /// The hook for what this instruction does.
     pub departure: Option<Point>,
+    /// Whether it is a system call that is announced to the supervisor.
+    pub announced: bool,
 }
 
 impl Step<'_> {
@@ -79,6 +83,8 @@ pub(super) struct Body<'a> {
     pub range: Range<u64>,
     pub watched: bool,
     pub jumped_to: bool,
+    /// Whether it holds part of a restartable sequence.
+    pub restartable: bool,
     /// All but the padding.
     pub steps: Vec<Step<'a>>,
     /// Fillers that never run.
@@ -86,13 +92,17 @@ pub(super) struct Body<'a> {
 }
 
 impl<'a> Body<'a> {
-    pub fn decode(survey: &Survey<'a>, index: usize, hooks: &impl Hooks) -> Result<Self, Refusal> {
+    /// Without `hooks`, only its system calls get any.
+    pub fn decode(survey: &Survey<'a>, index: usize, hooks: Option<&impl Hooks>) -> Result<Self, Refusal> {
         let (extent, facts) = (&survey.image.functions[index], &survey.facts[index]);
         let (range, bytes) = (extent.range.clone(), survey.image.bytes_at(extent.range.start));
         if let Some(flaw) = facts.flaw.or(bytes.is_empty().then_some(Refusal::NotCode)) {
             return Err(flaw);
         }
-        let (mut decoder, mut steps) = (decoder(&survey.image, range.clone()), Vec::new());
+        let overlaps = |one: &Range<u64>, other: &Range<u64>| one.start < other.end && other.start < one.end;
+        let immovable: Vec<_> = survey.image.immovable.iter().filter(|other| overlaps(other, &range)).collect();
+        let mut decoder = decoder(&survey.image, range.clone());
+        let mut steps = Vec::new();
         while decoder.can_decode() {
             let (offset, instruction) = (decoder.position(), decoder.decode());
             let field = || decoder.get_constant_offsets(&instruction).displacement_offset();
@@ -106,16 +116,35 @@ impl<'a> Body<'a> {
                 sources: Vec::new(),
                 arrival: None,
                 departure: None,
+                announced: false,
             };
             step.movable &= !(extent.watched && step.may_fault());
+            step.movable &= !immovable.iter().any(|other| overlaps(other, &(step.start()..step.end())));
             steps.push(step);
         }
-        let (function, watched, jumped_to) = (facts.whole, extent.watched, facts.jumped_to);
-        let mut body = Self { function, range, watched, jumped_to, steps, padding: Vec::new() };
+        let mut body = Self {
+            function: facts.whole,
+            range,
+            watched: extent.watched,
+            jumped_to: facts.jumped_to,
+            restartable: !immovable.is_empty(),
+            steps,
+            padding: Vec::new(),
+        };
         body.drop_padding(survey.pins(body.range.clone()));
         body.find_ways_in(survey.pins(body.range.clone()));
-        body.find_points(survey, index, hooks);
+        body.find_system_calls(survey);
+        hooks.into_iter().for_each(|hooks| body.find_points(survey, index, hooks));
         Ok(body)
+    }
+
+    /// A system call stays where it is, so its hook must end the window of the one step that leads to it.
+    fn find_system_calls(&mut self, survey: &Survey) {
+        for site in survey.image.system_calls_in(&self.range) {
+            let Some(index) = self.step_at(site.address).filter(|&index| self.falls_into(index)) else { continue };
+            let step = &mut self.steps[index];
+            step.announced = step.start() == site.address && !step.pinned && step.sources.is_empty();
+        }
     }
 
     /// Whether control can run from the step before into this one.

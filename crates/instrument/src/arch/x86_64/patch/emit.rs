@@ -1,17 +1,20 @@
 //! Writes one function's trampolines, and the edits that lead into them.
 
+use iced_x86::{Code as Opcode, Instruction};
 use rustc_hash::FxHashMap;
 
 use super::body::{Body, Step};
-use super::code::{CALL, JMP, Stage};
+use super::hooks::Hooks;
 use super::layout::{Head, Layout, Window};
 use super::room::HOP;
-use super::survey::direct_target;
-use super::{Code, Hooks, Patch, Point, Site};
+use crate::abi::patch::{Point, Site};
+use crate::arch::x86_64::code::{Code, Patch, Stage, encode};
+use crate::arch::x86_64::instruction::direct_target;
+use crate::arch::x86_64::routines::offset;
 
-const JMP_SHORT: u8 = 0xeb;
+const JUMP: Opcode = Opcode::Jmp_rel32_64;
 /// A prefix that changes nothing about a direct call, which linkers too use to fill the place of an indirect one.
-const ADDRESS_SIZE: u8 = 0x67;
+const ADDRESS_SIZE_PREFIX: u8 = 0x67;
 
 pub(super) fn function(body: &Body, layout: &Layout, hooks: &mut impl Hooks, patch: &mut Patch) {
     let mut emitter = Emitter { body, layout, hooks, patch, labels: FxHashMap::default(), branches: Vec::new() };
@@ -51,21 +54,38 @@ impl<H: Hooks> Emitter<'_, H> {
             self.relocate(index);
         }
         let last = &steps[window.steps.end - 1];
-        if !last.ends_flow() && !last.is_call() {
-            self.patch.code.reach(&[JMP], last.end());
+        match steps.get(window.steps.end) {
+            Some(next) if next.announced => self.system_call(next),
+            _ if !last.ends_flow() && !last.is_call() => self.patch.code.branch_back(JUMP, last.end()),
+            _ => {}
         }
         let stage = if window.plain { Stage::Plain } else { Stage::Dependent };
         match window.head {
-            Head::Jump => self.patch.edit(stage, place, &[JMP], Some(trampoline)),
-            Head::Hop(slot) => self.short_jump(stage, place, &[JMP_SHORT], place + HOP, slot, trampoline),
+            Head::Jump => self.patch.edit(stage, place, branch(JUMP, place, place), Some(trampoline)),
+            Head::Hop(slot) => self.short_branch(stage, place, Opcode::Jmp_rel8_64, slot, trampoline),
             Head::None => {}
         }
     }
 
-    /// Leads the short jump that ends at `end` through `slot` to an offset in the trampolines.
-    fn short_jump(&mut self, stage: Stage, at: u64, opcode: &[u8], end: u64, slot: u64, destination: usize) {
-        self.patch.edit(Stage::Slot, slot, &[JMP], Some(destination));
-        self.patch.edit(stage, at, &[opcode, &[slot.wrapping_sub(end) as u8]].concat(), None);
+    /// A watched call is made here, between its two hooks, and any other in its own place. `syscall` overwrites `rcx`.
+    fn system_call(&mut self, step: &Step) {
+        let red_zone = !self.body.watched;
+        let code = &mut self.patch.code;
+        self.patch.moved.push((step.start(), code.here()));
+        code.sparing_red_zone(red_zone, |code, _| code.call(offset!(emberprof_before_call)));
+        code.skip(Opcode::Jrcxz_rel8_64, |code| {
+            code.push(step.bytes);
+            code.sparing_red_zone(red_zone, |code, _| code.call(offset!(emberprof_after_call)));
+            code.branch_back(JUMP, step.end());
+        });
+        code.branch_back(JUMP, step.start());
+        self.patch.needed_calls.iter_mut().for_each(|(address, is_hooked)| *is_hooked |= *address == step.start());
+    }
+
+    /// Puts a short branch at `at`, which leads through `slot` to an offset in the trampolines.
+    fn short_branch(&mut self, stage: Stage, at: u64, opcode: Opcode, slot: u64, destination: usize) {
+        self.patch.edit(Stage::Slot, slot, branch(JUMP, slot, slot), Some(destination));
+        self.patch.edit(stage, at, branch(opcode, at, slot), None);
     }
 
     fn detour(&mut self, index: usize, slot: Option<u64>) {
@@ -75,13 +95,16 @@ impl<H: Hooks> Emitter<'_, H> {
         }
         let destination = self.destination(index);
         match slot {
-            Some(slot) => self.short_jump(Stage::Detour, step.end() - 1, &[], step.end(), slot, destination),
+            Some(slot) => {
+                self.short_branch(Stage::Detour, step.end() - HOP, step.instruction.code(), slot, destination)
+            }
             None if step.relative_field.is_none() => {
-                self.patch.edit(Stage::Detour, step.end() - 4, &[], Some(destination))
+                self.patch.edit(Stage::Detour, step.end() - 4, vec![0; 4], Some(destination))
             }
             None => {
-                let call = [&vec![ADDRESS_SIZE; step.bytes.len() - 5][..], &[CALL]].concat();
-                self.patch.edit(Stage::Detour, step.start(), &call, Some(destination));
+                let call = branch(Opcode::Call_rel32_64, step.start(), step.start());
+                let padded = [vec![ADDRESS_SIZE_PREFIX; step.bytes.len() - call.len()], call].concat();
+                self.patch.edit(Stage::Detour, step.start(), padded, Some(destination));
             }
         }
     }
@@ -114,32 +137,34 @@ impl<H: Hooks> Emitter<'_, H> {
         let step = &self.body.steps[index];
         let target = direct_target(&step.instruction);
         if step.is_call() {
-            self.patch.code.push_address(|code| code.reach(&[0x48, 0x8d, 0x05], step.end())); // lea rax, [rip + ...]
+            self.patch.code.push_address(step.end());
             self.hook(step.departure);
             jump_like(step, &mut self.patch.code);
         } else if let Some(target) = target {
-            let opcode = match step.instruction.condition_code() as u8 {
-                0 => vec![JMP],
-                // The decoder counts conditions from 1, in the order of their opcodes.
-                condition => vec![0x0f, 0x80 + condition - 1],
-            };
+            let opcode = step.instruction.code().as_near_branch();
             if self.is_led_away(index) {
-                self.patch.code.push(&[&opcode[..], &[0; 4]].concat());
+                self.patch.code.branch(opcode, 0);
                 self.branches.push((self.patch.code.here(), index));
             } else {
-                self.patch.code.reach(&opcode, target);
+                self.patch.code.branch_back(opcode, target);
             }
         } else {
             self.hook(step.departure);
-            copy(step, step.bytes, &mut self.patch.code);
+            copy(step, &mut self.patch.code);
         }
     }
 }
 
-/// Appends `bytes`, which are those of `step` or differ only in their opcode.
-fn copy(step: &Step, bytes: &[u8], code: &mut Code) {
+/// The bytes of a branch at `at`.
+fn branch(opcode: Opcode, at: u64, target: u64) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    encode(Instruction::with_branch(opcode, target), at, &mut bytes);
+    bytes
+}
+
+fn copy(step: &Step, code: &mut Code) {
     let start = code.here();
-    code.push(bytes);
+    code.push(step.bytes);
     if let Some(field) = step.relative_field {
         code.link(start + field, step.instruction.ip_rel_memory_address());
     }
@@ -148,12 +173,13 @@ fn copy(step: &Step, bytes: &[u8], code: &mut Code) {
 /// Appends a jump to where a call or a direct branch leads.
 fn jump_like(step: &Step, code: &mut Code) {
     if let Some(target) = direct_target(&step.instruction) {
-        return code.reach(&[JMP], target);
+        return code.branch_back(JUMP, target);
     }
-    // `call` is opcode FF /2 and `jmp` is FF /4. No prefix is FF.
-    let mut bytes = step.bytes.to_vec();
-    if let Some(opcode) = bytes.iter().position(|&byte| byte == 0xff) {
-        bytes[opcode + 1] ^= (2 ^ 4) << 3;
+    let mut jump = step.instruction;
+    jump.set_code(Opcode::Jmp_rm64);
+    if step.relative_field.is_none() {
+        return code.emit(Ok(jump));
     }
-    copy(step, &bytes, code);
+    jump.set_memory_displacement64(0);
+    code.reach(Ok(jump), step.instruction.ip_rel_memory_address());
 }

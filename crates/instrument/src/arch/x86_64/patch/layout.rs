@@ -7,8 +7,7 @@ use std::ops::Range;
 
 use super::body::Body;
 use super::room::{HOP, JUMP, Room, reach};
-
-use super::{Point, Refusal};
+use crate::abi::patch::{Point, Refusal};
 
 /// How many instructions before a hooked one its window can begin.
 const LOOK_BACK: usize = 8;
@@ -85,6 +84,9 @@ impl Layout {
             && !layout.hook_arrival(entry, body, room, true)
         {
             return Err(Cramped { at: body.steps[entry].start() + HOP, refusal: Refusal::NoRoomAtEntry });
+        }
+        for index in 1..count {
+            body.steps[index].announced = body.steps[index].announced && layout.cover(index - 1, body, room, true);
         }
         for (index, step) in body.steps.iter().enumerate() {
             let hooked = match step.departure {

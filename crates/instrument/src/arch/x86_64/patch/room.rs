@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::Survey;
+use super::survey::Survey;
 
 /// The length of a jump that reaches a trampoline.
 pub(super) const JUMP: u64 = 5;

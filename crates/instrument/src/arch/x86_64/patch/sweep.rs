@@ -4,9 +4,14 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::body::Body;
+use super::emit;
+use super::hooks::Hooks;
 use super::layout::{Cramped, Layout};
 use super::room::{Room, reach};
-use super::{Code, Hooks, Patch, Refusal, Survey, emit};
+use super::survey::Survey;
+use crate::abi::patch::Refusal;
+use crate::arch::x86_64::code::Patch;
+use crate::arch::x86_64::routines::routines;
 
 /// The most slots that neighbours make for one function.
 const MAX_LOANS: usize = 16;
@@ -24,15 +29,29 @@ pub(super) struct Sweep<'a, H> {
 }
 
 impl<'a, H: Hooks> Sweep<'a, H> {
-    pub fn new(survey: &'a Survey, hooks: &'a mut H, code: Code) -> Self {
-        let (room, patch) = (Room::between_functions(survey), Patch::new(code));
+    pub fn new(survey: &'a Survey, hooks: &'a mut H) -> Self {
+        let room = Room::between_functions(survey);
+        let patch = Patch::new(routines(), &survey.image.system_calls);
         Self { survey, hooks, room, lenders: VecDeque::new(), borrowers: VecDeque::new(), patch, refused: Vec::new() }
     }
 
-    pub fn add(&mut self, function: usize) {
+    pub fn add(&mut self, function: usize, is_chosen: bool) {
+        if !is_chosen {
+            return self.add_system_calls(function);
+        }
         self.advance(self.range(function).start);
         if self.attempt(function).is_err() {
             self.borrowers.push_back(function);
+        }
+    }
+
+    /// Hooks only the system calls of a function.
+    fn add_system_calls(&mut self, function: usize) {
+        if !self.survey.image.system_calls_in(&self.range(function)).is_empty()
+            && let Ok(mut body) = Body::decode(self.survey, function, None::<&H>)
+            && let Ok(layout) = Layout::choose(&mut body, &mut self.room)
+        {
+            self.lenders.push_back((body, layout));
         }
     }
 
@@ -62,10 +81,12 @@ impl<'a, H: Hooks> Sweep<'a, H> {
 
     /// Plans or refuses a function, unless it lacks only room.
     fn attempt(&mut self, function: usize) -> Result<(), Cramped> {
-        match Body::decode(self.survey, function, self.hooks) {
+        match Body::decode(self.survey, function, Some(&*self.hooks)) {
             Err(refusal) => self.refused.push((function, refusal)),
             Ok(mut body) => {
-                let layout = self.room.try_around(body.range.clone(), |room| Layout::choose(&mut body, room))?;
+                let layout = self.room.try_around(body.range.clone(), |room| Layout::choose(&mut body, room));
+                let refusal = |cramped: &Cramped| if body.restartable { Refusal::Restartable } else { cramped.refusal };
+                let layout = layout.map_err(|cramped| Cramped { refusal: refusal(&cramped), ..cramped })?;
                 self.lenders.push_back((body, layout));
             }
         }
@@ -78,6 +99,7 @@ impl<'a, H: Hooks> Sweep<'a, H> {
             let mut lend =
                 |imitate| self.lenders.iter_mut().any(|(body, layout)| layout.evict(at, imitate, body, &mut self.room));
             if loans == MAX_LOANS || self.survey.image.functions[function].watched || !(lend(false) || lend(true)) {
+                self.add_system_calls(function);
                 return self.refused.push((function, refusal));
             }
         }

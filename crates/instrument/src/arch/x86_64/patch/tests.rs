@@ -4,12 +4,18 @@
 use fastrand::Rng;
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 
-use super::probe::{Capture, Probe, Record, Source};
 use super::*;
+use crate::abi::area::{self, BLOCK_SIZE, CELL_SIZE};
+use crate::abi::calls::Record;
+use crate::abi::patch::{Extent, Point, Site};
+use crate::arch::{Capture, Code, Probe, Source};
 
 /// The room for a program and its data. Its trampolines follow.
 const PROGRAM: usize = 64 << 10;
 const DATA: usize = PROGRAM / 2;
+/// The room for the program and its trampolines, and for the records of one stage.
+const MEMORY: usize = 1 << 20;
+const BLOCKS: usize = 16;
 const ARCH_SET_GS: i32 = 0x1001;
 
 /// Instructions on rax, rdx, rsi and rdi, of one to ten bytes. Some read the flags, and some the red zone.
@@ -165,28 +171,36 @@ fn run(code: &[u8], input: u64) -> [u64; 6] {
 }
 
 /// Gives this thread an area whose supervisor seems alive, and memory that can be written and run.
+///
+/// The area is followed by its blocks, of which the last is linked to itself, so that no hook waits.
 fn equip() -> (*mut u64, &'static mut [u8]) {
     let access = ProtFlags::READ | ProtFlags::WRITE | ProtFlags::EXEC;
-    // SAFETY: the mapping is new and is never unmapped, and nothing else in this thread uses `gs`.
+    // SAFETY: the mappings are new and are never unmapped, and nothing else in this thread uses `gs`.
     unsafe {
-        let memory = mmap_anonymous(std::ptr::null_mut(), 2 * area::SIZE, access, MapFlags::PRIVATE).unwrap();
-        let fields = memory.cast::<u64>();
-        fields.add(area::SPARE / 8).write(1);
-        fields.add(area::LIFELINE / 8).write(fields.add(area::SPARE / 8) as u64);
-        // With no limit in reach, no hook waits.
-        fields.add(area::NEGATED_LIMIT / 8).write(1);
-        assert_eq!(libc::syscall(libc::SYS_arch_prctl, ARCH_SET_GS, memory), 0);
-        (fields, std::slice::from_raw_parts_mut(memory.cast::<u8>().add(area::SIZE), area::SIZE))
+        let map = |size| mmap_anonymous(std::ptr::null_mut(), size, access, MapFlags::PRIVATE).unwrap();
+        let fields =
+            map((BLOCKS + 2) * BLOCK_SIZE).map_addr(|address| address.next_multiple_of(BLOCK_SIZE)).cast::<u64>();
+        fields.byte_add(area::MAY_PROBE).write(1);
+        fields.byte_add(area::LIFELINE).write(fields.byte_add(area::MAY_PROBE) as u64);
+        fields.byte_add(area::CURSOR).write(fields.byte_add(BLOCK_SIZE) as u64);
+        for block in 1..=BLOCKS {
+            let next = fields.byte_add(BLOCKS.min(block + 1) * BLOCK_SIZE);
+            fields.byte_add(block * BLOCK_SIZE + area::LINK).write(next as u64);
+        }
+        assert_eq!(libc::syscall(libc::SYS_arch_prctl, ARCH_SET_GS, fields), 0);
+        (fields, std::slice::from_raw_parts_mut(map(MEMORY).cast(), MEMORY))
     }
 }
 
-/// Empties the ring, and gives what it held unless it has gone round.
+/// Empties the blocks, and gives what they held unless the last may have been written over.
 fn take_records(fields: *mut u64) -> Vec<Record> {
-    // SAFETY: both lie in the area, which only this thread uses.
+    // SAFETY: all lies in the mapping that only this thread uses.
     unsafe {
-        let count = Some(fields.add(area::HEAD / 8).replace(0) as usize).filter(|&count| count <= area::RECORDS);
-        let records = std::slice::from_raw_parts(fields.add(area::RING / 8).cast(), count.unwrap_or(0));
-        records.iter().copied().map(Record).collect()
+        let first = fields.byte_add(BLOCK_SIZE);
+        let length = fields.byte_add(area::CURSOR).replace(first as u64) as usize - first as usize;
+        let count = if length < (BLOCKS - 1) * BLOCK_SIZE { length / CELL_SIZE } else { 0 };
+        let blocks = std::slice::from_raw_parts(first.cast::<[u64; 2]>(), count).chunks(area::CELLS + 1);
+        blocks.flat_map(|block| block.iter().take(area::CELLS).copied().map(Record)).collect()
     }
 }
 
@@ -208,7 +222,7 @@ fn patched_code_computes_what_the_original_does_and_reports_every_call() {
             ..Image::default()
         };
         let (mut hooks, chosen) = (Everything::default(), Vec::from_iter(0..ranges.len()));
-        let (patch, refused) = plan(&Survey::new(image), &chosen, &mut hooks, probe::routines());
+        let (patch, refused) = plan(&Survey::new(image), &chosen, &mut hooks);
         (functions, refusals) = (functions + ranges.len(), refusals + refused.len());
 
         let inputs = [1, 0x9e37_79b9_7f4a_7c15, seed * 0x0101_0101];
@@ -261,7 +275,7 @@ fn any_bytes_can_be_planned() {
             ..Image::default()
         };
         let chosen = Vec::from_iter(0..ranges.len());
-        let (patch, _) = plan(&Survey::new(image), &chosen, &mut Everything::default(), probe::routines());
+        let (patch, _) = plan(&Survey::new(image), &chosen, &mut Everything::default());
         let mut edits = patch.stages(PROGRAM as u64).concat();
         edits.sort_by_key(|edit| edit.address);
         assert!(edits.windows(2).all(|pair| pair[0].range().end <= pair[1].address), "edits overlap with seed {seed}");

@@ -8,35 +8,13 @@ mod scan;
 
 use std::ops::Range;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind};
+use iced_x86::Code::Mov_r32_imm32;
+use iced_x86::{Instruction, Mnemonic, Register};
 use rustc_hash::FxHashMap;
 
 use self::scan::Findings;
-use super::{Callee, Image, Refusal};
-
-/// What the survey learned of one function.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Facts {
-    /// Its own index, or for a fragment that of the function that jumps to it.
-    pub whole: usize,
-    /// Whether it is only a part of a function.
-    pub fragment: bool,
-    /// What it calls, each once.
-    pub calls: Vec<Callee>,
-    /// What it leaves for by a direct jump or through the global offset table, each once.
-    pub tail_calls: Vec<Callee>,
-    /// Whether it jumps to an address that it has computed or loaded.
-    pub jumps_indirectly: bool,
-    /// Whether it loads the stack pointer, as a coroutine switch does.
-    pub switches_stacks: bool,
-    /// Whether it writes the register in which Go keeps the current goroutine.
-    pub clobbers_goroutine: bool,
-    /// Whether another function jumps to its start, and so may leave data in the red zone.
-    pub(super) jumped_to: bool,
-    /// The end of the dead padding that follows it.
-    pub(super) padded_end: u64,
-    pub(super) flaw: Option<Refusal>,
-}
+use crate::abi::patch::{Callee, Facts, Image, Refusal};
+use crate::arch::x86_64::instruction::{decoder, direct_target};
 
 pub struct Survey<'a> {
     pub image: Image<'a>,
@@ -48,27 +26,6 @@ pub struct Survey<'a> {
     labels: Vec<u64>,
     /// Those, and the targets of jump tables, calls, exceptions and other functions' branches. Sorted.
     pins: Vec<u64>,
-}
-
-pub(super) fn decoder<'a>(image: &Image<'a>, range: Range<u64>) -> Decoder<'a> {
-    let bytes = image.bytes_at(range.start);
-    let length = bytes.len().min(range.end.saturating_sub(range.start) as usize);
-    Decoder::with_ip(64, &bytes[..length], range.start, DecoderOptions::NONE)
-}
-
-/// Whether the instruction after this one is reached only by a jump.
-pub(super) fn ends_flow(instruction: &Instruction) -> bool {
-    use FlowControl::{Exception, IndirectBranch, Return, UnconditionalBranch};
-    matches!(instruction.flow_control(), UnconditionalBranch | IndirectBranch | Return | Exception)
-}
-
-pub(super) fn is_filler(instruction: &Instruction) -> bool {
-    matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
-}
-
-/// The target of a direct jump, branch or call.
-pub(super) fn direct_target(instruction: &Instruction) -> Option<u64> {
-    (instruction.op0_kind() == OpKind::NearBranch64).then(|| instruction.near_branch64())
 }
 
 /// The part of sorted `addresses` that lies in `range`.
@@ -98,6 +55,7 @@ impl<'a> Survey<'a> {
         survey.find_fragments(&found.crossings);
         survey.read_jump_tables(&mut found);
         found.pins.extend(survey.labels.iter().chain(&survey.image.landing_pads).chain(&survey.image.interrupted));
+        found.pins.extend(survey.image.system_calls.iter().flat_map(|site| &site.entries));
         sort(&mut found.pins);
         survey.pins = found.pins;
         for (facts, function) in survey.facts.iter_mut().zip(&survey.image.functions) {
@@ -131,8 +89,13 @@ impl<'a> Survey<'a> {
         if let Some(&function) = self.starts.get(&target) {
             return Callee::Function(function);
         }
+        // mold's stubs load their index into r11 before they jump.
+        let is_preamble = |step: &Instruction| {
+            step.mnemonic() == Mnemonic::Endbr64
+                || step.code() == Mov_r32_imm32 && step.op0_register() == Register::R11D
+        };
         let mut stub = decoder(&self.image, target..target.saturating_add(16)).into_iter();
-        let jump = stub.find(|step| step.mnemonic() != Mnemonic::Endbr64).filter(Instruction::is_jmp_near_indirect);
+        let jump = stub.find(|step| !is_preamble(step)).filter(Instruction::is_jmp_near_indirect);
         jump.as_ref().and_then(slot).map_or(Callee::Unknown, Callee::Slot)
     }
 

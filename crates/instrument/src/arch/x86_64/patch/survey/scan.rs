@@ -5,8 +5,9 @@ use std::thread;
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::super::{Callee, Refusal};
-use super::{Facts, Survey, decoder, direct_target, ends_flow, is_filler, sort};
+use super::{Survey, sort};
+use crate::abi::patch::{Callee, Facts, Refusal};
+use crate::arch::x86_64::instruction::{decoder, direct_target, ends_flow, is_filler};
 
 /// The bytes of code from which another thread saves more than it costs.
 const WORTH_A_THREAD: u64 = 128 << 10;
@@ -159,8 +160,8 @@ fn note_writes(step: &Instruction, facts: &mut Facts) {
 
 #[cfg(test)]
 mod tests {
-    use super::super::super::{Extent, Image};
     use super::*;
+    use crate::abi::patch::{Extent, Image};
 
     #[test]
     fn threads_find_what_one_does() {

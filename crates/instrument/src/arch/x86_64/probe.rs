@@ -1,49 +1,12 @@
-//! The hooks that trace calls, and the records that they write.
+//! The hooks that trace calls.
 
-use super::code::JMP;
-use super::{Code, area, assemble, assembled};
+use iced_x86::{Code as Opcode, Instruction, Register};
 
-/// The most aligned words that are recorded of one string.
-pub const TEXT_WORDS: usize = 17;
+use super::code::{Code, on_stack};
+use super::routines::offset;
+
 /// What an event's stack pointer lacks: the pushed word, the return address and three saved registers.
 const PUSHED: u16 = 40;
-
-assemble!(
-    "probe.s",
-    HEAD = area::HEAD,
-    NEGATED_LIMIT = area::NEGATED_LIMIT,
-    LIFELINE = area::LIFELINE,
-    DROPPED = area::DROPPED,
-    RING = area::RING,
-    TEXT_WORDS = TEXT_WORDS,
-);
-
-/// The offset of a label of `probe.s` in the code that [`routines`] gives.
-macro_rules! offset {
-    ($label:ident) => {{
-        assembled!(fn before = emberprof_probes..$label);
-        start() + before().len()
-    }};
-}
-
-fn start() -> usize {
-    area::pause().len().next_multiple_of(64)
-}
-
-/// The routines that every hook calls. Trampolines follow them.
-pub fn routines() -> Code {
-    assembled!(fn probes = emberprof_probes..emberprof_probes_end);
-    let mut code = Code::default();
-    code.push(area::pause());
-    code.push(&vec![0; start() - code.here()]);
-    code.push(probes());
-    debug_assert_eq!(probes()[0], JMP);
-    code.aim(start() + 5, 0);
-    code.restart_on_signal(offset!(emberprof_event_restart)..offset!(emberprof_event_done));
-    code.restart_on_signal(offset!(emberprof_go_event_restart)..offset!(emberprof_go_event_done));
-    code.restart_on_signal(offset!(emberprof_word_restart)..offset!(emberprof_word_done));
-    code
-}
 
 /// Where a word of an argument or a result is, at a function's entry or return.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -66,6 +29,10 @@ impl Source {
     pub const VECTOR_ARGUMENTS: u8 = 8;
     pub const GO_VECTOR_ARGUMENTS: u8 = 15;
     pub const RESULT: Self = Self::General(0);
+    /// Where a `long double` is returned.
+    pub const EXTENDED_RESULT: Self = Self::X87 { high: false };
+    /// What to tell a user who names a place that does not exist.
+    pub const ADVICE: &str = "its place must be a register such as rdi or xmm0, or stack+N";
 
     const fn all<const N: usize>(numbers: [u8; N]) -> [Self; N] {
         let (mut sources, mut index) = ([Self::RESULT; N], 0);
@@ -101,21 +68,21 @@ impl Source {
     /// Pushes the word. The stack pointer is `depth` bytes below the return address.
     fn push(self, depth: u32, code: &mut Code) {
         match self {
-            Self::General(number @ ..8) => code.push(&[0x50 + number]),
-            Self::General(number) => code.push(&[0x41, 0x50 + number - 8]),
+            Self::General(number) => code.push_register(Register::RAX + u32::from(number)),
             Self::Vector(number) => {
                 code.move_stack(-8);
-                code.push(&[0x66, 0x40 | (number >> 3) << 2, 0x0f, 0xd6, 0x04 | (number & 7) << 3, 0x24]); // movq [rsp], xmm
+                code.emit(Instruction::with2(Opcode::Movq_xmmm64_xmm, on_stack(0), Register::XMM0 + u32::from(number)));
             }
             Self::Stack(words) => {
-                let offset = 16 + depth + 8 * u32::from(words);
-                code.push_address(|code| code.push(&[&[0x48, 0x8d, 0x84, 0x24], &offset.to_le_bytes()[..]].concat())); // lea rax, [rsp + offset]
+                let place = on_stack(16 + depth as i32 + 8 * i32::from(words));
+                code.push_loaded(|code| code.emit(Instruction::with2(Opcode::Lea_r64_m, Register::RAX, place)));
                 code.call(offset!(emberprof_peek));
             }
             Self::X87 { high } => {
                 code.move_stack(-16);
-                code.push(&[0xd9, 0xc0, 0xdb, 0x3c, 0x24]); // fld st0; fstp [rsp]
-                if high { code.move_stack(8) } else { code.push(&[0x8f, 0x04, 0x24]) } // pop [rsp]
+                code.emit(Instruction::with1(Opcode::Fld_sti, Register::ST0));
+                code.emit(Instruction::with1(Opcode::Fstp_m80fp, on_stack(0)));
+                if high { code.move_stack(8) } else { code.emit(Instruction::with1(Opcode::Pop_rm64, on_stack(0))) }
             }
         }
     }
@@ -145,6 +112,14 @@ impl Probe<'_> {
         PUSHED + if self.red_zone { 128 } else { 0 }
     }
 
+    /// Appends code that records an event with this meaning, only if the kernel has called the function for a signal.
+    pub fn emit_for_handler(&self, meaning: u32, code: &mut Code) {
+        code.sparing_red_zone(self.red_zone, |code, _| {
+            code.emit(Instruction::with1(Opcode::Pushq_imm32, meaning as i32));
+            code.call(offset!(emberprof_handler_event));
+        });
+    }
+
     /// Appends code that records the captures and then an event with this meaning, which must not be 0.
     pub fn emit(&self, meaning: u32, code: &mut Code) {
         code.sparing_red_zone(self.red_zone, |code, depth| {
@@ -160,36 +135,8 @@ impl Probe<'_> {
                     offset!(emberprof_text)
                 });
             }
-            code.push(&[&[0x68], &meaning.to_le_bytes()[..]].concat()); // push meaning
+            code.emit(Instruction::with1(Opcode::Pushq_imm32, meaning as i32));
             code.call(if self.goroutine { offset!(emberprof_go_event) } else { offset!(emberprof_event) });
         });
-    }
-}
-
-/// A record of a thread's ring. The program can write to the ring, so any bits are possible.
-#[derive(Clone, Copy, Debug)]
-pub struct Record(pub [u64; 2]);
-
-impl Record {
-    const LOW_48: u64 = (1 << 48) - 1;
-
-    /// What the hook was given, or 0 for a captured word.
-    pub fn meaning(self) -> u32 {
-        (self.0[1] >> 32) as u32
-    }
-
-    pub fn word(self) -> u64 {
-        self.0[0]
-    }
-
-    /// The address `drop` bytes above the event's stack pointer. For Go, only its low 16 bits are that.
-    pub fn place(self, drop: u16) -> u64 {
-        (self.0[0] & Self::LOW_48) + u64::from(drop)
-    }
-
-    /// How many time-stamp counts the event is after `ticks`, which must be within some hours of it.
-    pub fn ticks_after(self, ticks: u64) -> i64 {
-        let own = self.0[0] >> 48 << 32 | self.0[1] & 0xffff_ffff;
-        (own.wrapping_sub(ticks) << 16) as i64 >> 16
     }
 }

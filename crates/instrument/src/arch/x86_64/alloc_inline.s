@@ -28,30 +28,14 @@ emberprof_\name\()_end:
     cmp rsp, gs:[{OUTER}]
     finish is_nested
 
-# Makes this call the outermost. The last four bytes become its kind.
-    piece claim
-    mov gs:[{OUTER}], rsp
-    mov dword ptr gs:[{KIND}], 0
-    finish claim
-
-.macro body_size argument
-    mov gs:[{SIZE}], \argument
-.endm
-    for_arguments size
-
 .macro body_times argument
     push rax
-    mov rax, gs:[{SIZE}]
+    mov rax, gs:[{REQUESTED}]
     imul rax, \argument
-    mov gs:[{SIZE}], rax
+    mov gs:[{REQUESTED}], rax
     pop rax
 .endm
     for_arguments times
-
-.macro body_pointer argument
-    mov gs:[{POINTER}], \argument
-.endm
-    for_arguments pointer
 
 # A mapping of a file, or a reservation that cannot be accessed, allocates nothing.
     piece only_memory
@@ -102,12 +86,12 @@ emberprof_\name\()_end:
     piece block_return
     cmp rsp, gs:[{OUTER}]
     jne 3f
-    cmp dword ptr gs:[{KIND}], {ALLOCATING}
+    cmp byte ptr gs:[{KIND}], {ALLOCATING}
     jne 2f
     test rax, rax
     jz 2f
     push rax
-    mov rax, gs:[{SIZE}]
+    mov rax, gs:[{REQUESTED}]
     cmp rax, gs:[{LARGE}]
     jae 1f
     add rax, gs:[{POSITION}]
@@ -127,7 +111,7 @@ emberprof_\name\()_end:
     piece free_return
     cmp rsp, gs:[{OUTER}]
     jne 2f
-    cmp dword ptr gs:[{KIND}], {FREEING}
+    cmp byte ptr gs:[{KIND}], {FREEING}
     jne 1f
     cmp qword ptr gs:[{POINTER}], 1
     sbb qword ptr gs:[{FREES}], -1  # Adds one, unless the pointer is null.

@@ -5,7 +5,7 @@
 .globl emberprof_remote, emberprof_remote_transfer, emberprof_remote_end
 emberprof_remote:
     syscall
-    mov eax, 14                     # rt_sigprocmask(SIG_SETMASK, &mask, NULL, 8)
+    mov eax, {SYS_RT_SIGPROCMASK}   # rt_sigprocmask(SIG_SETMASK, &mask, NULL, 8)
     mov edi, 2
     mov rsi, rsp
     mov edx, 0

@@ -1,10 +1,9 @@
-# The routines for the rare allocator calls that the recorder must hear of. They are copied into the program right
-# before emberprof_pause, never run here. Each keeps all registers, but not the flags.
+# The routines for the rare allocator calls that the recorder must hear of. They are copied into the program, never
+# run here. Each keeps all registers, but not the flags.
 #
 # Once the recorder is gone, threads may share an area. So an address that was read from the area is followed only if
 # the recorder was still alive afterwards, or if it lies in the area's own mapping.
-.pushsection .rodata.emberprof_alloc_routines, "a"
-.globl emberprof_returned, emberprof_freeing, emberprof_unmapping, emberprof_alloc_end
+.globl emberprof_returned, emberprof_freeing, emberprof_unmapping, emberprof_routines_end
 .globl emberprof_publish, emberprof_published
 
 .macro save_scratch
@@ -33,10 +32,9 @@
 emberprof_returned:
     save_scratch
     mov edx, gs:[{KIND}]
-    mov rsi, gs:[{SIZE}]
+    mov rsi, gs:[{REQUESTED}]
     mov rdi, gs:[{POINTER}]
-    mov rcx, gs:[{LIFELINE}]
-    test dword ptr [rcx], 0x3fffffff
+    call .Lis_supervised
     jz .Lalloc_retire
     test dl, {STORING}
     jz 1f
@@ -49,7 +47,7 @@ emberprof_returned:
     cmp rcx, 1
     ja 2f
     test rsi, rsi
-    jnz .Lalloc_counted
+    jnz .Lalloc_failed
     and edx, {FREEING}              # realloc(block, 0) has only freed.
 2:  test dl, {FREEING}
     jz 3f
@@ -74,7 +72,7 @@ emberprof_returned:
     push \register
 .endr
     xor ecx, ecx
-    cmp gs:[{READS_FS}], ecx
+    cmp gs:[{READS_THREAD_POINTER}], ecx
     je 1f
     rdfsbase rcx
 1:  push rcx
@@ -130,13 +128,7 @@ emberprof_returned:
     jmp 8f
 6:  mov r8d, {SAMPLE_LENGTH}        # With no copy, the thread stands still until its record has been read.
     call .Lalloc_publish
-7:  mov rax, gs:[{HEAD}]
-    add rax, gs:[{NEGATED_LIMIT}]
-    add rax, {RECORDS}
-    jz 8f
-    call .Lalloc_pause
-    test ecx, ecx
-    jnz 7b
+    call .Lalloc_await_reader
 8:  add rsp, 8 * 12
 .Lalloc_counted:
     mov qword ptr gs:[{OUTER}], 0
@@ -146,6 +138,28 @@ emberprof_returned:
     mov qword ptr gs:[{LARGE}], -1
     mov qword ptr gs:[{NEXT}], -1
     jmp .Lalloc_counted
+
+# A call that fails keeps the block that it was given. The thread waits until that is on the watch list again.
+.Lalloc_failed:
+    test edx, {REPORTED}
+    jz .Lalloc_counted
+    push 0
+    push rdi
+    push {KEPT}
+    mov r8d, 8 * 3
+    call .Lalloc_publish
+    call .Lalloc_await_reader
+    add rsp, 8 * 3
+    jmp .Lalloc_counted
+
+# Waits until all records have been read. Changes rax and rcx.
+.Lalloc_await_reader:
+    mov rax, gs:[{CURSOR}]
+    cmp rax, gs:[{RELEASED}]
+    je 1f
+    call .Lpause
+    jnz .Lalloc_await_reader
+1:  ret
 
 # Reports the block at rax, which is about to be freed, if it may have been sampled. The record is the kind, the block,
 # and whether its slot still counts it. A slot with one block is emptied at once, since the address will be back soon.
@@ -173,6 +187,7 @@ emberprof_unmapping:
     push rdi
     push {FREEING} + {PAGES}
 .Lalloc_report:
+    or dword ptr gs:[{KIND}], {REPORTED}
     mov r8d, 8 * 3
     call .Lalloc_publish
     add rsp, 8 * 3
@@ -180,39 +195,50 @@ emberprof_unmapping:
     restore_scratch
     ret
 
-# Appends the length r8, the time, and that many bytes from above the return address to the ring, in whole cells.
-# Changes rax, rcx, rdx, rsi and rdi. A signal handler could write to the same cells, so the supervisor sends a thread
-# that is interrupted before emberprof_published back to the start.
+# Appends the length r8, the time, and that many bytes from above the return address, in whole cells of one block.
+# A length of -1 says that the next record is in the next block, and there is always a cell left for that.
+# Changes rax, rcx, rdx, rsi and rdi. Signal handlers are dealt with as they are for the records of calls.
 emberprof_publish:
 .Lalloc_publish:
-    mov rdi, gs:[{HEAD}]
+    cmp qword ptr gs:[{WRITER}], 0
+    jne 3f
+    mov gs:[{WRITER}], rsp
+1:  mov rdi, gs:[{CURSOR}]
     lea rsi, [r8 + 31]
-    shr rsi, 4
-    lea rax, [rdi + rsi + {RECORDS} - {CELLS}]
-    add rax, gs:[{NEGATED_LIMIT}]
-    jg .Lalloc_full
-    and edi, {CELLS} - 1
-    shl edi, 4
-    add rdi, gs:[{SELF}]
-    lfence                          # The time orders one thread's free after another's allocation.
+    and rsi, -16
+    movzx eax, di
+    add rax, rsi
+    cmp rax, {LINK}
+    jb 2f
+    mov qword ptr [rdi], -1
+    mov rax, rdi
+    mov ax, {LINK}
+    lock bts dword ptr [rax + 8], 0 # Claims the link.
+    mov rcx, [rax]
+    test rcx, rcx
+    jz 4f
+    mov gs:[{CURSOR}], rcx
+    jmp 1b
+2:  lfence                          # The time orders one thread's free after another's allocation.
     rdtsc
-    mov [rdi + {RING}], r8
-    mov [rdi + {RING} + 8], eax
-    mov [rdi + {RING} + 12], edx
-    mov rdx, rsi
-    add rdi, {RING} + 16
+    mov [rdi], r8
+    mov [rdi + 8], eax
+    mov [rdi + 12], edx
+    lea rdx, [rdi + rsi]
+    add rdi, 16
     lea rsi, [rsp + 8]
     mov rcx, r8
     rep movsb
-    add gs:[{HEAD}], rdx
+    mov gs:[{CURSOR}], rdx
 emberprof_published:
+    mov qword ptr gs:[{WRITER}], 0
     ret
-.Lalloc_full:
-    call .Lalloc_pause
-    test ecx, ecx
+3:  mov ecx, {INTERRUPTED}
+    call .Lrequest
+    jmp 5f
+4:  mov qword ptr gs:[{WRITER}], 0
+    call .Lawait_block
+5:  test ecx, ecx
     jnz .Lalloc_publish
     ret
-
-.Lalloc_pause:
-emberprof_alloc_end:
-.popsection
+emberprof_routines_end:

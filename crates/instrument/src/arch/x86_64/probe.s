@@ -1,14 +1,13 @@
-# The routines that trace calls. They are copied into the program right after emberprof_pause, never run here.
+# The routines that trace calls. They are copied into the program, never run here.
 #
 # A hook pushes one word and calls a routine, which pops it. Each keeps every register and the flags: a compiler that
 # sees both sides of a call assumes as much of any that the callee leaves alone. lea, mov and jrcxz change no flag.
 #
-# A record counts once the head has moved past it. A signal handler could write the same place meanwhile, so the
-# supervisor sends a thread that is interrupted between NAME_restart and NAME_done back to NAME_restart.
-.pushsection .rodata.emberprof_probe, "a"
-.globl emberprof_probes, emberprof_probes_end, emberprof_peek, emberprof_text
+# A signal handler could write the cell that a hook is writing. Its first hook notices, and has the supervisor change
+# the handler's saved context, so that a thread between NAME_restart and NAME_done goes back to NAME_restart.
+.globl emberprof_peek, emberprof_text, emberprof_handler_event
 
-# Stack: rdx, rcx, rax, return address, the pushed word. Leaves the record's offset in the ring, over 8, in rcx.
+# Stack: rdx, rcx, rax, return address, the pushed word. Leaves the address of the record's cell in rcx.
 .macro begin_record name
 .globl emberprof_\name, emberprof_\name\()_restart, emberprof_\name\()_done
 .p2align 5
@@ -19,29 +18,45 @@ emberprof_\name:
     push rdx
 emberprof_\name\()_restart:
 .L\name\()_restart:
-    mov rax, gs:[{HEAD}]
-    mov rcx, gs:[{NEGATED_LIMIT}]
-    lea rcx, [rcx + rax]
+    mov rcx, gs:[{WRITER}]
+    jrcxz 1f
+    jmp .L\name\()_interrupted
+.L\name\()_full:
+    mov ecx, 1
+    xchg [rax + 8], rcx             # Claims the link.
+    mov rcx, [rax]
+    jrcxz 2f
+    mov gs:[{CURSOR}], rcx
+    jmp 1f
+2:  jmp .L\name\()_starved
+1:  mov gs:[{WRITER}], rsp
+    mov rax, gs:[{CURSOR}]
+    lea ecx, [rax + 16]
+    movzx ecx, cx
     jrcxz .L\name\()_full
-    movzx ecx, ax
-    lea ecx, [rcx + rcx]
+    mov rcx, rax
 .endm
 
 .macro end_record name
-    mov rax, gs:[{HEAD}]
-    lea rax, [rax + 1]
-    mov gs:[{HEAD}], rax
+    lea rcx, [rcx + 16]
+    mov gs:[{CURSOR}], rcx
 emberprof_\name\()_done:
+    mov qword ptr gs:[{WRITER}], 0
 .L\name\()_done:
     pop rdx
     pop rcx
     pop rax
     ret 8
-.L\name\()_full:
-    call .Lpause_before
-    jrcxz .L\name\()_drop
+.L\name\()_interrupted:
+    mov ecx, {INTERRUPTED}
+    call .Lrequest
+    jmp 3f
+.L\name\()_starved:
+    mov qword ptr gs:[{WRITER}], 0
+    call .Lawait_block
+3:  jrcxz 4f
     jmp .L\name\()_restart
-.L\name\()_drop:
+4:  mov qword ptr gs:[{WRITER}], 1  # With nobody to read them, later records take the short way here.
     mov rax, gs:[{DROPPED}]
     lea rax, [rax + 1]
     mov gs:[{DROPPED}], rax
@@ -52,23 +67,18 @@ emberprof_\name\()_done:
 # For Go, whose stacks move, the low half of the goroutine's address follows 16 bits of the stack pointer.
 .macro event name, goroutine
     begin_record \name
-    prefetchw gs:[{RING} + rcx*8 + 1024]    # The reader had this line last, maybe on a distant core.
+    prefetchw [rcx + 1024]          # The reader had this line last, maybe on a distant core.
     rdtsc
-    mov gs:[{RING} + rcx*8], rsp
+    mov [rcx], rsp
 .if \goroutine
-    mov gs:[{RING} + rcx*8 + 2], r14d
+    mov [rcx + 2], r14d
 .endif
-    mov gs:[{RING} + rcx*8 + 6], dx
-    mov gs:[{RING} + rcx*8 + 8], eax
+    mov [rcx + 6], dx
+    mov [rcx + 8], eax
     mov eax, [rsp + 32]
-    mov gs:[{RING} + rcx*8 + 12], eax
+    mov [rcx + 12], eax
     end_record \name
 .endm
-
-.p2align 5
-emberprof_probes:
-.Lpause_before:
-    .byte 0xe9, 0, 0, 0, 0          # Becomes a jump to emberprof_pause.
 
     event event, 0
     event go_event, 1
@@ -76,9 +86,29 @@ emberprof_probes:
 # A word of an argument or a result, for the next event. Its meaning is 0.
     begin_record word
     mov rax, [rsp + 32]
-    mov gs:[{RING} + rcx*8], rax
-    mov qword ptr gs:[{RING} + rcx*8 + 8], 0
+    mov [rcx], rax
+    mov qword ptr [rcx + 8], 0
     end_record word
+
+# An event only if the function has been called as a signal's handler. The kernel then passes the signal's information
+# and the saved context, which lie next to each other just up the stack, whether the handler takes them or not.
+emberprof_handler_event:
+    push rcx
+    mov rcx, rsi
+    not rcx
+    lea rcx, [rcx + rdx + 1 + {CONTEXT_SIZE}]
+    jrcxz 2f
+1:  pop rcx
+    ret 8
+2:  pushfq
+    mov rcx, rdx
+    sub rcx, rsp
+    shr rcx, 16
+    popfq
+    jrcxz 3f
+    jmp 1b
+3:  pop rcx
+    jmp .Levent
 
 # Sets the zero flag if the word at rsi can be read, and changes rax. Asked to change the signal mask in a way that
 # does not exist, the kernel first reads the new mask: EINVAL means that it could, and EFAULT that it could not.
@@ -88,17 +118,19 @@ emberprof_probes:
     push rdi
     push r10
     push r11
-    mov rax, gs:[{LIFELINE}]
-    mov eax, [rax]
-    and eax, 0x3fffffff
-    jz .Lanswer                     # With nobody to read it, a word is not worth a system call.
+    xor eax, eax
+    call .Lis_supervised
+    jz 2f                           # With nobody to read it, a word is not worth a system call.
+    lock bts dword ptr gs:[{IN_SYSTEM_CALL}], 0
+    cmp gs:[{MAY_PROBE}], eax
+    je 1f
     mov edi, -1
     xor edx, edx
     mov r10d, 8
-    mov eax, 14
+    mov eax, {SYS_RT_SIGPROCMASK}
     syscall
-.Lanswer:
-    cmp rax, -22
+1:  mov dword ptr gs:[{IN_SYSTEM_CALL}], 0
+2:  cmp rax, -22
     pop r11
     pop r10
     pop rdi
@@ -159,5 +191,3 @@ emberprof_text:
     pop rax
     popfq
     ret 8
-emberprof_probes_end:
-.popsection

@@ -1,0 +1,71 @@
+//! The routines that hooks call, which come first in every patch.
+#![cfg_attr(not(target_arch = "x86_64"), allow(unused_imports, dead_code, reason = "only the assembly names them"))]
+
+use super::assembly::{assemble, assembled};
+use super::code::Code;
+use super::system_calls::numbers::*;
+use crate::abi::allocation::*;
+use crate::abi::area::*;
+use crate::abi::calls::TEXT_WORDS;
+use crate::abi::system_call::WATCHED_OPTIONS;
+
+/// The size of the context that the kernel saves for a signal's handler, before the signal's information.
+const CONTEXT_SIZE: usize = 304;
+
+assemble!(
+    [
+        ".pushsection .rodata.emberprof_routines, \"a\"",
+        include_str!("supervisor.s"),
+        include_str!("probe.s"),
+        include_str!("alloc.s"),
+        ".popsection"
+    ],
+    OPTION_0 = WATCHED_OPTIONS[0],
+    OPTION_1 = WATCHED_OPTIONS[1],
+    OPTION_2 = WATCHED_OPTIONS[2],
+    SAMPLE_LENGTH = 8 * SAMPLE_WORDS;
+    CURSOR WRITER LIFELINE SELF MAY_SLEEP MAY_PROBE CLONING ASLEEP IN_SYSTEM_CALL REQUEST ANSWER DETAILS WAITED DROPPED
+    RELEASED LOADED CALLING CALLED INTERRUPTED LINK TEXT_WORDS CONTEXT_SIZE
+    SYS_FUTEX SYS_RT_SIGPROCMASK SYS_CLONE SYS_CLONE3 SYS_FORK SYS_VFORK SYS_EXECVE SYS_EXECVEAT SYS_EXIT SYS_EXIT_GROUP
+    SYS_SECCOMP SYS_PRCTL SYS_SETUID SYS_SETGID SYS_SETREUID SYS_SETREGID SYS_SETRESUID SYS_SETRESGID
+    OUTER KIND REQUESTED POINTER POSITION NEXT LARGE ALLOCATIONS FREES GRACE MAX_SIZE RANDOM STACK_TOP STACK_SPAN
+    READS_THREAD_POINTER WATCH_LIST WATCH_MASK HASH HASH_SHIFT ALLOCATING FREEING PAGES STORING REPORTED KEPT
+);
+
+/// The offset of a label in the code that [`routines`] gives.
+macro_rules! offset {
+    ($label:ident) => {{
+        $crate::arch::x86_64::assembly::assembled!(fn before = emberprof_routines..$label);
+        before().len()
+    }};
+}
+pub(super) use offset;
+
+pub fn routines() -> Code {
+    assembled!(fn all = emberprof_routines..emberprof_routines_end);
+    let mut code = Code::default();
+    code.push(all());
+    code.restart_on_signal(offset!(emberprof_event_restart)..offset!(emberprof_event_done));
+    code.restart_on_signal(offset!(emberprof_go_event_restart)..offset!(emberprof_go_event_done));
+    code.restart_on_signal(offset!(emberprof_word_restart)..offset!(emberprof_word_done));
+    code.restart_on_signal(offset!(emberprof_publish)..offset!(emberprof_published));
+    code
+}
+
+/// The time-stamp counter, which hooks read too.
+#[allow(unsafe_code)]
+pub fn ticks() -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has these instructions, and they touch no memory.
+    unsafe {
+        std::arch::x86_64::_mm_lfence();
+        std::arch::x86_64::_rdtsc()
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    0
+}
+
+/// Whether that counter is among the kernel's clock sources, which it is only if steady and in step on all processors.
+pub fn ticks_are_trusted(clock_sources: &str) -> bool {
+    clock_sources.split_whitespace().any(|source| source == "tsc")
+}

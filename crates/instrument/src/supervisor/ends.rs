@@ -1,0 +1,91 @@
+//! Threads and processes that end, or that we give up.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::waiting::{is_dead, peek, status_of_zombie};
+use super::{Client, Ending, HookError, Supervisor};
+use emberprof_linux::procfs;
+use emberprof_linux::ptrace::Report;
+
+/// How often we look for threads that have ended unannounced, as one does that a seccomp filter kills.
+const ROLL_CALL_INTERVAL: Duration = Duration::from_secs(1);
+
+impl Supervisor {
+    /// Tells whether a process has ended.
+    pub(super) fn notice_ends(&mut self, client: &mut impl Client) -> bool {
+        let ended = self.waker.ended();
+        for &pid in &ended {
+            match peek(Some(pid)) {
+                Ok(Some((_, report @ Report::Ended(_)))) => self.handle(pid, report, client),
+                _ => self.end_process(pid, status_of_zombie(pid), client),
+            }
+        }
+        // A process's first thread is listed until its last has ended.
+        self.departing.retain(|&(pid, tid, _)| tid == pid || is_listed(pid, tid));
+        if Instant::now() >= self.next_roll_call && !self.leaving {
+            self.call_roll(client);
+            self.next_roll_call = Instant::now() + ROLL_CALL_INTERVAL;
+        }
+        !ended.is_empty()
+    }
+
+    fn call_roll(&mut self, client: &mut impl Client) {
+        let unattached = self.threads.iter().filter(|(_, thread)| !thread.is_attached);
+        for (tid, pid, area) in
+            unattached.map(|(&tid, thread)| (tid, thread.pid, thread.area.clone())).collect::<Vec<_>>()
+        {
+            if !is_listed(pid, tid) {
+                self.forget(tid, Ending::Left, client);
+            } else if area.is_some_and(|area| !area.is_sound()) {
+                self.abandon(tid, HookError::Overwritten, client);
+            }
+        }
+        let unwatched = self.processes.iter().filter(|(pid, process)| process.handle.is_none() && is_dead(**pid));
+        for pid in unwatched.map(|(&pid, _)| pid).collect::<Vec<_>>() {
+            self.end_process(pid, None, client);
+        }
+    }
+
+    /// Does nothing for an id that is not a process's.
+    pub(super) fn end_process(&mut self, pid: u32, status: Option<i32>, client: &mut impl Client) {
+        let Some(process) = self.processes.remove(&pid) else { return };
+        self.threads_of(pid).into_iter().for_each(|tid| self.forget(tid, Ending::Left, client));
+        self.departing.retain(|(owner, ..)| *owner != pid);
+        if pid == self.root {
+            self.status = status.or(process.status);
+        }
+    }
+
+    pub(super) fn forget(&mut self, tid: u32, ending: Ending, client: &mut impl Client) {
+        self.early.remove(&tid);
+        let Some(thread) = self.remove_thread(tid) else { return };
+        let Some(area) = &thread.area else { return };
+        if !self.leaving {
+            client.ended(tid, ending);
+        }
+        // A child that we have yet to find has the same area.
+        if !thread.clonings.is_empty() {
+            area.retire();
+        }
+    }
+
+    /// Records no more of a thread that lives on, nor of the threads that it starts.
+    pub(super) fn abandon(&mut self, tid: u32, reason: HookError, client: &mut impl Client) {
+        let Some(thread) = self.threads.get_mut(&tid) else { return };
+        let Some(area) = thread.area.take() else { return };
+        area.retire();
+        thread.clonings.clear();
+        client.ended(tid, Ending::Left);
+        if !matches!(reason, HookError::Gone) {
+            let name = procfs::name(thread.pid, tid).unwrap_or_default();
+            client.warn(format!("a thread of {name} was recorded only in part: {reason}"));
+        }
+        // Its threads and processes are no longer announced.
+        self.spaces.entry(thread.space).and_modify(|space| space.incomplete = true);
+    }
+}
+
+fn is_listed(pid: u32, tid: u32) -> bool {
+    Path::new(&format!("/proc/{pid}/task/{tid}")).exists()
+}
