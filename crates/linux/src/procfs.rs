@@ -64,6 +64,28 @@ pub fn cpu_times(pid: u32) -> Option<(u64, u64)> {
     Some((user + next()?, kernel + next()?))
 }
 
+/// The CPU time of a process's threads, ended ones included. It is exact for those that are not running.
+pub fn cpu_time(pid: u32) -> Option<u64> {
+    let mut clock = 0;
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: each call writes only to the one value that it is given.
+    let is_read =
+        unsafe { libc::clock_getcpuclockid(pid as i32, &mut clock) == 0 && libc::clock_gettime(clock, &mut time) == 0 };
+    is_read.then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+}
+
+/// Whether a process was started within the last second as a hidden helper, which signals its end to nobody.
+/// Nothing if it has ended.
+pub fn is_new_helper(pid: u32) -> Option<bool> {
+    let stat = text(format!("/proc/{pid}/stat"))?;
+    let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+    // The state is the third field of the line, the start the 22nd, and that signal the 38th.
+    let [state, start, signal] = [3, 22, 38].map(|number| fields.get(number - 3).copied());
+    let start = start?.parse::<u64>().ok()? / rustix::param::clock_ticks_per_second();
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime).tv_sec as u64;
+    (state? != "Z").then_some(signal? == "0" && now <= start + 1)
+}
+
 /// The numbers that the kernel may have given to processors. lxcfs renumbers the list of those that are online, so
 /// that is not asked: perf refuses an event on one that is not.
 pub fn possible_cpus() -> Vec<u32> {
@@ -84,6 +106,8 @@ pub fn cpu_list(list: &str) -> Vec<u32> {
 pub struct Schedule {
     /// In nanoseconds. For a thread that is running it is as old as the last timer tick.
     pub cpu_time: u64,
+    /// How long it has waited for a processor, without a wait that it is in now.
+    pub queued_time: u64,
     /// How many times it has been put on a processor.
     pub turns: u64,
 }
@@ -91,7 +115,7 @@ pub struct Schedule {
 pub fn schedule(pid: u32, tid: u32) -> Option<Schedule> {
     let line = short_text(&format!("/proc/{pid}/task/{tid}/schedstat")).ok()?;
     let mut fields = line.split_whitespace().map(|field| field.parse().ok());
-    Some(Schedule { cpu_time: fields.next()??, turns: fields.nth(1)?? })
+    Some(Schedule { cpu_time: fields.next()??, queued_time: fields.next()??, turns: fields.next()?? })
 }
 
 /// What a thread is doing, as far as can be told without stopping it.

@@ -1,30 +1,30 @@
 //! Sampling: of CPU time, of real time, or of another event.
 
-mod by_polling;
 mod cpu_clock;
 mod event;
 mod events;
-mod pace;
 mod pmu;
+mod polling;
 mod refusal;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use emberprof_model::{Mode, Run, Unit};
+use emberprof_pipeline::Timestamp;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use by_polling::ByPolling;
 use cpu_clock::CpuClock;
 pub use event::Event;
 use events::EventSampler;
 pub use events::stack_copy_allowed;
+use polling::PollingSampler;
 pub use refusal::why_no_events;
 
 use crate::perf::{Rate, Sampling};
 use crate::record::{self, Error, Outcome, Program, Request, Session, Source};
 use crate::signals::ChildSignal;
-use crate::{now, procfs, timestamp};
+use crate::{procfs, timestamp};
 
 /// Just under a round number, so that samples do not fall in step with a program's own timers.
 pub const DEFAULT_FREQUENCY: u64 = 999;
@@ -53,14 +53,19 @@ impl Default for Options {
 
 /// A way of taking samples.
 trait Sampler: Send {
-    /// Takes in a program that was running before we came.
-    fn attach(&mut self, session: &mut Session);
+    /// Called once the program runs, on the thread that will do the work.
+    fn start(&mut self, session: &mut Session);
+
+    /// Whether it could not find a launched program's orphans unless they became our children.
+    fn adopts_orphans(&self) -> bool {
+        false
+    }
 
     /// A descriptor that becomes readable when there is work.
     fn waker(&self) -> BorrowedFd<'_>;
 
     /// Does what is due, and gives the reading of the clock at which more will be.
-    fn work(&mut self, session: &mut Session) -> u64;
+    fn work(&mut self, session: &mut Session) -> Timestamp;
 
     /// See [`Source::is_busy`].
     fn is_busy(&self) -> bool {
@@ -85,11 +90,16 @@ pub fn record(request: &Request, options: &Options) -> Result<Outcome, Error> {
     };
     let mut session = record::create_session(request, Run { mode, unit, ..Run::default() })?;
     let sampler = choose(&program, options, &event, &mut session)?;
-    let adopts = program.is_launched() && procfs::setting("kernel/yama/ptrace_scope") == Some(1);
+    let adopts = program.is_launched() && (sampler.adopts_orphans() || is_under_yama());
     let source = SampledProgram { session, sampler, clock: CpuClock::start(program.pid), adopts };
     // The kernel lets go of whatever a thread still traces when that thread ends.
     let outcome = std::thread::scope(|scope| scope.spawn(|| record::run(&mut program, request, source)).join());
     program.conclude(outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
+}
+
+/// Whether we may read only our own descendants.
+fn is_under_yama() -> bool {
+    procfs::setting("kernel/yama/ptrace_scope") == Some(1) && !record::may_trace_all()
 }
 
 /// Chooses the best sampler that the machine allows, and says why when it is not the usual one.
@@ -117,7 +127,7 @@ fn choose(
         Err(error) if event.is_clock() && (!event.kernel || Event::default().probe().is_err()) => {
             let note = format!("holds took all samples, at a lower rate, because {}", why_no_events(&error));
             session.builder.profile.run.method = "holds".to_owned();
-            Ok(Box::new(ByPolling::open(program, interval, options, note)?))
+            Ok(Box::new(PollingSampler::open(program, interval, options, note)?))
         }
         Err(error) => Err(Error::Unavailable(refusal::why_not(event, rate, &error))),
     }
@@ -139,9 +149,7 @@ impl Source for SampledProgram {
     fn start(&mut self, program: &mut Program) -> Result<(), Error> {
         program.adopt_orphans(self.adopts);
         program.start()?;
-        if !program.is_launched() {
-            self.sampler.attach(&mut self.session);
-        }
+        self.sampler.start(&mut self.session);
         self.sampler.flush(&mut self.session, false);
         Ok(())
     }
@@ -152,7 +160,7 @@ impl Source for SampledProgram {
             program.reap_orphans();
         }
         let mut watched = [program.as_fd(), self.sampler.waker()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-        let sleep = Duration::from_nanos(due.saturating_sub(now()).min(MAX_SLEEP));
+        let sleep = Duration::from_nanos(due.since(timestamp()).min(MAX_SLEEP));
         let _admitted = ChildSignal::admit();
         let _ = poll(&mut watched, Timespec::try_from(sleep).ok().as_ref());
         watched[0].revents().is_empty()

@@ -26,7 +26,7 @@ mod wall;
 use std::io;
 use std::os::fd::BorrowedFd;
 
-use emberprof_pipeline::{Session, Task, lock};
+use emberprof_pipeline::{Session, Task, Timestamp, lock};
 
 use self::drain::Drain;
 pub use self::open::stack_copy_allowed;
@@ -88,7 +88,7 @@ impl EventSampler {
 }
 
 impl Sampler for EventSampler {
-    fn attach(&mut self, session: &mut Session) {
+    fn start(&mut self, session: &mut Session) {
         if let Some(pid) = session.builder.profile.run.attached {
             self.is_readable(Task::leader(pid), session);
         }
@@ -98,14 +98,14 @@ impl Sampler for EventSampler {
         self.drain.waker()
     }
 
-    fn work(&mut self, session: &mut Session) -> u64 {
+    fn work(&mut self, session: &mut Session) -> Timestamp {
         self.drain.acknowledge();
         session.catch_up();
         let exhausted = session.exhausted_copy.take();
         if exhausted.is_some_and(|task| self.is_readable(task, session)) {
             lock(self.drain.sequencer()).demand.exhausted_copy = true;
         }
-        u64::MAX
+        Timestamp::NEVER
     }
 
     fn flush(&mut self, session: &mut Session, ends: bool) {
