@@ -7,7 +7,10 @@ use std::sync::LazyLock;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use emberprof_pipeline::Timestamp;
 use emberprof_unwind::Memory;
+
+use crate::timestamp;
 
 /// A process's memory as it is now, read without stopping it. Any of its threads' ids will do.
 #[derive(Clone, Copy, Debug)]
@@ -99,6 +102,7 @@ struct Pages {
     wanted: FxHashSet<u64>,
     /// The page that was asked for last, and where it is.
     latest: Option<(u64, usize)>,
+    last_fetch: Timestamp,
     /// The page after the last run, and that run's length.
     ahead: (u64, u64),
 }
@@ -112,6 +116,11 @@ impl Cached {
     pub fn reset(&mut self, remote: Remote) {
         self.remote = remote;
         self.pages.get_mut().clear();
+    }
+
+    /// When the process was last read.
+    pub fn last_fetch(&self) -> Timestamp {
+        self.pages.borrow().last_fetch
     }
 
     /// The pages that have been read since the last reset.
@@ -136,6 +145,7 @@ impl Cached {
             footprint.0.iter().flat_map(|&(address, length)| address / PAGE..(address + length as u64) / PAGE);
         pages.places.extend(numbers.zip((start..).step_by(PAGE as usize).map(Some)).take(got));
         pages.used += got * PAGE as usize;
+        pages.last_fetch = timestamp();
     }
 }
 
@@ -185,6 +195,7 @@ impl Pages {
         self.places.extend((0..got).map(|n| (page + n, Some(start + (n * PAGE) as usize))));
         self.used += (got * PAGE) as usize;
         self.ahead = (page + got, run);
+        self.last_fetch = timestamp();
         (got > 0).then_some(start)
     }
 }

@@ -4,9 +4,11 @@
 //! the sampled thread as the interrupt returns. So until the reader sleeps again, the thread's memory is as it was
 //! at the sample's instant. Whether that was really so is decided later, by [`proof`](super::proof).
 
+use std::cell::Cell;
+
 use emberprof_model::StackEnd;
-use emberprof_pipeline::{Overlay, Snapshot, Stack, Target};
-use emberprof_unwind::StackCopy;
+use emberprof_pipeline::{Overlay, Snapshot, Stack, Target, Timestamp};
+use emberprof_unwind::{Memory, StackCopy};
 
 use super::proof::PROMPT;
 use super::records::{RawSample, Record, RecordKind};
@@ -52,13 +54,33 @@ pub struct Claim {
     pub hint: Hint,
 }
 
+impl Claim {
+    fn copy(&self) -> StackCopy<'_> {
+        StackCopy { address: self.at.registers.sp(), bytes: &self.sample.stack }
+    }
+}
+
 pub struct Reading {
     pub claim: Claim,
     pub found: Found,
+    pub evidence: Evidence,
+}
+
+/// What tells whether a reading is true of its sample's instant.
+#[derive(Clone, Copy)]
+pub struct Evidence {
+    /// When the last of the thread's own memory was read.
+    pub done: Timestamp,
     /// Whether what was read continues the sample's own copy.
     pub is_joined: bool,
     /// Whether the stack was, after a slow wakeup, still as the sample has it.
     pub is_unchanged: bool,
+}
+
+impl Evidence {
+    fn of(overlay: &Overlay, was_slow: bool) -> Self {
+        Self { done: timestamp(), is_joined: overlay.is_joined(), is_unchanged: was_slow && overlay.is_unchanged() }
+    }
 }
 
 pub enum Found {
@@ -85,32 +107,49 @@ impl Reader {
         let task = claim.target.task;
         let was_slow = timestamp().since(claim.at.time) > PROMPT;
         let sp = claim.at.registers.sp();
-        let copy = StackCopy { address: sp, bytes: &claim.sample.stack };
         let length = claim.hint.extent.and_then(|extent| extent.length_from(sp));
-        let (found, is_joined, is_unchanged) = match length.and_then(|length| copy_stack(task.tid, sp, length)) {
-            Some(mut bytes) => {
-                let now = StackCopy { address: sp, bytes: &bytes };
-                let overlay = Overlay::new(copy, &now);
-                let checks = (overlay.is_joined(), was_slow && overlay.is_unchanged());
-                let shared = bytes.len().min(copy.bytes.len());
-                bytes[..shared].copy_from_slice(&copy.bytes[..shared]);
-                (Found::Copy(bytes), checks.0, checks.1)
-            }
-            None => {
-                self.memory.reset(Remote(task.tid));
-                self.memory.prefetch(&claim.hint.footprint);
-                let overlay = Overlay::new(copy, &self.memory);
-                let stack = claim.target.walk_in_place(&claim.at, &overlay, &self.memory);
-                let has_left_copy = overlay.has_left_copy();
-                let is_joined = has_left_copy && overlay.is_joined();
-                let is_unchanged = has_left_copy && was_slow && overlay.is_unchanged();
-                claim.hint = hint(&claim, &stack, self.memory.footprint());
-                (Found::Walk { stack, has_left_copy }, is_joined, is_unchanged)
-            }
+        let (found, evidence) = match length.and_then(|length| copy_stack(task.tid, sp, length)) {
+            Some(bytes) => extend_copy(&claim, bytes, was_slow),
+            None => self.walk(&mut claim, was_slow),
         };
-        let reading = Reading { claim, found, is_joined, is_unchanged };
-        Record { time: timestamp(), task, kind: RecordKind::Reading(Box::new(reading)) }
+        Record { time: timestamp(), task, kind: RecordKind::Reading(Box::new(Reading { claim, found, evidence })) }
     }
+
+    /// A long walk outlasts our turn on the processor. So what it will probably need is fetched first, and the thread
+    /// has to stand still only until the last page that it does need.
+    fn walk(&mut self, claim: &mut Claim, was_slow: bool) -> (Found, Evidence) {
+        self.memory.reset(Remote(claim.target.task.tid));
+        self.memory.prefetch(&claim.hint.footprint);
+        let timed = Timed { memory: &self.memory, last_fetch: Cell::new(claim.at.time) };
+        let overlay = Overlay::new(claim.copy(), &timed);
+        let evidence = Evidence::of(&overlay, was_slow);
+        let stack = claim.target.walk_in_place(&claim.at, &overlay, &self.memory);
+        let has_left_copy = overlay.has_left_copy();
+        claim.hint = hint(claim, &stack, self.memory.footprint());
+        (Found::Walk { stack, has_left_copy }, Evidence { done: timed.last_fetch.get(), ..evidence })
+    }
+}
+
+/// Memory that notes how late any of what it has given may have been read from the process.
+struct Timed<'a> {
+    memory: &'a Cached,
+    last_fetch: Cell<Timestamp>,
+}
+
+impl Memory for Timed<'_> {
+    fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        let read = self.memory.read(address, into);
+        self.last_fetch.set(self.memory.last_fetch());
+        read
+    }
+}
+
+fn extend_copy(claim: &Claim, mut bytes: Vec<u8>, was_slow: bool) -> (Found, Evidence) {
+    let copy = claim.copy();
+    let evidence = Evidence::of(&Overlay::new(copy, &StackCopy { address: copy.address, bytes: &bytes }), was_slow);
+    let shared = bytes.len().min(copy.bytes.len());
+    bytes[..shared].copy_from_slice(&copy.bytes[..shared]);
+    (Found::Copy(bytes), evidence)
 }
 
 fn copy_stack(tid: u32, sp: u64, length: u64) -> Option<Vec<u8>> {

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::budget::Budget;
 use super::open::Rings;
 use super::proof::{History, PROMPT};
-use super::reader::{Claim, Found, Hint, Reading};
+use super::reader::{Claim, Evidence, Found, Hint, Reading};
 use super::records::{self, RawSample, Record, RecordKind};
 use super::tiers::Demand;
 use super::wall::RealTime;
@@ -330,13 +330,13 @@ impl Sequencer {
         length.is_some_and(|length| length <= claim.sample.stack.len() as u64)
     }
 
-    /// Hands on a sample that has been read in place, as exact only if its thread stood still until that was `done`.
-    fn judge(&mut self, reading: Reading, done: Timestamp, table: &mut ProcessTable) {
-        let Reading { mut claim, found, is_joined, is_unchanged } = reading;
+    /// Hands on a sample that has been read in place, up to `end`. It is exact only if its thread stood still.
+    fn judge(&mut self, reading: Reading, end: Timestamp, table: &mut ProcessTable) {
+        let Reading { mut claim, found, evidence: Evidence { done, is_joined, is_unchanged } } = reading;
         let mut pause = None;
         if let Some(thread) = self.threads.get_mut(&claim.target.task.tid) {
             pause = thread.history.pause(claim.at.time, done);
-            thread.budget.charge(pause.map_or(0, |pause| pause.length));
+            thread.budget.charge(thread.history.pause(claim.at.time, end).map_or(0, |pause| pause.length));
             thread.hint = std::mem::take(&mut claim.hint);
         }
         let is_exact =
