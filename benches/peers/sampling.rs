@@ -6,40 +6,42 @@ use crate::harness::{Bench, PERF, alone, beside};
 const RECORD: &str = "emberprof record -q --";
 
 pub fn run(bench: &Bench) {
-    interruptions(bench);
-    overhead(bench);
+    stolen(bench);
     compiler(bench);
     let [ours, perf] = bench.fastest(9, [&format!("{RECORD} true"), &format!("{PERF} true")]);
     beside("`record -- true`", Seconds(ours), "perf", Seconds(perf), "at most 1×");
 }
 
-/// What a thread loses to samples and holds themselves, which can be measured far more finely than a whole run.
-fn interruptions(bench: &Bench) {
-    bench.workload("gaps.c");
-    let second = |script: String| move || bench.run(&script).trim().parse::<f64>().unwrap();
-    let scripts = [("", 0), (PERF, 0), (RECORD, 0), (RECORD, 100_000)];
-    let measures = scripts.map(|(recorder, depth)| second(format!("{recorder} ./gaps {depth}")));
-    let [nothing, perf, shallow, held] = bench.least(9, measures.each_ref().map(|measure| measure as _)).map(Seconds);
-    beside("a second of spinning, at 1 kHz", shallow, "perf without stacks", perf, "goal 1.005×");
-    beside("a second of spinning, at 1 kHz", shallow, "alone", nothing, "");
-    beside("a second of spinning, with holds", held, "alone", nothing, "goal 1.03×");
-}
-
-fn overhead(bench: &Bench) {
-    bench.workload("shares.c");
+/// The time that a loop which reads the clock loses, which can be measured far more finely than a whole run.
+fn stolen(bench: &Bench) {
+    bench.workload("stolen.c");
     bench.workload("deny_perf.c");
-    bench.workload("sleepers.c");
-    let compare = |measure: &str, recorder: &str, command: &str, (peer, baseline): (&str, &str), target: &str| {
-        let [ours, theirs] =
-            bench.least(9, [&|| bench.seconds_inside(recorder, command), &|| bench.seconds_inside(baseline, command)]);
-        beside(measure, Seconds(ours), peer, Seconds(theirs), target);
+    bench.copy("tests/workloads/stolen.py");
+    bench.copy("tests/workloads/Stolen.hs");
+    bench.run("ghc -v0 -O1 -o stolen-hs Stolen.hs");
+    let lost = |recorder: &str, command: &str| {
+        let output = bench.run(&format!("{recorder} {command}"));
+        output.lines().find_map(|line| line.trim().parse::<f64>().ok()).unwrap()
     };
-    let (perf, nothing) = (("perf without stacks", PERF), ("alone", ""));
-    compare("shallow stacks at 1 kHz", RECORD, "./shares 3 0", perf, "1.03×, goal 1.005×");
-    compare("shallow stacks at 1 kHz", RECORD, "./shares 3 0", nothing, "");
-    compare("stacks 3,000 frames deep", RECORD, "./shares 0 3", nothing, "1.10×, goal 1.03×");
-    compare("perf events denied", &format!("./deny_perf {RECORD}"), "./shares 3 0", nothing, "");
-    compare("`--wall`, 1,000 threads asleep", "emberprof record -q --wall --", "./sleepers 1000", nothing, "1.05×");
+    let compare = |measure: &str, recorder: &str, command: &str, target: &str| {
+        let [ours, perf] = bench.least(5, [&|| lost(recorder, command), &|| lost(PERF, command)]);
+        let rate = bench.json("emberprof info --json")["complete"].as_f64().unwrap() / 2.0;
+        let figure = format!("{:+.1} points", 100.0 * (ours - perf));
+        let (ours, perf) = (Share(ours), Share(perf));
+        println!(
+            "| time lost: {measure} | {ours}, {rate:.0} stacks a second | perf without stacks: {perf} | {figure} | {target} |"
+        );
+        rate
+    };
+    compare("shallow stacks", RECORD, "./stolen 0", "+0.7, goal +0.2");
+    compare("200 KB deep", RECORD, "./stolen 200", "+2.5 at 400, goal +1 at 1,000");
+    compare("Haskell", RECORD, "./stolen-hs", "+2.5 at 400, goal +1 at 1,000");
+    let rate = compare("Python", RECORD, "python3 stolen.py", "+2.5 at 400, goal +1 at 1,000");
+    let spy = format!("py-spy record --rate {rate:.0} --format raw --output spy.txt --");
+    let [ours, theirs] = bench.least(3, [&|| lost(RECORD, "python3 stolen.py"), &|| lost(&spy, "python3 stolen.py")]);
+    beside("time lost: Python", Share(ours), "py-spy at that rate", Share(theirs), "");
+    compare("`--wall`, 1,000 threads asleep", "emberprof record -q --wall --", "./stolen 0 1000", "+3, goal +1");
+    compare("perf events denied", &format!("./deny_perf {RECORD}"), "./stolen 0", "");
 }
 
 fn compiler(bench: &Bench) {

@@ -48,7 +48,7 @@ pub struct Args {
     /// Sample in the kernel too, as one frame under the calling function; needs perf_event_paranoid 1 or root
     #[arg(long, conflicts_with = "wall")]
     kernel: bool,
-    /// The most of a thread's time that reading it in place may take [default: 2; without perf events 8, or 3 with --wall]
+    /// The most of a thread's time that reading it in place may take [default: 2.5; without perf events 8, or 3 with --wall]
     #[arg(long, value_name = "PERCENT", value_parser = values::budget)]
     hold_budget: Option<f64>,
     /// Start a new file after this long, as FILE.0001, FILE.0002 and so on; each can be read alone

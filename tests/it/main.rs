@@ -22,4 +22,5 @@ mod sampling;
 mod scale;
 mod tracing;
 mod uftrace;
+mod unstopped;
 mod viewer;

@@ -7,8 +7,7 @@ use serde_json::Value;
 use crate::support::{Folded, Outcome, Scratch, is_called};
 
 const CHAIN: [&str; 4] = ["outer", "middle", "inner", "hot"];
-/// The workloads are short, so they are held more often than usual.
-const RECORD: &str = "emberprof record -q --hold-budget 15";
+const RECORD: &str = "emberprof record -q";
 
 /// A folder in which a workload has been built by its `Build:` line.
 fn built(source: &str) -> Scratch {
@@ -28,7 +27,7 @@ fn record(scratch: &Scratch, command: &str) -> Folded {
     scratch.stacks()
 }
 
-/// Attaches to a program whose first thread is in a timed `epoll_wait` already. That is never held, so its registers
+/// Attaches to a program whose first thread is in a timed `epoll_wait` already. Most of its registers
 /// stay unknown. Gives the stacks of that wait. On a loaded machine a short recording can end before it sees any.
 fn record_wait(scratch: &Scratch, command: &str) -> Folded {
     let mut server = scratch.start(&format!("exec {command}"));

@@ -46,8 +46,8 @@ fn they_have_whole_stacks_where_perf_events_are_denied() {
 #[test]
 fn shares_stay_true_when_some_stacks_are_too_deep_to_copy() {
     let scratch = with(&["shares.c", "deny_perf.c"]);
-    for (recorder, margin) in [(RECORD, 0.08), (DENIED, 0.15)] {
-        scratch.run(&format!("{recorder} -q --hold-budget 20 -- ./shares 3 1 200"));
+    for (recorder, margin) in [(RECORD, 0.05), (DENIED, 0.06)] {
+        scratch.run(&format!("{recorder} -q -- ./shares 3 1 200"));
         let stacks = scratch.stacks();
         assert!((stacks.share(&["main", "shallow"]) - 0.75).abs() < margin, "{recorder}");
         assert!((stacks.share(&[&["main"][..], &["descend"; 3001]].concat()) - 0.25).abs() < margin, "{recorder}");
@@ -66,8 +66,7 @@ fn a_stack_past_the_depth_limit_is_marked_and_one_within_it_is_whole() {
         int main(int argc, char **argv) { return !down(atoi(argv[1])); }",
     );
     scratch.run("gcc -O0 -o down down.c");
-    let record =
-        |depth: u32| scratch.run(&format!("ulimit -s 65536; {RECORD} -q -F 100 --hold-budget 50 -- ./down {depth}"));
+    let record = |depth: u32| scratch.run(&format!("ulimit -s 65536; {RECORD} -q -- ./down {depth}"));
     record(120_000);
     assert!(scratch.stacks().share(&[&["main"][..], &["down"; 120_001]].concat()) > 0.2);
     record(300_000);
@@ -84,8 +83,8 @@ fn code_without_unwind_information_or_a_frame_pointer_is_unwound() {
 #[test]
 fn holds_shorten_no_transfer() {
     let scratch = with(&["transfers.c", "deny_perf.c"]);
-    for recorder in [DENIED, "emberprof record --wall"] {
-        assert_eq!(scratch.run(&format!("{recorder} -q --hold-budget 50 -- ./transfers")), "short transfers 0\n");
+    for recorder in [DENIED, "./deny_perf emberprof record --wall"] {
+        assert_eq!(scratch.run(&format!("{recorder} -q -- ./transfers")), "short transfers 0\n");
         assert!(scratch.stacks().share(&["main", "read"]) > 0.0, "no hold fell in a transfer");
     }
 }

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use emberprof_pipeline::Timestamp;
 use emberprof_unwind::Memory;
@@ -22,19 +22,34 @@ impl Remote {
         self.gather(&[(address, into.len())], into)
     }
 
+    /// Like [`Remote::read_some`], into memory that need not be cleared first.
+    pub fn read_up_to(self, address: u64, length: usize) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(length);
+        if *HAS_VM_CALLS {
+            let got = self.gather_by_call(&[(address, length)], bytes.spare_capacity_mut());
+            // SAFETY: the kernel has written so many bytes.
+            unsafe { bytes.set_len(got) };
+        } else {
+            bytes.resize(length, 0);
+            let got = self.read_some(address, &mut bytes);
+            bytes.truncate(got);
+        }
+        bytes
+    }
+
     /// Reads ranges, each an address and a length, one after the other into `into`, in one call. It stops at the
     /// first page that cannot be read, and gives the number of bytes.
     fn gather(self, ranges: &[(u64, usize)], into: &mut [u8]) -> usize {
         if *HAS_VM_CALLS { self.gather_by_call(ranges, into) } else { self.gather_from_file(ranges, into) }
     }
 
-    fn gather_by_call(self, ranges: &[(u64, usize)], into: &mut [u8]) -> usize {
+    fn gather_by_call<Byte: AnyByte>(self, ranges: &[(u64, usize)], into: &mut [Byte]) -> usize {
         let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
         let piece = |&(address, length): &(u64, usize)| libc::iovec { iov_base: address as *mut _, iov_len: length };
         let remote: Vec<_> = ranges.iter().map(piece).collect();
         // SAFETY: the kernel writes only to `into`, and checks the remote ranges itself.
-        unsafe { libc::process_vm_readv(self.0 as i32, &local, 1, remote.as_ptr(), remote.len() as _, 0) }.max(0)
-            as usize
+        let got = unsafe { libc::process_vm_readv(self.0 as i32, &local, 1, remote.as_ptr(), remote.len() as _, 0) };
+        got.max(0) as usize
     }
 
     fn gather_from_file(self, ranges: &[(u64, usize)], into: &mut [u8]) -> usize {
@@ -51,10 +66,16 @@ impl Remote {
     }
 }
 
+/// A type of one byte, for which any value will do.
+trait AnyByte {}
+
+impl AnyByte for u8 {}
+impl AnyByte for std::mem::MaybeUninit<u8> {}
+
 /// Older container runtimes deny `process_vm_readv` outright, but leave `/proc/PID/mem`, which takes the same permission.
 static HAS_VM_CALLS: LazyLock<bool> = LazyLock::new(|| {
     let own = 0u8;
-    Remote(std::process::id()).gather_by_call(&[(&raw const own as u64, 1)], &mut [0]) == 1
+    Remote(std::process::id()).gather_by_call(&[(&raw const own as u64, 1)], &mut [0u8]) == 1
 });
 
 impl Memory for Remote {
@@ -98,8 +119,8 @@ struct Pages {
     used: usize,
     /// Where in `bytes` each page is, or nothing if it cannot be read.
     places: FxHashMap<u64, Option<usize>>,
-    /// The pages that have been asked for, which is not all that were read ahead.
-    wanted: FxHashSet<u64>,
+    /// By place, the pages that have been asked for, which is not all that were read ahead.
+    wanted: Vec<Option<u64>>,
     /// The page that was asked for last, and where it is.
     latest: Option<(u64, usize)>,
     last_fetch: Timestamp,
@@ -125,7 +146,7 @@ impl Cached {
 
     /// The pages that have been read since the last reset.
     pub fn footprint(&self) -> Footprint {
-        let mut pages: Vec<_> = self.pages.borrow().wanted.iter().copied().collect();
+        let mut pages: Vec<_> = self.pages.borrow().wanted.iter().flatten().copied().collect();
         pages.sort_unstable();
         let runs = pages.chunk_by(|low, high| low + 1 == *high);
         Footprint(runs.map(|run| (run[0] * PAGE, run.len() * PAGE as usize)).take(Footprint::MAX_RANGES).collect())
@@ -175,7 +196,8 @@ impl Pages {
             Some((latest, place)) if latest == page => place,
             _ => {
                 let place = self.places.get(&page).copied().unwrap_or_else(|| self.fetch(remote, page))?;
-                self.wanted.insert(page);
+                self.wanted.resize(self.used / PAGE as usize, None);
+                self.wanted[place / PAGE as usize] = Some(page);
                 self.latest = Some((page, place));
                 place
             }

@@ -46,6 +46,8 @@ impl CpuTimes {
     pub fn of_living(&self, task: Task) -> Option<u64> {
         match self.own.get(&task.tid) {
             Some(own) => own.read(),
+            // Without counters of their own, threads that were there before us cannot be told from the others.
+            None if self.own.is_empty() && self.reporters.is_empty() => None,
             None => procfs::schedule(task.pid, task.tid).map(|schedule| schedule.cpu_time),
         }
     }

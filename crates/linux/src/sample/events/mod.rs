@@ -37,7 +37,7 @@ use crate::record::{Program, memory_warning};
 use crate::{procfs, timestamp};
 
 /// The part of a thread's time that reading it in place takes at most, unless the user says otherwise.
-const USUAL_BUDGET: f64 = 0.02;
+const USUAL_BUDGET: f64 = 0.025;
 
 pub struct EventSampler {
     drain: Drain,
@@ -54,6 +54,7 @@ impl EventSampler {
         options: &Options,
         session: &Session,
     ) -> io::Result<Self> {
+        keep_freed_memory();
         let is_readable = procfs::state(program.pid, program.pid).is_ok();
         let opened = open::open(program, event, sampling, options.wall, is_readable)?;
         let period = match sampling.rate {
@@ -134,6 +135,17 @@ impl Sampler for EventSampler {
         self.drain.stop();
         self.flush(session, true);
         session.catch_up();
+    }
+}
+
+/// Copies of stacks come and go all the time. Were their memory given back each time, a reader would have to fault it
+/// in again while its thread waits.
+fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these only set two limits of the allocator's.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
     }
 }
 

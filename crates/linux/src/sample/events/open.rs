@@ -5,6 +5,7 @@ use std::io;
 use emberprof_pipeline::Task;
 use linux_perf_event_reader::RecordParseInfo;
 use rustc_hash::FxHashSet;
+use rustix::process::{Resource, getrlimit};
 
 use super::cpu_times::CpuTimes;
 use super::tiers::Tiers;
@@ -53,7 +54,8 @@ pub fn open(program: &Program, event: &Event, sampling: Sampling, wall: bool, in
     let rings = largest_rings()?;
     let sampling = Sampling { stack: stack_copy(rings[0].size()), ..sampling };
     let start = if program.is_launched() { Start::AtExec } else { Start::Now };
-    let mut tiers = Tiers::new(sampling, !wall, in_place);
+    let is_frugal = lacks_descriptors(program.pid, rings.len());
+    let mut tiers = if is_frugal { Tiers::single(sampling, !wall) } else { Tiers::new(sampling, !wall, in_place) };
     let sampled: Vec<_> = rings.iter().filter(|ring| event.exists_on(ring.cpu())).collect();
     let mut seen = FxHashSet::default();
     let mut followed = Vec::new();
@@ -81,11 +83,20 @@ pub fn open(program: &Program, event: &Event, sampling: Sampling, wall: bool, in
     }
     // These come last, since the rings of samples have the first claim on locked memory.
     let cpus: Vec<_> = rings.iter().map(Ring::cpu).collect();
-    let cpu_times = CpuTimes::open(&cpus, followed.iter().map(|thread| thread.task.tid), start);
+    let tids = followed.iter().map(|thread| thread.task.tid);
+    let cpu_times = if is_frugal { CpuTimes::default() } else { CpuTimes::open(&cpus, tids, start) };
     Ok(Opened {
         rings: Rings { rings, layout: sampling.layout()?, followed, cpu_times, attached: start == Start::Now },
         tiers,
     })
+}
+
+/// Whether all the events of a program's threads would leave us too few descriptors for its files.
+fn lacks_descriptors(pid: u32, cpus: usize) -> bool {
+    const SPARE: usize = 64;
+    let threads: usize = procfs::family(pid).into_iter().map(|pid| procfs::threads(pid).len()).sum();
+    let wanted = (threads + 1) * (cpus * (Tiers::COUNT + 2) + 1) + SPARE;
+    getrlimit(Resource::Nofile).current.is_some_and(|limit| limit < wanted as u64)
 }
 
 /// The bytes of stack that a sample would have now, and whether that is the most that one can.
@@ -120,4 +131,18 @@ fn largest_rings() -> io::Result<Vec<Ring>> {
         }
     }
     Err(refusal)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An ordinary user may lock 516 KiB for each processor, whatever `ulimit -l` says.
+    #[test]
+    fn rings_fit_the_usual_limit_on_locked_memory_and_still_hold_useful_copies() {
+        for cpus in [1, 2, 64, 256] {
+            let size = ring_sizes(cpus).find(|size| cpus * (size + 4096) <= cpus * (516 << 10)).unwrap();
+            assert!(stack_copy(size) >= 32 << 10, "{cpus} processors");
+        }
+    }
 }

@@ -5,6 +5,7 @@
 //! at the sample's instant. Whether that was really so is decided later, by [`proof`](super::proof).
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use emberprof_model::StackEnd;
 use emberprof_pipeline::{Overlay, Snapshot, Stack, Target, Timestamp};
@@ -26,7 +27,7 @@ pub struct Hint {
     /// The [`Target::generation`] for which it holds.
     pub generation: u64,
     pub extent: Option<Extent>,
-    footprint: Footprint,
+    footprint: Arc<Footprint>,
 }
 
 /// A stack that is all that a walk needs, so that it can be copied now and walked once the thread runs again.
@@ -153,11 +154,9 @@ fn extend_copy(claim: &Claim, mut bytes: Vec<u8>, was_slow: bool) -> (Found, Evi
 }
 
 fn copy_stack(tid: u32, sp: u64, length: u64) -> Option<Vec<u8>> {
-    let mut bytes = vec![0; length as usize];
-    let got = Remote(tid).read_some(sp, &mut bytes);
-    bytes.truncate(got);
+    let bytes = Remote(tid).read_up_to(sp, length as usize);
     // The stack's mapping may end within the margin above its outermost frame.
-    (got as u64 + OUTERMOST_FRAME >= length).then_some(bytes)
+    (bytes.len() as u64 + OUTERMOST_FRAME >= length).then_some(bytes)
 }
 
 fn hint(claim: &Claim, stack: &Stack, footprint: Footprint) -> Hint {
@@ -168,5 +167,5 @@ fn hint(claim: &Claim, stack: &Stack, footprint: Footprint) -> Hint {
         top: outermost.sp.saturating_add(OUTERMOST_FRAME),
         max_length: ALWAYS_COPIED + 2 * footprint.size() as u64,
     });
-    Hint { generation: claim.target.generation(), extent, footprint }
+    Hint { generation: claim.target.generation(), extent, footprint: Arc::new(footprint) }
 }

@@ -73,6 +73,15 @@ pub struct Tiers {
 }
 
 impl Tiers {
+    /// The most events that a thread has on one processor.
+    pub const COUNT: usize = 4;
+
+    /// One tier that serves for everything, at a higher cost.
+    pub fn single(sampling: Sampling, switches: bool) -> Self {
+        let policy = Policy::new(None, sampling.stack, true);
+        Self { tiers: vec![(Tier::InPlace, sampling, Vec::new())], switches, policy, unconfirmed: None }
+    }
+
     pub fn new(sampling: Sampling, switches: bool, in_place: bool) -> Self {
         let small = Sampling { stack: sampling.stack.min(SMALL_COPY), ..sampling };
         let mut tiers = vec![(Tier::Copy, sampling), (Tier::InPlace, small)];
@@ -107,6 +116,9 @@ impl Tiers {
 
     /// Turns on the tier that suits the program now.
     pub fn adapt(&mut self, now: Timestamp, demand: Demand) -> Choice {
+        if self.tiers.len() == 1 {
+            return self.policy.choice;
+        }
         let before = self.policy.choice.tier;
         let choice = self.policy.choose(now, demand);
         let unconfirmed = std::mem::replace(&mut self.unconfirmed, (before != choice.tier).then_some(before));
