@@ -20,6 +20,8 @@ use crate::timestamp;
 const OUTERMOST_FRAME: u64 = 128;
 /// So much stack is copied without a look at whether a walk would need it all.
 const ALWAYS_COPIED: u64 = 32 << 10;
+/// Handing on so many bytes takes about as long as walking one frame, so larger frames are better walked in place.
+const BYTES_PER_STEP: u64 = 256;
 
 /// What one reading of a thread suggests for the next.
 #[derive(Clone, Default)]
@@ -34,7 +36,7 @@ pub struct Hint {
 #[derive(Clone, Copy)]
 pub struct Extent {
     top: u64,
-    /// From further below the top than this, a copy may be of far more than a walk would read, or of another stack.
+    /// From further below the top than this, a copy may cost more than a walk, or be of another stack.
     max_length: u64,
 }
 
@@ -165,7 +167,7 @@ fn hint(claim: &Claim, stack: &Stack, footprint: Footprint) -> Hint {
     let is_plain = stack.unwound.end == StackEnd::Root && is_one_stack && !claim.target.has_runtime();
     let extent = frames.last().filter(|_| is_plain).map(|outermost| Extent {
         top: outermost.sp.saturating_add(OUTERMOST_FRAME),
-        max_length: ALWAYS_COPIED + 2 * footprint.size() as u64,
+        max_length: ALWAYS_COPIED + (2 * footprint.size() as u64).min(BYTES_PER_STEP * frames.len() as u64),
     });
     Hint { generation: claim.target.generation(), extent, footprint: Arc::new(footprint) }
 }
