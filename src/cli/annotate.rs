@@ -10,13 +10,14 @@ use anyhow::{bail, ensure};
 
 use super::input::{Input, warn_of_losses};
 use super::output::Output;
+use super::sources::SourceArgs;
 use super::{usage_error, values, warn};
 use emberprof_analysis::query::regions::{Extent, Found, Leaves, Listing, Region, find_function};
 use emberprof_analysis::render::annotate::{Page, Shown, json, source_paths};
 use emberprof_model::{Mode, Profile};
+use emberprof_symbols::CodeReader;
 use emberprof_symbols::binary::{self, Binary};
 use emberprof_symbols::disassemble::Syntax;
-use emberprof_symbols::{CodeReader, SourcePaths};
 
 /// Show the hottest machine code, with its source
 ///
@@ -50,12 +51,8 @@ pub struct Args {
     /// Instructions to show on each side of a region
     #[arg(long, value_name = "N", default_value_t = 10)]
     context: usize,
-    /// Look for source files under this folder too
-    #[arg(long, value_name = "DIR")]
-    source_dir: Vec<PathBuf>,
-    /// Look for source files that were under FROM under TO
-    #[arg(long, value_name = "FROM=TO", value_parser = path_map)]
-    source_map: Vec<(PathBuf, PathBuf)>,
+    #[command(flatten)]
+    sources: SourceArgs,
     /// A copy of a profiled binary that has since moved or changed
     #[arg(long, value_name = "FILE")]
     binary: Vec<PathBuf>,
@@ -140,7 +137,7 @@ fn write(
     if args.json {
         return args.output.json(&json::regions(profile, all));
     }
-    let paths = SourcePaths { maps: args.source_map.clone(), folders: args.source_dir.clone() };
+    let paths = args.sources.paths();
     let sources = source_paths(profile, detailed).into_iter().map(|path| (path, paths.read(profile, path))).collect();
     let page = Page { profile, total: profile.total(), sources, source_only: args.source, style: args.output.style() };
     args.output.write(|out| text(&page, out))
@@ -162,9 +159,4 @@ fn open(args: &Args) -> anyhow::Result<CodeReader> {
     }
     warn_of_losses(&profile);
     Ok(CodeReader::new(profile, given))
-}
-
-fn path_map(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
-    let (from, to) = text.split_once('=').ok_or("write it as FROM=TO, such as /build/src=.")?;
-    Ok((from.into(), to.into()))
 }

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use super::input::{Inputs, Keep, warn_of_losses};
 use super::output::Output;
 use super::rows::{By, check_label};
-use super::view::PageArgs;
+use super::view::{PageArgs, Private};
 use super::{say, usage_error};
 use emberprof_analysis::export::{chrome, dot, firefox, folded, perfetto, pprof, svg};
 use emberprof_analysis::query::calls::{Filter, Timeline};
@@ -34,6 +34,9 @@ pub struct Args {
     /// For html, include the text of source files
     #[arg(long)]
     source: bool,
+    /// For html, include the arguments and results of traced calls
+    #[arg(long)]
+    values: bool,
     /// For chrome and perfetto, drop the shortest calls to stay within this many megabytes [default: 256]
     #[arg(long, value_name = "MB", value_parser = clap::value_parser!(u32).range(1..))]
     max_size: Option<u32>,
@@ -101,7 +104,10 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         output.write(|out| write(&profile, &args.page.title(&profile, inputs), out))
     };
     match format {
-        Format::Html => args.page.page(inputs, args.source).and_then(|page| output.write(|out| page.write(out))),
+        Format::Html => {
+            let private = Private { source: args.source, values: args.values };
+            args.page.page(inputs, private).and_then(|page| output.write(|out| page.write(out)))
+        }
         Format::Svg => titled(&svg::write),
         Format::Dot => titled(&|profile, title, out| dot::write(profile, &args.keep.choice(), title, out)),
         Format::Folded => titled(&|profile, _, out| folded::write(profile, out)),
@@ -128,6 +134,8 @@ impl Args {
             ),
             (format == Format::Html && self.by.is_some(), "--by is not for html; narrow the page with --label"),
             (format != Format::Html && (self.page.base.is_some() || self.source), "--base and --source are for html"),
+            (format != Format::Html && self.values, "--values is for html"),
+            (!self.source && self.page.sources.are_given(), "--source-dir and --source-map need --source"),
             (!is_timeline && (self.all || self.max_size.is_some()), "--max-size and --all are for chrome and perfetto"),
             (
                 format != Format::Dot && !choice.is_everything(),

@@ -22,6 +22,7 @@ mod recording;
 mod replay;
 mod report;
 mod rows;
+mod sources;
 mod summary;
 mod trace;
 mod uftrace;

@@ -10,6 +10,7 @@ use anyhow::Context;
 use super::input::{Inputs, Reading};
 use super::progress::Progress;
 use super::say;
+use super::sources::SourceArgs;
 use emberprof_analysis::export::html;
 use emberprof_analysis::query::sum::comparable;
 use emberprof_analysis::render::overview;
@@ -17,8 +18,8 @@ use emberprof_model::Profile;
 
 /// Open a profile in the browser
 ///
-/// The page is one file in the temporary folder, and its path is printed. It includes source text;
-/// to make a page for others, use `emberprof export -o profile.html`.
+/// The page is one file in the temporary folder, and its path is printed. It includes source text and
+/// the arguments of calls; to make a page for others, use `emberprof export -o profile.html`.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -40,6 +41,15 @@ pub(super) struct PageArgs {
     /// The heading of the page or graph [default: the profiled command]
     #[arg(long)]
     title: Option<String>,
+    #[command(flatten)]
+    pub sources: SourceArgs,
+}
+
+/// What can hold private text, and so goes into a page only if asked for.
+#[derive(Clone, Copy)]
+pub(super) struct Private {
+    pub source: bool,
+    pub values: bool,
 }
 
 impl PageArgs {
@@ -49,7 +59,7 @@ impl PageArgs {
     }
 
     /// Reads the profiles and makes their page.
-    pub fn page(&self, inputs: &Inputs, source: bool) -> anyhow::Result<html::Page> {
+    pub fn page(&self, inputs: &Inputs, private: Private) -> anyhow::Result<html::Page> {
         let exact_times = self.base.is_none() && inputs.files.len() == 1;
         let profile =
             &Inputs { reading: Reading { exact_times, ..inputs.reading.clone() }, ..inputs.clone() }.load()?;
@@ -59,15 +69,21 @@ impl PageArgs {
             anyhow::Ok(base)
         };
         let base = self.base.as_ref().map(load_base).transpose()?;
-        let (title, selection) = (&self.title(profile, inputs), inputs.reading.selection());
-        let options = html::Options { title, base: base.as_ref(), selection, source, limits: html::Limits::default() };
+        let options = html::Options {
+            title: &self.title(profile, inputs),
+            base: base.as_ref(),
+            selection: inputs.reading.selection(),
+            sources: private.source.then(|| self.sources.paths()),
+            values: private.values,
+            limits: html::Limits::default(),
+        };
         let _progress = Progress::start("making the page");
         html::Page::new(profile, &options).context("cannot read the calls of the trace")
     }
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let page = args.page.page(&args.inputs, true)?;
+    let page = args.page.page(&args.inputs, Private { source: true, values: true })?;
     let path = save(&page).with_context(|| {
         format!("cannot write the page in {}; set TMPDIR to another folder", env::temp_dir().display())
     })?;

@@ -44,16 +44,52 @@ test("a cut stack is marked, and inversion puts the innermost functions first", 
   assert.deepEqual([await nameAt(page, 2, 0.9), await nameAt(page, 3, 0.9)], ["parse", "main"]);
 });
 
-test("a search takes text or a pattern, and counts each stack once", async (t) => {
+test("a search is literal unless a pattern is asked for, and counts each stack once", async (t) => {
   const page = await open(t, "page.html");
-  for (const [search, found] of [
-    ["DRAW", "1 found · 30.0%"],
-    ["^(lex|read)$", "2 found · 50.0%"],
-    ["(", "0 found · 0.0%"],
-  ]) {
-    await page.fill("input", search);
+  const find = async (search, found) => {
+    await page.fill(".search input", search);
+    await page.locator("output", { hasNotText: "searching" }).waitFor();
     assert.equal(await page.innerText("output"), found);
-  }
+  };
+  await find("DRAW", "1 found · 30.0%");
+  await find("lex||read", "0 found · 0.0%");
+  await find("main", "1 found · 90.0%");
+  assert.deepEqual(await linesOf(page, ".top"), ["main", "90", "90.0%"]);
+  await page.click("#pattern");
+  await find("^(lex|read)$", "2 found · 50.0%");
+  await find("(", "not a pattern");
+});
+
+test("a pattern that would take hours leaves the page usable", async (t) => {
+  run("emberprof export - -o slow.html", `${"a".repeat(60)} 1\n`);
+  const page = await open(t, "slow.html#pattern=1");
+  await page.fill(".search input", "(a*)*b");
+  await page.click("#view-functions");
+  await page.fill(".search input", "^a+$");
+  await page.locator("output", { hasText: "1 found" }).waitFor();
+});
+
+test("long names are shortened to what tells them apart, and break no layout", async (t) => {
+  const long = `f<${"std::pair<int, long>, ".repeat(100)}int>()`;
+  const instances = ["int", "long"].map((type) => `void sort<std::vector<${type}> >(std::vector<${type}>&)`);
+  const names = [long, "(anonymous namespace)::Hasher::operator()(std::string const&) const", ...instances];
+  run("emberprof export - -o names.html", names.map((name, at) => `${name} ${100 - at}\n`).join(""));
+  const page = await open(t, "names.html");
+  const listed = await page.locator(".top .name").allTextContents();
+  assert.deepEqual(listed, ["f", "Hasher::operator()", "sort‹int›", "sort‹long›"]);
+  await point(page, 1, 0.1);
+  const [tooltip, figures] = [
+    await page.locator(".tooltip").boundingBox(),
+    await page.locator(".tooltip dl").boundingBox(),
+  ];
+  assert.ok(figures.y + figures.height <= tooltip.y + tooltip.height);
+
+  run("emberprof export - -o wide.html", `${"x".repeat(2000)} 1\n`);
+  const wide = await open(t, "wide.html#merged=2");
+  assert.match(await wide.innerText(".filters"), /Callees of xxx/);
+  assert.equal(await wide.evaluate(() => document.documentElement.scrollWidth), 1280);
+  const cut = await wide.evaluate(async () => (await import("viewer/names.js")).characters("a👩‍👩‍👧🇳🇴b", 3));
+  assert.deepEqual(cut, ["a", "👩‍👩‍👧", "🇳🇴"]);
 });
 
 test("the table has report's figures, sorts, and leads to callers and callees", async (t) => {
@@ -114,7 +150,9 @@ test("a comparison shows what grew and what is gone", async (t) => {
     "Change",
     "+40",
   ]);
-  assert.deepEqual((await linesOf(page, ".top")).slice(0, 4), ["sleep", "−180", "read", "+50"]);
+  assert.deepEqual((await linesOf(page, ".top")).slice(0, 4), ["sleep", "gone −180", "read", "new +50"]);
+  await page.click(".top button");
+  assert.deepEqual(await linesOf(page, ".callers"), ["main", "gone −180"]);
   await page.click("#before");
   await page.click("#scaled");
   assert.deepEqual((await point(page, 2, 0.5)).slice(0, 3), ["sleep", "Before", "90"]);
@@ -150,6 +188,34 @@ test("a very deep stack is folded, and unfolds", async (t) => {
   assert.equal(await nameAt(page, 3, 0.5), "leaf");
   await click(page, 2, 0.5);
   assert.equal(await nameAt(page, 3, 0.5), "f");
+});
+
+test("a reload and Back keep unfolded frames, a deep zoom and the scroll position", async (t) => {
+  run("emberprof export - -o tall.html", `${Array.from({ length: 400 }, (_, n) => `f${n}`).join(";")} 1\n`);
+  const page = await open(t, "tall.html");
+  const top = () => page.locator(".surface").evaluate((it) => it.scrollTop);
+  await click(page, 2, 0.5);
+  for (let rows = 20; rows <= 200; rows += 20) {
+    await page.locator(".surface").evaluate(
+      (it, top) =>
+        new Promise((done) => {
+          it.addEventListener("scroll", () => done(), { once: true });
+          it.scrollTop = top;
+        }),
+      19 * rows,
+    );
+  }
+  await click(page, 5, 0.5);
+  assert.equal(await page.innerText(".function"), "f204");
+  const zoomed = await top();
+  const link = await open(t, `tall.html${await fragmentOf(page)}`);
+  assert.equal(await link.locator(".surface").evaluate((it) => it.scrollTop), zoomed);
+  assert.equal(await nameAt(link, 10, 0.5), "f204");
+  await page.reload();
+  assert.equal(await nameAt(page, 10, 0.5), "f204");
+  await page.goBack();
+  await page.waitForSelector(".top");
+  assert.equal(await top(), 19 * 200);
 });
 
 test("a tree too large for a page is pruned, says so, and still has report's figures", async (t) => {

@@ -1,6 +1,7 @@
 // The page of real recordings of each kind, and their exports in speedscope.
 
 import assert from "node:assert/strict";
+import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
@@ -9,21 +10,16 @@ import {
   assertTableIsReport,
   browser,
   click,
+  dataOf,
   folder,
   fragmentOf,
   linesOf,
   open,
   point,
+  record,
   repository,
   run,
 } from "./support.js";
-
-/** Builds a workload, records it into NAME.data and makes NAME.html. */
-function record(name, recorder, commandArguments) {
-  run(`cp "$WORKLOADS/${name}.c" .; eval "$(sed -n 's,^// build: ,,p' ${name}.c)"
-       emberprof ${recorder} -q -o ${name}.data -- ./${name} ${commandArguments}
-       emberprof export ${name}.data -o ${name}.html`);
-}
 
 record("shares", "record", "3 0 20");
 
@@ -34,19 +30,26 @@ test("a dragged range filters the table as --time does", async (t) => {
   assert.ok(text.includes(await page.innerText("header li")));
   const [self, share] = (await linesOf(page, ".top button")).slice(1);
   assert.ok(text.includes(`${self} ${share}`), `${self} ${share} is not in ${text}`);
-  const { x, y, width } = await page.locator(".lane canvas").boundingBox();
+  const { x, y, width } = await page.locator(".lane canvas").first().boundingBox();
   await page.mouse.move(x + 0.5 * width, y + 5);
   await page.mouse.down();
   await page.mouse.move(x + width + 5, y + 5);
   await page.mouse.up();
   const [start] = /(?<=range=)\d+/.exec(await fragmentOf(page));
-  // The page's times are rounded down to ticks, so the range holds the samples from the first tick within it.
-  const tick = await page.evaluate(async () => {
-    const packed = Uint8Array.from(atob(document.getElementById("profile").textContent), (it) => it.charCodeAt(0));
-    return (await new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"))).json()).tick;
-  });
-  const part = await assertTableIsReport(page, `shares.data --time ${Math.ceil(start / tick) * tick}ns..`);
+  // A range is counted in whole ticks.
+  const { tick } = dataOf("shares.html");
+  const part = await assertTableIsReport(page, `shares.data --time ${Math.floor(start / tick) * tick}ns..`);
   assert.ok(part.total < whole.total);
+
+  const chosen = await fragmentOf(page);
+  await page.mouse.click(x + 0.2 * width, y + 5);
+  assert.equal(await fragmentOf(page), chosen);
+  await page.mouse.move(x + 0.5 * width, y + 5);
+  await page.mouse.down();
+  await page.mouse.move(x + 0.25 * width, y + 5);
+  await page.mouse.up();
+  const [before, after] = [chosen, await fragmentOf(page)].map((it) => /range=(\d+)-(\d+)/.exec(it).slice(1));
+  assert.ok(Math.abs(after[0] / before[0] - 0.5) < 0.02 && after[1] === before[1], `${before} became ${after}`);
 });
 
 test("machine code is always there, and source text only with --source", async (t) => {
@@ -72,7 +75,7 @@ test("blocked time and one thread can be looked at alone", async (t) => {
   await page.selectOption("#measure", "blocked");
   await assertTableIsReport(page, "sleepers.data --state blocked");
   await page.selectOption("#measure", "");
-  const lane = page.locator(".lane button", { hasText: "sleepers" }).first();
+  const lane = page.locator(".lanes button", { hasText: "sleepers" }).first();
   await lane.click();
   const one = await assertTableIsReport(page, `sleepers.data --thread ${/\((\d+)\)/.exec(await lane.innerText())[1]}`);
   assert.ok(one.total < whole.total);
@@ -98,10 +101,70 @@ test("a trace has its calls in the table and the chart, and a range has just its
   assert.ok(shown.includes("late") && !shown.includes("early"), shown);
 });
 
+test("a function leads to its slowest call, which has its values only if they were asked for", async (t) => {
+  record("values", "trace -a", "plain");
+  run("emberprof export values.data --values -o with-values.html");
+  assert.doesNotMatch(JSON.stringify(dataOf("values.html")), /two\\\\nlines/);
+  assert.match(JSON.stringify(dataOf("with-values.html")), /two\\\\nlines/);
+  const page = await open(t, "with-values.html#view=functions");
+  await page.click("tr:has(td[title=fib]) .greatest button");
+  assert.match(await page.innerText(".inspector dl"), /Arguments\s+4\s+Result\s+3/);
+  const callees = async () => (await linesOf(page, ".callees")).filter((line) => line.startsWith("fib"));
+  assert.deepEqual(await callees(), ["fib(3) = 2", "fib(2) = 1"]);
+  await page.click(".callees button");
+  assert.deepEqual(await callees(), ["fib(2) = 1", "fib(1) = 1"]);
+  const shared = await open(t, `values.html${await fragmentOf(page)}`);
+  assert.match(await shared.innerText(".inspector"), /Export with --values/);
+});
+
+test("a long list of threads is searched, scrolls to the chosen one, and is one stop for Tab", async (t) => {
+  record("sleepers", "record --wall", "60 100");
+  const { tracks } = dataOf("sleepers.html");
+  const { thread, name } = tracks.at(-1);
+  const page = await open(t, `sleepers.html#threads=${thread}`);
+  const chosen = page.locator('.lanes [aria-pressed="true"]');
+  const [list, lane] = [await page.locator(".lanes").boundingBox(), await chosen.boundingBox()];
+  assert.ok(lane.y >= list.y && lane.y < list.y + list.height);
+  await chosen.focus();
+  await page.keyboard.press("Home");
+  assert.ok((await page.innerText(":focus")).includes(tracks[0].name));
+  await page.keyboard.press("Tab");
+  assert.equal(await page.innerText(":focus"), "Flame graph");
+  const grip = await page.locator(".grip").boundingBox();
+  await page.mouse.move(grip.x + 50, grip.y + 3);
+  await page.mouse.down();
+  await page.mouse.move(grip.x + 50, grip.y + 103);
+  await page.mouse.up();
+  assert.ok((await page.locator(".lanes").boundingBox()).height > list.height + 90);
+  await page.fill("#named", name);
+  assert.deepEqual(await page.locator(".lanes .name").allTextContents(), [name]);
+});
+
+test("Python opens without native frames, and Java's packaged source is found", async (t) => {
+  writeFileSync(join(folder, "app.py"), "def work():\n    return sorted(str(i) for i in range(900000))\nwork()\n");
+  run("emberprof record -q -o app.data /usr/bin/python3 app.py; emberprof export app.data -o app.html");
+  const page = await open(t, "app.html#view=functions");
+  await assertTableIsReport(page, "app.data --no-native");
+  await page.click("#native");
+  await assertTableIsReport(page, "app.data");
+
+  const spin =
+    "long x = 1; for (long end = System.nanoTime() + 300000000; System.nanoTime() < end;) for (int i = 0; i < 99999; i++) x = x * 31 + i;";
+  run(
+    "mkdir -p src/main/java/org/demo; cat > src/main/java/org/demo/Spin.java",
+    `package org.demo;\nclass Spin { public static void main(String[] a) {\n${spin}\nSystem.out.println(x); } }\n`,
+  );
+  run(`javac -d classes src/main/java/org/demo/Spin.java; emberprof record -q -o spin.data java -cp classes org.demo.Spin
+       emberprof export spin.data --source -o spin.html
+       mv src moved; emberprof export spin.data --source --source-dir moved/main/java -o moved.html`);
+  for (const file of ["spin.html", "moved.html"]) assert.ok(JSON.stringify(dataOf(file).sources).includes(spin), file);
+});
+
 test("an allocation profile has live memory, and report's figures for --live and --peak", async (t) => {
   record("hoard", "record --alloc", "");
   const page = await open(t, "hoard.html#view=functions");
   assert.match(await page.innerText(".lane"), /Live memory\s+4\d\.\d MB/);
+  assert.match(await page.locator(".lane canvas").first().getAttribute("aria-label"), /^peak at \d/);
   for (const [measure, flag] of [
     ["", ""],
     ["live", "--live"],

@@ -3,7 +3,7 @@
 
 import { pathToFileURL } from "node:url";
 
-import { launch } from "./chromium.js";
+import { launch } from "./browser.js";
 
 const browser = await launch();
 const page = await browser.newPage({ viewport: { width: 1440, height: 860 } });

@@ -1,14 +1,15 @@
-// A scratch folder with `emberprof` on the path, and pages in Chromium that must make no request and log no error.
+// A scratch folder with `emberprof` on the path, and pages in a browser that must make no request and log no error.
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { after } from "node:test";
 import { pathToFileURL } from "node:url";
+import { gunzipSync } from "node:zlib";
 
-import { launch } from "./chromium.js";
+import { launch } from "./browser.js";
 
 export const repository = resolve(import.meta.dirname, "../..");
 export const folder = mkdtempSync(join(tmpdir(), "emberprof-browser-"));
@@ -30,6 +31,30 @@ export function run(script, input = "") {
   return execFileSync("sh", ["-ec", script], { cwd: folder, env, input, encoding: "utf8", maxBuffer: 1 << 28 });
 }
 
+/** Builds a workload, records it into NAME.data, makes NAME.html and gives what the program printed. */
+export function record(name, recorder, commandArguments = "") {
+  return run(`cp "$WORKLOADS/${name}.c" .; eval "$(sed -n 's,^// build: ,,p' ${name}.c)"
+              emberprof ${recorder} -q -o ${name}.data -- ./${name} ${commandArguments}
+              emberprof export ${name}.data -o ${name}.html`);
+}
+
+/** The data in a page. */
+export function dataOf(file) {
+  const [, packed] = /type="application\/gzip">([^<]*)/.exec(readFileSync(join(folder, file), "utf8"));
+  return JSON.parse(gunzipSync(Buffer.from(packed, "base64")));
+}
+
+/** Makes choices as a link would. */
+export function follow(page, choices) {
+  return page.evaluate(
+    (hash) =>
+      new Promise((done) =>
+        location.hash === hash ? done() : (addEventListener("hashchange", () => done()), (location.hash = hash)),
+      ),
+    `#${new URLSearchParams(choices)}`,
+  );
+}
+
 /** Opens a file of the folder for the length of a test. */
 export async function open(test, file, options = {}) {
   const page = await browser.newPage({ viewport: { width: 1280, height: 800 }, ...options });
@@ -39,7 +64,10 @@ export async function open(test, file, options = {}) {
   page.on("console", (message) => faults.push(message.text()));
   page.on("pageerror", (error) => faults.push(error.stack));
   page.on("dialog", (dialog) => faults.push(dialog.message()));
-  page.on("request", (request) => request.url().startsWith(url) || faults.push(request.url()));
+  page.on(
+    "request",
+    (request) => request.url().startsWith(url) || request.url().startsWith("data:") || faults.push(request.url()),
+  );
   test.after(async () => {
     await page.close();
     assert.deepEqual(faults, []);

@@ -1,8 +1,10 @@
 // The boxes of a flame graph. A box merges the nodes that have the same path of functions, and finds its children
 // only when they are asked for, so the cost of a graph is that of its visible part.
 
-/** @import { Tree } from "./tree.js" */
-/** @import { Sums } from "./weights.js" */
+import { innermostCalls } from "viewer/neighbours.js";
+
+/** @import { Tree } from "viewer/tree.js" */
+/** @import { Sums } from "viewer/weights.js" */
 
 export class Box {
   weight = 0;
@@ -13,8 +15,8 @@ export class Box {
   /** Pairs of a node and the node whose weight it carries, which in an inverted graph is a descendant. */
   members = /** @type {number[]} */ ([]);
   children = /** @type {Box[] | null} */ (null);
-  /** Whether the reader opened the folded run that it is in. */
-  unfolded = false;
+  /** The variance of the change from `base` to `weight`. */
+  variance = 0;
 
   /** @param {number} func @param {Box | null} parent @param {number} origin */
   constructor(func, parent, origin) {
@@ -31,21 +33,29 @@ export class Graph {
   /**
    * @param {Tree} tree
    * @param {number[]} inlinedSites
-   * @param {{weights: Sums, base: Sums | null, inverted: boolean, merged: number}} options `merged` is a function,
-   *   whose calls make the one top box, or 0.
+   * @param {{weights: Sums, base: Sums | null, variances: Sums | null, inverted: boolean, merged: number}} options
+   *   `merged` is a function, whose calls make the one top box, or 0.
    */
-  constructor(tree, inlinedSites, { weights, base, inverted, merged }) {
+  constructor(tree, inlinedSites, { weights, base, variances, inverted, merged }) {
     this.tree = tree;
     this.inlinedSites = inlinedSites;
     this.inverted = inverted;
-    const carried = inverted && !merged ? "own" : "total";
-    this.weights = weights[carried];
-    this.baseWeights = base?.[carried];
-    this.root = Object.assign(new Box(0, null, 0), { weight: weights.total[0], base: base?.total[0] ?? 0 });
-    this.root.inlined = false;
+    const calls = merged ? tree.nodesOf(merged) : [];
+    const callers = inverted && merged ? innermostCalls(tree, calls) : null;
+    /** The node that a box's next one in an inverted graph is made of. @type {(node: number) => number} */
+    this.callerOf = callers?.callerOf ?? ((node) => tree.parent[node]);
+    const carried = (/** @type {Sums} */ sums) => (callers ? callers.carry(sums) : inverted ? sums.own : sums.total);
+    this.weights = carried(weights);
+    this.baseWeights = base && carried(base);
+    this.variances = variances && carried(variances);
+    this.root = Object.assign(new Box(0, null, 0), {
+      weight: weights.total[0],
+      base: base?.total[0] ?? 0,
+      variance: variances?.total[0] ?? 0,
+      inlined: false,
+    });
     if (merged) {
-      const calls = tree.outermost(tree.nodesOf(merged));
-      this.#group(this.root, (add) => calls.forEach((node) => add(node, node)));
+      this.#group(this.root, (add) => (callers ? calls : tree.outermost(calls)).forEach((node) => add(node, node)));
     } else if (inverted) {
       this.#group(this.root, (add) => tree.parent.forEach((_, node) => add(node, node)));
     } else {
@@ -55,13 +65,14 @@ export class Graph {
 
   /** The heaviest comes first. @param {Box} box */
   children(box) {
-    const [{ members }, { parent, end }] = [box, this.tree];
+    const { members } = box;
+    const { end } = this.tree;
     return (
       box.children ??
       this.#group(box, (add) => {
         for (let at = 0; at < members.length; at += 2) {
           const node = members[at];
-          if (this.inverted) add(parent[node], members[at + 1]);
+          if (this.inverted) add(this.callerOf(node), members[at + 1]);
           else for (let child = node + 1; child < end[node]; child = end[child]) add(child, child);
         }
       })
@@ -70,7 +81,10 @@ export class Graph {
 
   /** The boxes from the root to the one with this origin and depth, as far as they exist. */
   pathTo(origin = 0, depth = 0) {
-    const nodes = origin < this.tree.size ? this.tree.path(origin).slice(0, depth) : [];
+    const nodes = [];
+    for (let node = origin; node > 0 && node < this.tree.size && nodes.length < depth; node = this.callerOf(node)) {
+      nodes.push(node);
+    }
     const path = [this.root];
     for (const node of this.inverted ? nodes : nodes.reverse()) {
       const next = this.children(path[path.length - 1]).find((box) => box.function === this.tree.function[node]);
@@ -86,7 +100,7 @@ export class Graph {
    * @param {(add: (node: number, origin: number) => void) => void} offer
    */
   #group(box, offer) {
-    const { tree, weights, baseWeights, inlinedSites } = this;
+    const { tree, weights, baseWeights, variances, inlinedSites } = this;
     /** @type {Map<number, Box>} */
     const children = new Map();
     offer((node, origin) => {
@@ -98,6 +112,7 @@ export class Graph {
       if (!child) children.set(func, (child = new Box(func, box, origin)));
       child.weight += weight;
       child.base += base;
+      if (variances) child.variance += variances[origin];
       child.inlined &&= inlinedSites[tree.site[node]] === 1;
       child.members.push(node, origin);
     });

@@ -1,30 +1,30 @@
 // The flame chart: the stacks of each thread in order of time, over the selected range.
 
-import { el } from "./dom.js";
-import { amount, moment } from "./format.js";
-import { drawAxis } from "./graphs.js";
-import { rangeChoice, shifted, shownRange, stretched, withinRun } from "./range.js";
-import { callRows, sampleRows } from "./spans.js";
-import { choose } from "./state.js";
-import { Surface } from "./surface.js";
-import { factList } from "./tooltip.js";
+import { drawAxis } from "viewer/axis.js";
+import { callText } from "viewer/call.js";
+import { el } from "viewer/dom.js";
+import { amount, moment } from "viewer/format.js";
+import { rangeChoice, shifted, shownRange, stretched, withinRun } from "viewer/range.js";
+import { callRows, sampleRows } from "viewer/spans.js";
+import { choose } from "viewer/state.js";
+import { Surface } from "viewer/surface.js";
+import { factList } from "viewer/tooltip.js";
 
-/** @import { Model } from "./model.js" */
-/** @import { Range } from "./range.js" */
-/** @import { Span } from "./spans.js" */
+/** @import { Model } from "viewer/model.js" */
+/** @import { Range } from "viewer/range.js" */
+/** @import { Span } from "viewer/spans.js" */
 
 /** Milliseconds after a turn of the wheel at which the other views follow. */
 const SETTLING_TIME = 200;
 
 /** @param {Model} model */
-export function hasChart({ page, end }) {
-  return page.calls.length > 0 || (end > 0 && !page.base && (page.mode === "cpu" || page.mode === "wall"));
+export function hasChart({ page, hasTimes }) {
+  return Boolean(page.trace?.lanes.length) || (hasTimes && (page.mode === "cpu" || page.mode === "wall"));
 }
 
 /** @param {Model} model */
 export function chartView(model) {
-  const { page, tree } = model;
-  const lanes = new Map(page.calls.map((lane) => [lane.thread, lane]));
+  const { page, lanes } = model;
   const axis = el("canvas", "axis");
   let range = shownRange(model);
   let settling = 0;
@@ -38,29 +38,36 @@ export function chartView(model) {
       const rows = [];
       for (const track of model.filter().tracks) {
         if (rows.length >= mostRows) break;
-        const [lane, viewport] = [lanes.get(track.thread), { start, end, width, mostRows }];
+        const lane = lanes.get(track.thread);
+        const viewport = { start, end, width, mostRows };
         const spans = lane
-          ? callRows(lane, viewport)
-          : lanes.size > 0
+          ? callRows(lane, viewport, model.call)
+          : page.trace
             ? []
-            : sampleRows(tree, page.sites.inlined, track, viewport);
-        if (spans.length > 0) rows.push([{ x: 0, width, function: 0, caption: track.name, start: 0, end: model.end }]);
+            : sampleRows(model, track, viewport);
+        const heading = { x: 0, width, function: 0, caption: track.name, start: page.start, end: page.end };
+        if (spans.length > 0) rows.push([heading]);
         for (const row of spans) rows.push(row);
       }
       return rows;
     },
     colour: (span, palette) => palette.fill(span.function, span.inlined),
-    describe({ function: func, caption, start, end }) {
+    describe({ function: func, caption, start, end, call }) {
       if (caption) return [el("b", {}, caption), el("p", {}, "Click for the whole run.")];
-      const length = `${lanes.size > 0 ? "" : "about "}${amount(end - start, "nanoseconds")}`;
+      const length = `${call ? "" : "about "}${amount(end - start, "nanoseconds")}`;
       const facts = factList([
         ["Duration", length],
         ["Start", moment(start, (end - start) / 10)],
+        call?.lane.values[call.at] ? ["Call", callText(page, call)] : null,
       ]);
       return [el("b", {}, page.functions[func].name), el("p", {}, page.functions[func].library), facts];
     },
-    activate({ function: func, start, end }) {
-      choose({ ...rangeChoice(model, stretched([start, end], 1.1)), function: func > 0 ? String(func) : "" });
+    activate({ function: func, start, end, call }) {
+      choose({
+        ...rangeChoice(model, stretched([start, end], 1.1)),
+        function: func > 0 ? String(func) : "",
+        call: call ? `${call.lane.thread}-${call.at}` : "",
+      });
     },
   });
 

@@ -1,6 +1,6 @@
 // Numbers as `emberprof report` writes them.
 
-/** @import { Unit } from "./page.js" */
+/** @import { Unit } from "viewer/page.js" */
 
 const UNIT_NAMES = { nanoseconds: ["ns", "µs", "ms", "s"], bytes: ["B", "kB", "MB", "GB", "TB"] };
 

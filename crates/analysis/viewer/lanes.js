@@ -1,86 +1,185 @@
-// The rows of the timeline: each is a label and a graph.
+// The lanes of the timeline: one for everything, and a list with one for each thread, process or label.
+// There can be many thousands, so the list holds only those in sight.
 
-import { el, withBar } from "./dom.js";
-import { amount, grouped, percent } from "./format.js";
-import { activityOf, drawActivity, drawLiveMemory } from "./graphs.js";
-import { cached } from "./model.js";
-import { choose, numbersIn, state } from "./state.js";
+import { activityOf, drawActivity } from "viewer/activity.js";
+import { clamp, el, withBar } from "viewer/dom.js";
+import { keptKinds } from "viewer/filter.js";
+import { grouped, percent } from "viewer/format.js";
+import { chosenBeside, describeLife, groupingOf, pickAmong, pickGroup } from "viewer/groups.js";
+import { cached } from "viewer/model.js";
+import { rememberScroll } from "viewer/scroll.js";
+import { state } from "viewer/state.js";
 
-/** @import { Model } from "./model.js" */
-/** @import { Track } from "./page.js" */
+/** @import { Group } from "viewer/groups.js" */
+/** @import { Model } from "viewer/model.js" */
 
-/** @typedef {{element: HTMLElement, graph: HTMLElement, render: () => void}} TimelineLane */
-
-/** A lane for all threads if there are several, and one for each. @param {Model} model @returns {TimelineLane[]} */
-export function threadLanes(model) {
-  const { tracks, mode, unit } = model.page;
-  const sums = tracks.map((track) => (mode === "trace" ? track.count : track.weight).reduce((a, b) => a + b, 0));
-  const total = sums.reduce((a, b) => a + b, 0);
-  const overall = cached(
-    () => [lanes[0].graph.clientWidth, model.palette(), state.measure],
-    () => activityOf(model, tracks, lanes[0].graph.clientWidth),
-  );
-
-  /** @param {Track | null} track @param {number} sum @returns {TimelineLane} */
-  function lane(track, sum) {
-    const name = track?.name ?? `All ${grouped(tracks.length)} threads`;
-    // The name of the process gives way to that of the thread.
-    const parts = [name.slice(0, name.indexOf("/") + 1), name.slice(name.indexOf("/") + 1)];
-    const title = `${name}: ${mode === "trace" ? `${grouped(sum)} calls` : amount(sum, unit)}`;
-    const label = el("span", "name", ...parts.map((part) => el("span", {}, part)));
-    const button = el(
-      "button",
-      { title, onclick: (event) => pickThread(track, event) },
-      label,
-      el("small", {}, percent(sum, total)),
-    );
-    const graph = model.end > 0 ? el("canvas") : withBar(el("div"), sum / total);
-    const isAll = !track || tracks.length === 1;
-    const element = el("div", isAll ? "lane tall" : "lane", button, graph);
-    const draw = cached(
-      () => [overall()],
-      () => {
-        const { tallest, mostOfOneThread } = overall();
-        const activity = isAll ? overall() : activityOf(model, [track], graph.clientWidth);
-        if (graph instanceof HTMLCanvasElement)
-          drawActivity(graph, activity, track ? Math.min(tallest, mostOfOneThread) : tallest);
-      },
-    );
-    function render() {
-      const chosen = numbersIn(state.threads);
-      button.ariaPressed = String(track !== null && chosen.includes(track.thread));
-      element.classList.toggle("left-out", chosen.length > 0 && button.ariaPressed === "false");
-      draw();
-    }
-    return { element, graph, render };
-  }
-
-  /** @type {TimelineLane[]} */
-  const lanes = [...(tracks.length === 1 ? [] : [lane(null, total)]), ...tracks.map((it, at) => lane(it, sums[at]))];
-  return lanes;
-}
-
-/** A click picks one thread, or all again. With a modifier it adds or removes one. @param {Track | null} track @param {MouseEvent} event */
-function pickThread(track, { shiftKey, ctrlKey, metaKey }) {
-  if (!track) return choose({ threads: "" });
-  const chosen = numbersIn(state.threads);
-  const others = shiftKey || ctrlKey || metaKey ? chosen.filter((it) => it !== track.thread) : [];
-  const isDropped = chosen.includes(track.thread) && others.length === chosen.length - 1;
-  choose({ threads: (isDropped ? others : [...others, track.thread]).join(",") });
-}
+/** With its margin, as `layout.css` has it. */
+const LANE_HEIGHT = 22;
+const INDENT = 8;
+const MAX_INDENTS = 8;
 
 /** @param {Model} model */
-export function memoryLane(model) {
-  const [graph, peak] = [el("canvas"), el("small")];
-  const levels = cached(
-    () => [graph.clientWidth, model.isDark, state.threads],
-    () => drawLiveMemory(model, graph),
+export function laneViews(model) {
+  const { page } = model;
+  const newGraph = () => (model.hasTimes ? el("canvas") : el("div"));
+  const allButton = el("button", { onclick: () => pickAmong(grouping().groups[0], []) });
+  const allGraph = newGraph();
+  const all = el("div", "lane tall", allButton, allGraph);
+  const sheet = el("div");
+  const list = el("div", { className: "lanes", tabIndex: -1 }, sheet);
+  rememberScroll("lanes", list);
+
+  const grouping = cached(
+    () => [state.lanes],
+    () => groupingOf(model, state.lanes),
   );
-  return {
-    element: el("div", "lane tall", el("div", {}, el("span", "name", "Live memory"), peak), graph),
-    graph,
-    render: () => void (peak.textContent = amount(Math.max(0, ...levels()), "bytes")),
-    /** @param {number} time */
-    levelAt: (time) => ` · ${amount(levels()[Math.floor((time / (model.end + 1)) * levels().length)], "bytes")} live`,
+  const weights = cached(
+    () => [grouping(), model.filter()],
+    () => grouping().weigh(),
+  );
+  const overall = cached(
+    () => [allGraph.clientWidth, model.palette(), model.filter().measure, model.filter().liveAt],
+    () =>
+      activityOf(
+        model,
+        { tracks: page.tracks, kinds: keptKinds(page, model.filter().measure, []) },
+        allGraph.clientWidth,
+      ),
+  );
+  const drawAll = cached(
+    () => [overall()],
+    () => allGraph instanceof HTMLCanvasElement && drawActivity(allGraph, overall(), overall().tallest),
+  );
+
+  /** @type {Map<number, ReturnType<typeof lane>>} */
+  const inSight = new Map();
+  /** The lane that Tab stops at. The arrow keys reach the others. */
+  let current = 0;
+  const listed = cached(
+    () => [grouping(), state.named],
+    () => {
+      const { groups } = grouping();
+      const text = state.named.toLowerCase();
+      const found =
+        groups.length > 1 || state.lanes ? groups.filter(({ name }) => name.toLowerCase().includes(text)) : [];
+      inSight.clear();
+      current = 0;
+      sheet.replaceChildren();
+      sheet.style.height = `${found.length * LANE_HEIGHT}px`;
+      return found;
+    },
+  );
+
+  /** @param {Group} group @param {number} at */
+  function lane(group, at) {
+    // The name of a thread's process gives way to the thread's own.
+    const split = group.choice === "threads" ? group.name.indexOf("/") + 1 : 0;
+    const label = el(
+      "span",
+      "name",
+      el("span", {}, group.name.slice(0, split)),
+      el("span", {}, group.name.slice(split)),
+    );
+    label.style.marginLeft = `${INDENT * Math.min(group.process?.depth ?? 0, MAX_INDENTS)}px`;
+    const share = el("small");
+    const button = el(
+      "button",
+      { onclick: (event) => pickGroup(group, event), onfocus: () => (current = at) },
+      label,
+      share,
+    );
+    const graph = newGraph();
+    const element = el("div", "lane", button, graph);
+    element.classList.toggle("critical", group.process?.critical === true);
+    element.style.top = `${at * LANE_HEIGHT}px`;
+    const draw = cached(
+      () => [overall()],
+      () => graph instanceof HTMLCanvasElement && drawGroup(graph, group),
+    );
+    function render() {
+      const { weightOf, total } = weights();
+      const chosen = chosenBeside(group);
+      share.textContent = percent(weightOf(group), total);
+      button.title = [`${group.name}: ${model.amount(weightOf(group))}`, group.process && describeLife(group.process)]
+        .filter(Boolean)
+        .join("\n");
+      button.ariaPressed = String(chosen.includes(group.id));
+      button.tabIndex = at === current ? 0 : -1;
+      element.classList.toggle("left-out", chosen.length > 0 && !chosen.includes(group.id));
+      if (model.hasTimes) draw();
+      else withBar(graph, weightOf(group) / total);
+    }
+    return { element, button, render };
+  }
+
+  /** @param {HTMLCanvasElement} canvas @param {Group} group */
+  function drawGroup(canvas, { tracks, label, process }) {
+    const kinds = keptKinds(page, model.filter().measure, label ? [label] : []);
+    const activity = activityOf(model, { tracks, kinds }, canvas.clientWidth);
+    const { tallest, mostOfOneThread } = overall();
+    const across = (/** @type {number} */ time) => (time - page.start) / (page.end - page.start);
+    const full = Math.max(Math.min(tallest, mostOfOneThread), tracks.length > 1 ? activity.tallest : 0);
+    drawActivity(canvas, activity, full, process?.life?.map(across));
+  }
+
+  /** @param {number} at */
+  function scrollTo(at) {
+    list.scrollTop = clamp(list.scrollTop, (at + 1) * LANE_HEIGHT - list.clientHeight, at * LANE_HEIGHT);
+  }
+
+  const revealChosen = cached(
+    () => [listed(), state.threads, state.processes, state.labels],
+    () => {
+      const chosen = listed().length > 0 ? chosenBeside(listed()[0]).at(-1) : undefined;
+      const at = listed().findIndex(({ id }) => id === chosen);
+      if (at >= 0 && !list.contains(document.activeElement)) scrollTo((current = at));
+    },
+  );
+
+  function renderList() {
+    const groups = listed();
+    const first = Math.floor(list.scrollTop / LANE_HEIGHT);
+    const past = Math.min(groups.length, Math.ceil((list.scrollTop + list.clientHeight) / LANE_HEIGHT));
+    const wanted = new Set(Array.from({ length: Math.max(0, past - first) }, (_, at) => first + at));
+    if (current < groups.length) wanted.add(current);
+    for (const [at, { element }] of inSight) {
+      if (!wanted.has(at) && inSight.delete(at)) element.remove();
+    }
+    for (const at of wanted) {
+      const shown = inSight.get(at) ?? lane(groups[at], at);
+      if (!inSight.has(at)) sheet.append(shown.element);
+      inSight.set(at, shown);
+    }
+    for (const shown of inSight.values()) shown.render();
+  }
+
+  list.onscroll = renderList;
+  list.onkeydown = (event) => {
+    const screenful = Math.floor(list.clientHeight / LANE_HEIGHT);
+    const step = { ArrowUp: -1, ArrowDown: 1, PageUp: -screenful, PageDown: screenful, Home: -Infinity, End: Infinity }[
+      event.key
+    ];
+    if (step === undefined) return;
+    event.preventDefault();
+    scrollTo((current = clamp(current + step, 0, listed().length - 1)));
+    renderList();
+    inSight.get(current)?.button.focus({ preventScroll: true });
   };
+
+  function render() {
+    const { groups, noun } = grouping();
+    const name =
+      groups.length === 1 && !state.lanes
+        ? groups[0].name
+        : noun === "samples"
+          ? "All samples"
+          : `All ${grouped(groups.length)} ${noun}`;
+    if (allButton.textContent !== name) allButton.replaceChildren(el("span", "name", el("span", {}, name)));
+    all.hidden = !model.hasTimes;
+    if (model.hasTimes) drawAll();
+    revealChosen();
+    renderList();
+  }
+
+  return { all, graph: allGraph, list, render, count: () => grouping().groups.length };
 }

@@ -1,20 +1,24 @@
 // Puts the page together, and draws it again whenever a choice changes.
 
-import { chartView, hasChart } from "./chart.js";
-import { el, fill } from "./dom.js";
-import { flameView } from "./flame.js";
-import { helpDialog } from "./help.js";
-import { inspectorView } from "./inspector.js";
-import { Model } from "./model.js";
-import { readPage } from "./page.js";
-import { moveRange } from "./range.js";
-import { sourceView } from "./source.js";
-import { choose, followState, state, toggle } from "./state.js";
-import { pageHeader, summaryView } from "./summary.js";
-import { tableView } from "./table.js";
-import { timelineView } from "./timeline.js";
-import { searchField, toolbarView } from "./toolbar.js";
-import { hideTooltip, tooltip } from "./tooltip.js";
+import { chartView, hasChart } from "viewer/chart.js";
+import { el, fill } from "viewer/dom.js";
+import { flameView } from "viewer/flame.js";
+import { helpDialog } from "viewer/help.js";
+import { inspectorView } from "viewer/inspector.js";
+import { Model } from "viewer/model.js";
+import { readPage } from "viewer/page.js";
+import { moveRange } from "viewer/range.js";
+import { followSearch } from "viewer/search.js";
+import { sourceView } from "viewer/source.js";
+import { choose, followState, state, toggle } from "viewer/state.js";
+import { pageHeader, summaryView } from "viewer/summary.js";
+import { tableView } from "viewer/table.js";
+import { timelineView } from "viewer/timeline.js";
+import { searchField, switchNative, toolbarView } from "viewer/toolbar.js";
+import { hideTooltip, tooltip } from "viewer/tooltip.js";
+
+/** Milliseconds after the first drawing. */
+const IDLE_DELAY = 50;
 
 /** @param {Model} model */
 function showProfile(model) {
@@ -50,6 +54,7 @@ function showProfile(model) {
     const shown = isEmpty ? nothing : view.element;
     if (stage.firstChild !== shown) fill(stage, shown);
     hideTooltip();
+    followSearch(model.page.functions);
     toolbar.render(view.key);
     timeline.render();
     inspector.render();
@@ -62,7 +67,8 @@ function showProfile(model) {
     ...Object.fromEntries(views.map(({ key }, at) => [at + 1, () => [choose({ view: key }), focusView()]])),
     "/": () => searchField.select(),
     "?": () => helpDialog.showModal(),
-    i: () => toggle("inverted", { view: "", zoom: "" }),
+    i: () => toggle("inverted", { view: "", zoom: "", opened: "" }),
+    n: () => switchNative(model),
     u: () => toggle("unfolded"),
     t: switchTheme,
     Backspace: flame.zoomOut,
@@ -74,6 +80,8 @@ function showProfile(model) {
     if (target === searchField) {
       if (key === "Enter" || key === "Escape") focusView();
       if (key === "Escape") choose({ search: "" });
+    } else if (target instanceof HTMLInputElement || event.defaultPrevented) {
+      return;
     } else if (keys[key] || moveRange(model, key)) {
       event.preventDefault();
       keys[key]?.();
@@ -82,12 +90,23 @@ function showProfile(model) {
   matchMedia("(prefers-color-scheme: dark)").onchange = render;
   followState(render);
   flame.element.focus({ preventScroll: true });
+  // The first click on a recursive function would otherwise wait for this.
+  setTimeout(() => model.tree.standIns, IDLE_DELAY);
 }
 
 function undoOne() {
-  const key = /** @type {const} */ (["search", "zoom", "merged", "function", "range", "threads"]).find(
-    (it) => state[it],
-  );
+  const keys = /** @type {const} */ ([
+    "search",
+    "zoom",
+    "merged",
+    "call",
+    "function",
+    "range",
+    "labels",
+    "threads",
+    "processes",
+  ]);
+  const key = keys.find((it) => state[it]);
   if (key) choose({ [key]: "" });
 }
 
@@ -101,7 +120,7 @@ function showEmptyProfile(model) {
 
 try {
   const model = new Model(await readPage());
-  if (model.present().length > 0 || model.whole.total[0] > 0) showProfile(model);
+  if (model.present().length > 0 || model.whole().total[0] > 0) showProfile(model);
   else showEmptyProfile(model);
 } catch (error) {
   document.body.replaceChildren(

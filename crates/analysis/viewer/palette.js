@@ -1,9 +1,9 @@
 // Colours. The heaviest libraries, languages or modules get a hue each, and functions a shade of it.
 
-import { clamp } from "./dom.js";
-import { moduleOf } from "./names.js";
+import { clamp } from "viewer/dom.js";
+import { moduleOf } from "viewer/names.js";
 
-/** @import { Func } from "./page.js" */
+/** @import { Func } from "viewer/page.js" */
 
 const HUES = [58, 245, 150, 310, 195, 100, 5, 278];
 const SHADES = [0, 0.5, -0.25, 0.25, -0.5];
@@ -16,7 +16,7 @@ const LANGUAGE_NAMES = { cpp: "C++", javascript: "JavaScript", ocaml: "OCaml", s
 export const GROUPINGS = {
   library: ({ library }) => library,
   language: ({ language }) => LANGUAGE_NAMES[language] ?? language[0].toUpperCase() + language.slice(1),
-  module: ({ name, library }) => moduleOf(name) || library,
+  module: (func) => moduleOf(func) || func.library,
 };
 
 export class Palette {

@@ -1,9 +1,9 @@
 // The selected stretch of time, which the timeline and the chart both move.
 
-import { clamp } from "./dom.js";
-import { choose } from "./state.js";
+import { clamp } from "viewer/dom.js";
+import { choose } from "viewer/state.js";
 
-/** @import { Model } from "./model.js" */
+/** @import { Model } from "viewer/model.js" */
 
 /** @typedef {[number, number]} Range */
 
@@ -11,13 +11,13 @@ const MIN_RANGE = 20;
 
 /** The selection, or else the whole run. @param {Model} model @returns {Range} */
 export function shownRange(model) {
-  return model.filter().range ?? [0, model.end];
+  return model.range() ?? [model.page.start, model.page.end];
 }
 
 /** Moves a range back inside the run. @param {Model} model @param {Range} range @returns {Range} */
-export function withinRun(model, [start, end]) {
-  const length = clamp(end - start, MIN_RANGE, model.end);
-  const first = clamp(start, 0, model.end - length);
+export function withinRun({ page }, [start, end]) {
+  const length = Math.min(Math.max(end - start, MIN_RANGE), page.end - page.start);
+  const first = clamp(start, page.start, page.end - length);
   return [Math.round(first), Math.round(first + length)];
 }
 
@@ -35,7 +35,7 @@ export function shifted([start, end], lengths) {
 /** The choice that selects a range. @param {Model} model @param {Range} range */
 export function rangeChoice(model, range) {
   const [start, end] = withinRun(model, range);
-  return { range: start === 0 && end >= model.end ? "" : `${start}-${end}` };
+  return { range: start <= model.page.start && end >= model.page.end ? "" : `${start}-${end}` };
 }
 
 /** Handles a key that moves the selection, and says whether it was one. @param {Model} model @param {string} key */
@@ -49,7 +49,7 @@ export function moveRange(model, key) {
     "[": shifted(range, -0.25),
     "]": shifted(range, 0.25),
   };
-  const moved = model.end > 0 && moves[key];
-  if (moved) choose(rangeChoice(model, moved), model.filter().range !== null);
+  const moved = model.hasTimes && moves[key];
+  if (moved) choose(rangeChoice(model, moved), model.range() !== null);
   return Boolean(moved);
 }

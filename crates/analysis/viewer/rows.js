@@ -2,8 +2,8 @@
 //
 // A long run of frames that all have the same weight says nothing of where it went, so its middle is folded to one row.
 
-/** @import { Box, Graph } from "./boxes.js" */
-/** @import { Cell } from "./surface.js" */
+/** @import { Box, Graph } from "viewer/boxes.js" */
+/** @import { Cell } from "viewer/surface.js" */
 
 /** @typedef {Cell & {box: Box, folded?: Box[]}} FlameCell A folded cell's `box` is the last that it stands for. */
 
@@ -28,7 +28,7 @@ export function flameRows(graph, { path, sizedBy, mayFold, width, mostRows }) {
   /** The boxes under `box` that each have all its width, and that have just one such box under them. @param {Box} box */
   function runUnder(box) {
     const run = [];
-    for (let next = soleChild(box); next && mayFold(next) && !next.unfolded;) {
+    for (let next = soleChild(box); next && mayFold(next);) {
       const after = soleChild(next);
       if (!after || (next.depth <= zoomDepth && next.depth >= zoomDepth - CALLERS_SHOWN)) break;
       run.push(next);

@@ -1,12 +1,14 @@
 // The source lines and the machine code of the chosen function, with their weights.
 
-import { el, fill, withBar } from "./dom.js";
-import { cached } from "./model.js";
-import { briefName } from "./names.js";
-import { forEachSample, tally } from "./weights.js";
+import { el, fill, withBar } from "viewer/dom.js";
+import { forEachSample } from "viewer/filter.js";
+import { cached } from "viewer/model.js";
+import { briefName } from "viewer/names.js";
+import { rememberScroll } from "viewer/scroll.js";
+import { tally } from "viewer/weights.js";
 
-/** @import { Model } from "./model.js" */
-/** @import { Instruction } from "./page.js" */
+/** @import { Model } from "viewer/model.js" */
+/** @import { Func, Instruction } from "viewer/page.js" */
 
 /** Lines shown on each side of one that has weight. */
 const CONTEXT_LINES = 8;
@@ -23,7 +25,10 @@ export function sourceView(model) {
       const func = model.chosen || own.reduce((best, weight, it) => (weight > own[best] ? it : best), 0);
       const panes = [sourcePane(model, func), assemblyPane(model, func)];
       fill(element, ...panes);
-      for (const pane of panes) pane.scrollTop = hottestOffset(pane) - pane.clientHeight / 3;
+      for (const pane of panes) {
+        pane.scrollTop = hottestOffset(pane) - pane.clientHeight / 3;
+        rememberScroll(pane.className, pane);
+      }
     },
   );
   // Pointing at a line lights up its instructions, and the reverse.
@@ -39,7 +44,7 @@ export function sourceView(model) {
 function sourcePane(model, func) {
   const { page, tree } = model;
   const { sites } = page;
-  const { own, total } = tally(tree, model.weights(), sites.line.length, (node) => tree.site[node], tree.nodesOf(func));
+  const { own, total } = tally(tree, model.weights(), sites.line.length, tree.site, tree.nodesOf(func));
   const weighted = [...total.keys()].filter((site) => total[site] > 0).sort((a, b) => total[b] - total[a]);
   const pane = el("section", { className: "lines", tabIndex: 0 });
   const weightCell = weightCells(model, total[weighted[0]]);
@@ -80,7 +85,7 @@ function sourcePane(model, func) {
       ? problem
       : "Source text is left out, since pages get shared. Export with --source to include it.";
     pane.append(
-      codeHeading(page.functions[func].name, page.files[file] || "file not known"),
+      codeHeading(page.functions[func], page.files[file] || "file not known"),
       el("p", {}, file > 0 && absence),
       codeTable(["Self", "Total", "Line", ""], rows),
     );
@@ -95,7 +100,7 @@ function assemblyPane(model, func) {
   const placeIn = (/** @type {Instruction} */ { places }) => places.find(([it]) => it === func);
   /** @type {Map<number, number>} */
   const weights = new Map();
-  forEachSample(model.filter(), ({ instruction }, at, weight) => {
+  forEachSample(page, model.filter(), ({ instruction }, at, weight) => {
     if (instruction[at] > 0) weights.set(instruction[at], (weights.get(instruction[at]) ?? 0) + weight);
   });
   const weightOf = (/** @type {Instruction} */ { number }) => weights.get(number) ?? 0;
@@ -106,7 +111,7 @@ function assemblyPane(model, func) {
   const weightCell = weightCells(model, heaviest);
   const pane = el("section", { className: "assembly", tabIndex: 0, hidden: page.listings.length === 0 });
 
-  for (const { name, kind, instructions } of listings) {
+  for (const { function: host, kind, instructions } of listings) {
     const isOwn = instructions.map(placeIn).map(Boolean);
     const isShown = isOwn.map((_, at) =>
       isOwn.slice(Math.max(0, at - CONTEXT_INSTRUCTIONS), at + CONTEXT_INSTRUCTIONS + 1).includes(true),
@@ -114,7 +119,7 @@ function assemblyPane(model, func) {
     const rows = instructions.flatMap((instruction, at) => {
       if (!isShown[at]) return [];
       const [[innermost = func] = [], [, file, line] = []] = [instruction.places[0], placeIn(instruction)];
-      const origin = [line && `line ${line}`, innermost !== func && briefName(page.functions[innermost].name)]
+      const origin = [line && `line ${line}`, innermost !== func && briefName(page.functions[innermost])]
         .filter(Boolean)
         .join(" · ");
       const row = el(
@@ -130,7 +135,7 @@ function assemblyPane(model, func) {
       row.classList.toggle("hottest", isOwn[at] && weightOf(instruction) === heaviest);
       return row;
     });
-    pane.append(codeHeading(name, kind), codeTable(["Self", "Address", "Instruction", ""], rows));
+    pane.append(codeHeading(page.functions[host], kind), codeTable(["Self", "Address", "Instruction", ""], rows));
   }
   if (listings.length === 0)
     pane.append(
@@ -156,9 +161,9 @@ function weightCells(model, heaviest) {
     );
 }
 
-/** @param {string} name @param {string} where */
-function codeHeading(name, where) {
-  return el("h2", { title: `${name}\n${where}` }, briefName(name), el("small", {}, where));
+/** @param {Func} func @param {string} where */
+function codeHeading(func, where) {
+  return el("h2", { title: `${func.name}\n${where}` }, briefName(func), el("small", {}, where));
 }
 
 /** @param {string[]} titles @param {HTMLElement[]} rows */

@@ -1,11 +1,15 @@
 // What was recorded and how well: the page's header, and the summary view.
 
-import { el, fill, swatch, withBar } from "./dom.js";
-import { topFunctions } from "./inspector.js";
-import { choose } from "./state.js";
-import { factList } from "./tooltip.js";
+import { el, fill, swatch, withBar } from "viewer/dom.js";
+import { grouped, percent } from "viewer/format.js";
+import { labelGroups, pickGroup } from "viewer/groups.js";
+import { topFunctions } from "viewer/inspector.js";
+import { GROUPINGS } from "viewer/palette.js";
+import { rememberScroll } from "viewer/scroll.js";
+import { choose } from "viewer/state.js";
+import { factList } from "viewer/tooltip.js";
 
-/** @import { Model } from "./model.js" */
+/** @import { Model } from "viewer/model.js" */
 
 const MAX_SUMMARISED = 15;
 
@@ -33,6 +37,7 @@ export function pageHeader({ page: { title, summary } }, buttons) {
 export function summaryView(model) {
   const { facts, notes } = model.page.summary;
   const element = el("div", { className: "summary", tabIndex: 0 });
+  rememberScroll("view", element);
   function render() {
     const noteList = notes.map(({ text, warning }) => el("p", warning ? "note warning" : "note", text));
     fill(
@@ -41,29 +46,55 @@ export function summaryView(model) {
       el("section", {}, ...topFunctions(model, MAX_SUMMARISED)),
       model.palette().groups.length > 0 &&
         el("section", {}, el("h2", {}, `By ${model.grouping}`, el("small", {}, "self")), groupList(model)),
+      ...(model.isComparison ? [] : model.page.keys).map(({ name }, key) =>
+        el("section", {}, el("h2", {}, `By ${name}`), labelList(model, key)),
+      ),
     );
   }
   return { element, render };
 }
 
-/** @param {Model} model */
+/** The libraries, languages or modules with the most self weight. @param {Model} model */
 function groupList(model) {
   const palette = model.palette();
-  const sums = new Float64Array(palette.groups.length + 1);
-  model.functions().own.forEach((weight, func) => (sums[palette.groupOf[func]] += weight));
-  const names = [...palette.groups, "other"];
-  const items = [...sums.keys()]
-    .sort((a, b) => sums[b] - sums[a])
-    .map((group) => {
-      const figures = [el("span", {}, model.amount(sums[group])), el("small", {}, model.share(sums[group]))];
-      const item = el(
-        "div",
-        {},
-        swatch(palette.mark(group)),
-        el("span", "name", el("span", {}, names[group])),
-        ...figures,
-      );
-      return sums[group] > 0 && withBar(item, sums[group] / model.total);
-    });
-  return el("div", "ranked", ...items);
+  /** @type {Map<string, number>} */
+  const sums = new Map();
+  model.functions().own.forEach((weight, func) => {
+    const name = weight > 0 ? GROUPINGS[model.grouping](model.page.functions[func]) || "unknown" : "";
+    if (name) sums.set(name, (sums.get(name) ?? 0) + weight);
+  });
+  const ranked = [...sums].sort((a, b) => b[1] - a[1]);
+  const rest = ranked.splice(MAX_SUMMARISED);
+  if (rest.length > 0) ranked.push([`${rest.length} others`, rest.reduce((sum, [, weight]) => sum + weight, 0)]);
+  const items = ranked.map(([name, weight]) => {
+    const group = palette.groups.includes(name) ? palette.groups.indexOf(name) : palette.groups.length;
+    return withBar(
+      el("div", {}, swatch(palette.mark(group)), ...namedFigure(model, name, weight, model.total)),
+      weight / model.total,
+    );
+  });
+  return el("div", "ranked groups", ...items);
+}
+
+/** The heaviest values of a key. A click keeps only the samples of one. @param {Model} model @param {number} key */
+function labelList(model, key) {
+  const { groups, weigh } = labelGroups(model, key);
+  const { weightOf, total } = weigh();
+  const ranked = groups.filter((group) => weightOf(group) > 0).sort((a, b) => weightOf(b) - weightOf(a));
+  const items = ranked.slice(0, MAX_SUMMARISED).map((group) => {
+    const button = el("button", { title: group.name }, ...namedFigure(model, group.name, weightOf(group), total));
+    button.onclick = (event) => pickGroup(group, event);
+    return withBar(button, weightOf(group) / total);
+  });
+  const rest = ranked.length - items.length;
+  return el("div", "ranked labels", ...items, rest > 0 && el("p", {}, `and ${grouped(rest)} more`));
+}
+
+/** @param {Model} model @param {string} name @param {number} weight @param {number} total */
+function namedFigure(model, name, weight, total) {
+  return [
+    el("span", "name", el("span", {}, name)),
+    el("span", {}, model.amount(weight)),
+    el("small", {}, percent(weight, total)),
+  ];
 }

@@ -1,14 +1,15 @@
 // A canvas of labelled cells in rows, with scrolling, a tooltip and a keyboard cursor. The flame graph and the
 // chart are each one.
 
-import { blankCanvas, clamp, el, themed } from "./dom.js";
-import { nameForms } from "./names.js";
-import { firstWhere } from "./page.js";
-import { hideTooltip, showTooltip } from "./tooltip.js";
+import { blankCanvas, clamp, el, themed } from "viewer/dom.js";
+import { characters, nameForms } from "viewer/names.js";
+import { firstWhere } from "viewer/page.js";
+import { rememberScroll } from "viewer/scroll.js";
+import { hideTooltip, showTooltip } from "viewer/tooltip.js";
 
-/** @import { Child } from "./dom.js" */
-/** @import { Model } from "./model.js" */
-/** @import { Palette } from "./palette.js" */
+/** @import { Child } from "viewer/dom.js" */
+/** @import { Model } from "viewer/model.js" */
+/** @import { Palette } from "viewer/palette.js" */
 
 /**
  * @typedef {object} Cell
@@ -16,6 +17,7 @@ import { hideTooltip, showTooltip } from "./tooltip.js";
  * @property {number} width
  * @property {number} function
  * @property {boolean} [inlined]
+ * @property {boolean} [chosen] Whether it is outlined. By default, those of the chosen function are.
  * @property {string} [caption] For a cell that is not one function's, and has function 0.
  */
 
@@ -57,18 +59,31 @@ export class Surface {
     this.element.onblur = this.canvas.onpointerleave = () => this.#point(null);
     this.canvas.onpointermove = (event) => this.#point(this.#under(event), event);
     this.canvas.onclick = (event) => this.#activate(this.#under(event)?.cell);
+    rememberScroll("view", this.element, (top) => this.#scrollTo(top));
     new ResizeObserver(() => this.#followViewport()).observe(this.element);
   }
 
   /** Lays out a screen more than shows, so that there is always more to scroll to if the stacks go on. */
   render() {
-    const { clientWidth, clientHeight, scrollTop } = this.element;
-    this.#rows = this.content.layOut(clientWidth, Math.ceil((scrollTop + 2 * clientHeight) / ROW_HEIGHT));
-    this.#sheet.style.height = `${Math.max(this.#rows.length * ROW_HEIGHT, clientHeight)}px`;
+    this.#layOut(this.element.scrollTop);
     const cursor = this.#cursor;
     this.#setCursor(cursor && this.#at(cursor.row, cursor.cell.x + cursor.cell.width / 2));
     this.#drawnAt = this.#viewport;
     this.#paint();
+  }
+
+  /** @param {number} top */
+  #layOut(top) {
+    const { clientWidth, clientHeight } = this.element;
+    this.#rows = this.content.layOut(clientWidth, Math.ceil((top + 2 * clientHeight) / ROW_HEIGHT));
+    this.#sheet.style.height = `${Math.max(this.#rows.length * ROW_HEIGHT, clientHeight)}px`;
+  }
+
+  /** @param {number} top */
+  #scrollTo(top) {
+    if (top > this.element.scrollTop) this.#layOut(top);
+    this.element.scrollTop = top;
+    this.#followViewport();
   }
 
   get #viewport() {
@@ -89,13 +104,18 @@ export class Surface {
     Object.assign(this.#outline.style, { left, top, width, height: `${ROW_HEIGHT}px` });
   }
 
-  /** Scrolls to the cell that `isWanted`, and leaves the keyboard's cursor on it. @param {(cell: T) => boolean} isWanted */
-  reveal(isWanted) {
-    const row = this.#rows.findIndex((cells) => cells.some(isWanted));
+  /**
+   * Scrolls to the cell that `isWanted`, and leaves the keyboard's cursor on it.
+   * @param {(cell: T) => boolean} isWanted
+   * @param {number} mostRows How far down it can be.
+   */
+  reveal(isWanted, mostRows) {
+    const find = () => this.#rows.findIndex((cells) => cells.some(isWanted));
+    if (find() < 0 && mostRows > this.#rows.length) this.#layOut(mostRows * ROW_HEIGHT);
+    const row = find();
     const cell = this.#rows[row]?.find(isWanted);
     this.#setCursor(cell ? { row, cell } : null);
-    this.element.scrollTop = Math.max(0, row - ROWS_ABOVE_REVEALED) * ROW_HEIGHT;
-    this.#followViewport();
+    this.#scrollTo(Math.max(0, row - ROWS_ABOVE_REVEALED) * ROW_HEIGHT);
   }
 
   #paint() {
@@ -132,11 +152,11 @@ export class Surface {
       }
     }
     for (const { cell, y, isFaint } of marked) {
-      if (chosen > 0 && cell.function === chosen)
+      if (cell.chosen ?? (chosen > 0 && cell.function === chosen))
         context.strokeRect(cell.x + 0.5, y + 0.5, cell.width - 2, ROW_HEIGHT - 2);
       if (cell.width < MIN_LABELLED_WIDTH) continue;
       [context.font, context.fillStyle] = [`${cell.inlined ? "italic " : ""}12px ${font}`, isFaint ? muted : text];
-      const forms = cell.caption === undefined ? nameForms(page.functions[cell.function].name) : [cell.caption];
+      const forms = cell.caption === undefined ? nameForms(page.functions[cell.function]) : [cell.caption];
       context.fillText(fitted(context, forms, cell.width - 8), cell.x + 4, y + ROW_HEIGHT / 2, cell.width - 7);
     }
   }
@@ -199,8 +219,9 @@ export class Surface {
 function fitted(context, forms, width) {
   const whole = forms.find((form) => form.length * 4 < width && context.measureText(form).width <= width);
   if (whole !== undefined) return whole;
-  const start = forms[forms.length - 1].slice(0, Math.ceil(width / 4));
-  return `${start.slice(0, Math.floor((start.length * width) / context.measureText(`${start}…`).width))}…`;
+  const start = characters(forms[forms.length - 1].slice(0, Math.ceil(width)), Math.ceil(width / 4));
+  const fitting = Math.floor((start.length * width) / context.measureText(`${start.join("")}…`).width);
+  return `${start.slice(0, fitting).join("")}…`;
 }
 
 /** @param {CanvasRenderingContext2D} context @param {string} colour */

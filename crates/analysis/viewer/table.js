@@ -1,12 +1,16 @@
 // The sortable table of functions.
 
-import { el, fill, swatch, withBar } from "./dom.js";
-import { grouped, signed } from "./format.js";
-import { cached } from "./model.js";
-import { choose, state } from "./state.js";
-import { countName } from "./weights.js";
+import { chooseCall } from "viewer/call.js";
+import { durationsOf, slowestCall } from "viewer/calls.js";
+import { changeCell, changeOfFunction } from "viewer/changes.js";
+import { el, fill, swatch, withBar } from "viewer/dom.js";
+import { countName } from "viewer/filter.js";
+import { amount, grouped } from "viewer/format.js";
+import { cached } from "viewer/model.js";
+import { rememberScroll } from "viewer/scroll.js";
+import { choose, state } from "viewer/state.js";
 
-/** @import { Model } from "./model.js" */
+/** @import { Model } from "viewer/model.js" */
 
 /**
  * @typedef {object} Column
@@ -20,8 +24,11 @@ const ROWS_AT_A_TIME = 200;
 
 /** The first is the one to sort by, until the reader chooses. @param {Model} model @returns {Column[]} */
 function columnsOf(model) {
-  const [{ functions }, { unit }] = [model.page, model];
-  const [{ own, total, count }, base, palette] = [model.functions(), model.base()?.functions, model.palette()];
+  const { functions } = model.page;
+  const { unit } = model;
+  const { own, total, count } = model.functions();
+  const base = model.base()?.functions;
+  const palette = model.palette();
 
   /** @param {string} key @param {string} title @param {Float64Array} weights @returns {Column} */
   const weightColumn = (key, title, weights) => ({
@@ -38,20 +45,20 @@ function columnsOf(model) {
       return cell;
     },
   });
-  /** @param {string} key @param {string} title @param {Float64Array} before @param {Float64Array} after @returns {Column} */
-  const changeColumn = (key, title, before, after) => ({
+  /** @param {string} key @param {string} title @param {"own" | "total"} part @returns {Column} */
+  const changeColumn = (key, title, part) => ({
     key,
     title,
-    value: (func) => Math.abs(after[func] - before[func]),
-    cell: (func) => el("td", `number ${trend(after[func] - before[func])}`, signed(after[func] - before[func], unit)),
+    value: (func) => Math.abs(model.functions()[part][func] - (base?.[part][func] ?? 0)),
+    cell: (func) => changeCell(model, "td", changeOfFunction(model, func, part)),
   });
 
   const columns = base
     ? [
-        changeColumn("change", "Self change", base.own, own),
+        changeColumn("change", "Self change", "own"),
         weightColumn("before", "Self before", base.own),
         weightColumn("self", "Self after", own),
-        changeColumn("total", "Total change", base.total, total),
+        changeColumn("total", "Total change", "total"),
       ]
     : [weightColumn("self", "Self", own), weightColumn("total", "Total", total)];
   const title = countName(model.page);
@@ -63,6 +70,7 @@ function columnsOf(model) {
       cell: (func) => el("td", "number", grouped(count[func])),
     });
   }
+  if (model.page.trace) columns.push(...durationColumns(model));
   columns.push({
     key: "name",
     title: "Function",
@@ -86,9 +94,34 @@ function columnsOf(model) {
   return columns;
 }
 
-/** The class that colours a change. @param {number} change */
-export function trend(change) {
-  return change >= 0.5 ? "grew" : change <= -0.5 ? "shrank" : "";
+/** A function's longest duration leads to that call. @param {Model} model @returns {Column[]} */
+function durationColumns(model) {
+  const durations = durationsOf(model);
+  const titles = /** @type {const} */ ([
+    ["least", "Least"],
+    ["mean", "Mean"],
+    ["greatest", "Greatest"],
+  ]);
+  const known = titles.filter(([key]) => durations[key].some((it) => it >= 0));
+  return known.map(([key, title]) => ({
+    key,
+    title,
+    value: (func) => durations[key][func],
+    cell(func) {
+      const duration = durations[key][func];
+      if (duration < 0) return el("td", "number");
+      const text = amount(duration, "nanoseconds");
+      /** @param {MouseEvent} event */
+      const onclick = (event) => {
+        const call = slowestCall(model, func);
+        if (call) event.stopPropagation();
+        if (call) chooseCall(model, call);
+      };
+      const isLink = key === "greatest" && duration >= model.shortestCall;
+      const content = isLink ? el("button", { className: "link", tabIndex: -1, onclick }, text) : text;
+      return el("td", { className: `number ${key}`, title: `${grouped(duration)} nanoseconds` }, content);
+    },
+  }));
 }
 
 /** @param {Model} model */
@@ -116,7 +149,7 @@ export function tableView(model) {
     const { columns, order } = sorted();
     for (const func of order.slice(body.rows.length, body.rows.length + ROWS_AT_A_TIME)) {
       const row = el("tr", { tabIndex: -1 }, ...columns.map((column) => column.cell(func)));
-      row.onclick = () => choose({ function: String(func) });
+      row.onclick = () => choose({ function: String(func), call: "" });
       row.ondblclick = () => choose({ view: "source" });
       body.append(row);
     }
@@ -133,13 +166,17 @@ export function tableView(model) {
   }
 
   element.onscroll = () => element.scrollTop + 2 * element.clientHeight > element.scrollHeight && addRows();
+  rememberScroll("view", element, (top) => {
+    while (element.scrollHeight < top + element.clientHeight && body.rows.length < sorted().order.length) addRows();
+    element.scrollTop = top;
+  });
   body.onkeydown = (event) => {
     const step = { ArrowUp: -1, ArrowDown: 1, Enter: 0 }[event.key];
     if (step === undefined || !(event.target instanceof HTMLTableRowElement)) return;
     event.preventDefault();
     const row = body.rows[event.target.sectionRowIndex + step];
     row?.focus();
-    if (row) choose({ function: String(sorted().order[row.sectionRowIndex]) }, model.chosen > 0);
+    if (row) choose({ function: String(sorted().order[row.sectionRowIndex]), call: "" }, model.chosen > 0);
   };
 
   return {
@@ -161,7 +198,7 @@ function heading({ key, title }, sign) {
     title,
   );
   const ariaSort = sign === 0 ? "none" : sign > 0 === isText ? "ascending" : "descending";
-  return el("th", { className: isText ? key : "number", ariaSort }, button);
+  return el("th", { className: isText ? key : `number ${key}`, ariaSort }, button);
 }
 
 /** @param {number | string} a @param {number | string} b */

@@ -1,8 +1,8 @@
 // The one tooltip, which follows the pointer or the keyboard. A screen reader speaks it.
 
-import { clamp, el, fill } from "./dom.js";
+import { clamp, el, fill } from "viewer/dom.js";
 
-/** @import { Child } from "./dom.js" */
+/** @import { Child } from "viewer/dom.js" */
 
 export const tooltip = el("div", { className: "tooltip", role: "status", hidden: true });
 

@@ -1,6 +1,9 @@
 // The call tree. A node's descendants are the nodes from it up to its `end`, so no walk needs to recurse.
 
-/** @import { Page } from "./page.js" */
+/** @import { Page } from "viewer/page.js" */
+
+/** The most functions in a cycle of calls that is recognised as recursion. */
+const MAX_CYCLE = 16;
 
 export class Tree {
   /** @param {Page} page */
@@ -29,20 +32,38 @@ export class Tree {
     return path;
   }
 
+  /** @type {Int32Array | undefined} */
+  #standIns;
+
+  /**
+   * For each node, itself, or the node that ended the first round of a cycle of calls of which it ends the second.
+   * That is how `report` folds recursion.
+   */
+  get standIns() {
+    if (this.#standIns) return this.#standIns;
+    const { parent, function: func } = this;
+    const standIn = new Int32Array(this.size);
+    const above = new Int32Array(this.size);
+    for (let node = 1; node < this.size; node++) {
+      above[node] = standIn[parent[node]];
+      standIn[node] = node;
+      for (let earlier = above[node], between = 0; earlier > 0 && between < MAX_CYCLE; between++) {
+        let matched = func[earlier] === func[node] ? 0 : -1;
+        for (let a = above[node], b = above[earlier]; matched >= 0 && matched < between; a = above[a], b = above[b]) {
+          matched = b > 0 && func[a] === func[b] ? matched + 1 : -1;
+        }
+        if (matched >= 0) standIn[node] = earlier;
+        earlier = matched >= 0 ? 0 : above[earlier];
+      }
+    }
+    return (this.#standIns = standIn);
+  }
+
   /** The nodes of a function, in order. @param {number} func */
   nodesOf(func) {
     const found = [];
     for (let node = 0; (node = this.function.indexOf(func, node + 1)) > 0;) found.push(node);
     return found;
-  }
-
-  /** The children of all these nodes, in order. @param {number[]} nodes */
-  childrenOf(nodes) {
-    const found = [];
-    for (const node of nodes) {
-      for (let child = node + 1; child < this.end[node]; child = this.end[child]) found.push(child);
-    }
-    return Int32Array.from(found).sort();
   }
 
   /** Those of some nodes, which are in order, that have no ancestor among them. @param {number[]} nodes */

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::Symbolizer;
-use super::sources::{checksum, is_newer, read_source};
+use super::sources::{checksum, in_source_roots, is_newer, read_source};
+use emberprof_model::mapped::open_regular;
 use emberprof_model::{Builder, FileId, FrameId, ObjectId, SourceDigest};
 
 /// A function is kept if it is no larger than its share of the weight times this many bytes. So a hot
@@ -53,7 +54,9 @@ pub(super) fn source_digests(builder: &mut Builder, symbolizers: &Symbolizers, l
         let path = Path::new(&profile.files[file]);
         let source = match symbolizers.get(&object) {
             Some(symbolizer) => symbolizer.binary().open_beside(path).next(),
-            None => emberprof_model::mapped::open_regular(path).ok(),
+            None => {
+                open_regular(path).ok().or_else(|| open_regular(in_source_roots(Path::new("."), path).first()?).ok())
+            }
         };
         // An import comes later than its recording, and must not vouch for what was written in between.
         if let Some(Ok(bytes)) = source.filter(|source| !is_newer(source, &profile.run)).as_ref().map(read_source) {

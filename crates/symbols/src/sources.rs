@@ -50,9 +50,22 @@ pub struct SourcePaths {
 impl SourcePaths {
     /// The file that `profile` calls `recorded`.
     pub fn read(&self, profile: &Profile, recorded: &str) -> Result<Source, NoSource> {
+        self.read_first(profile, recorded, self.candidates(Path::new(recorded)))
+    }
+
+    /// As [`Self::read`], but only from within the folders that the user has named.
+    pub fn read_in_named_folders(&self, profile: &Profile, recorded: &str) -> Result<Source, NoSource> {
+        let named = self.folders.iter().chain(self.maps.iter().map(|(_, to)| to));
+        let named: Vec<PathBuf> = named.filter_map(|folder| folder.canonicalize().ok()).collect();
+        let mut paths = self.candidates(Path::new(recorded));
+        paths.retain(|path| path.canonicalize().is_ok_and(|real| named.iter().any(|folder| real.starts_with(folder))));
+        self.read_first(profile, recorded, paths)
+    }
+
+    fn read_first(&self, profile: &Profile, recorded: &str, paths: Vec<PathBuf>) -> Result<Source, NoSource> {
         let digest = profile.digests.iter().find(|digest| profile.files[digest.file] == recorded);
         let mut failure = NoSource::Missing;
-        for path in self.candidates(Path::new(recorded)) {
+        for path in paths {
             let Ok(file) = open_regular(&path) else { continue };
             let bytes = match read_source(&file) {
                 Ok(bytes) => bytes,
@@ -84,9 +97,32 @@ impl SourcePaths {
         let ends: Vec<PathBuf> =
             (0..parts.len()).rev().take(MAX_END_DEPTH).rev().map(|skip| parts[skip..].iter().collect()).collect();
         let searched = ends.iter().flat_map(|end| self.folders.iter().map(move |folder| folder.join(end)));
-        mapped.chain([recorded.to_owned()]).chain(searched).collect()
+        let projects = self.folders.iter().map(PathBuf::as_path).chain([Path::new(".")]);
+        let packaged = projects.flat_map(|project| in_source_roots(project, recorded));
+        mapped.chain([recorded.to_owned()]).chain(packaged).chain(searched).collect()
     }
 }
+
+/// Where the build tools of the JVM's languages keep packages.
+const SOURCE_ROOTS: [&str; 7] =
+    ["src/main/java", "src/main/kotlin", "src/main/scala", "src/test/java", "src/java", "src", "java"];
+
+/// Where a project, or one of its modules, has a file that a class names by its package: `com/acme/App.java`.
+pub(super) fn in_source_roots(project: &Path, recorded: &Path) -> Vec<PathBuf> {
+    let is_of_class = recorded.extension().is_some_and(|it| ["java", "kt", "scala"].iter().any(|known| it == *known));
+    if !is_of_class || recorded.is_absolute() {
+        return Vec::new();
+    }
+    let entries = project.read_dir().into_iter().flatten().flatten().take(MAX_MODULES);
+    let mut modules: Vec<PathBuf> = entries.map(|it| it.path()).filter(|it| it.join("src").is_dir()).collect();
+    modules.sort();
+    modules.insert(0, project.to_owned());
+    let paths = modules.iter().flat_map(|module| SOURCE_ROOTS.map(|root| module.join(root).join(recorded)));
+    paths.filter(|path| path.is_file()).collect()
+}
+
+/// How many entries of a project's folder are taken for its modules.
+const MAX_MODULES: usize = 256;
 
 /// How many folders of a recorded path are looked for under a search folder.
 const MAX_END_DEPTH: usize = 32;

@@ -120,11 +120,12 @@ fn bushy(samples: u64) -> Profile {
 #[test]
 fn a_page_that_drops_detail_says_so_and_keeps_every_functions_figures() {
     let (profile, limits) = (bushy(20_000), html::Limits { nodes: 300, samples: 15_000, calls: 0 });
-    let options = html::Options { title: "", base: None, selection: Default::default(), source: false, limits };
+    let options =
+        html::Options { title: "", base: None, selection: Default::default(), sources: None, values: false, limits };
     let page = serde_json::to_value(html::Page::new(&profile, &options).unwrap()).unwrap();
     let numbers = |list: &Value| serde_json::from_value::<Vec<usize>>(list.clone()).unwrap();
     let (sites, functions) = (numbers(&page["nodes"]["site"]), numbers(&page["sites"]["function"]));
-    let (nodes, weights) = (numbers(&page["tracks"][0]["node"]), numbers(&page["tracks"][0]["weight"]));
+    let (nodes, weights) = (numbers(&page["tracks"][0]["nodes"][0]), numbers(&page["tracks"][0]["weight"]));
     assert!(sites.len() <= 300 && nodes.len() < 20_000, "{} nodes, {} samples", sites.len(), nodes.len());
 
     for row in rows(&CallTree::of(&profile)) {
@@ -132,7 +133,7 @@ fn a_page_that_drops_detail_says_so_and_keeps_every_functions_figures() {
             page["functions"].as_array().unwrap().iter().position(|it| it["name"] == row.label.name).unwrap();
         let own = nodes.iter().zip(&weights).filter(|&(&node, _)| functions[sites[node]] == function);
         assert_eq!(own.map(|(_, &weight)| weight as u64).sum::<u64>(), row.own.weight);
-        assert_eq!(page["totals"][0][function], row.total.weight);
+        assert_eq!(page["variants"][0]["totals"][function], row.total.weight);
     }
     let notes = page["summary"]["notes"].to_string();
     assert!(notes.contains("[frames omitted]") && notes.contains("rounded down"), "{notes}");

@@ -12,7 +12,7 @@ use emberprof_model::{Mode, Profile, Unit};
 
 /// A change within this many standard deviations is noise. With the usual two, chance alone would
 /// mark one function in twenty, and a profile has hundreds.
-const DEVIATIONS: f64 = 3.0;
+pub const DEVIATIONS: f64 = 3.0;
 
 /// What to compare.
 #[derive(Clone, Copy, Debug)]
@@ -124,7 +124,7 @@ fn position(label: &Label, grain: Grain) -> Option<(Option<&str>, Option<u32>, O
 }
 
 /// The variance of a weight, if samples arrive as a Poisson process.
-fn variance(profile: &Profile, tally: Tally) -> f64 {
+pub fn variance(profile: &Profile, tally: Tally) -> f64 {
     match profile.run.mode {
         Mode::Trace => 0.0,
         Mode::Cpu | Mode::Event if profile.flat.is_none() => tally.squares,

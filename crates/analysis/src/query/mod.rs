@@ -11,6 +11,7 @@ pub mod group;
 pub mod heap;
 pub mod keep;
 pub mod label;
+pub mod managed;
 pub mod nest;
 pub mod outline;
 pub mod processes;

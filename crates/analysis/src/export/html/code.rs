@@ -12,8 +12,8 @@ use crate::query::rows::rows;
 use crate::query::tree::CallTree;
 use emberprof_model::text::printable;
 use emberprof_model::{FrameId, FrameKind, Profile};
-use emberprof_symbols::SourcePaths;
 use emberprof_symbols::disassemble::Syntax;
+use emberprof_symbols::{NoSource, SourcePaths};
 
 const MAX_LISTINGS: usize = 300;
 const MAX_INSTRUCTIONS: usize = 60_000;
@@ -22,7 +22,7 @@ const MAX_SOURCE_BYTES: usize = 8 << 20;
 /// The machine code of one function. The page adds up its weights from the samples that are selected.
 #[derive(Serialize)]
 pub struct Listing {
-    name: String,
+    function: u32,
     kind: String,
     instructions: Vec<Instruction>,
 }
@@ -55,8 +55,9 @@ pub fn listings(profile: &Profile, forest: &mut Forest) -> (Vec<Listing>, FxHash
             }
         }
         listed += lines.len();
-        let (name, kind) = (&profile.functions[region.function].name, kind_of_code(&profile.objects[region.object]));
-        listings.push(Listing { name: printable(name).into(), kind: printable(&kind).into(), instructions });
+        let function = forest.function(profile, region.function);
+        let kind = printable(&kind_of_code(&profile.objects[region.object])).into_owned();
+        listings.push(Listing { function, kind, instructions });
     }
     (listings, numbers)
 }
@@ -82,13 +83,19 @@ pub enum Source {
 }
 
 /// The source of each file that has weight, by the page's number for it.
-pub fn sources(profile: &Profile, forest: &mut Forest) -> BTreeMap<u32, Source> {
+pub fn sources(profile: &Profile, paths: &SourcePaths, forest: &mut Forest) -> BTreeMap<u32, Source> {
     let mut room = MAX_SOURCE_BYTES;
     let mut read = |path: &str| {
-        let source = SourcePaths::default().read(profile, path).map_err(|reason| reason.to_string())?;
+        let mut source = paths.read(profile, path).map_err(|reason| match reason {
+            NoSource::Missing => format!("{reason}; name its folder with --source-dir"),
+            _ => reason.to_string(),
+        })?;
         // Someone else's profile could name a private file, and the page could be sent back to them.
         if !source.verified {
-            return Err("is left out, since the profile has no checksum to show that it is the source".to_owned());
+            source = paths.read_in_named_folders(profile, path).map_err(|_| {
+                "is left out, since the profile has no checksum to show that it is the source; \
+                 name its folder with --source-dir"
+            })?;
         }
         let size = source.lines.iter().map(|line| line.len() + 1).sum();
         room = room.checked_sub(size).ok_or("is left out to keep this page small")?;

@@ -1,11 +1,15 @@
 //! The call tree of a page, by line, with the functions and files that it names.
 //!
-//! Two profiles that are compared stand side by side under one root, and the page merges them as it draws.
+//! Several trees stand side by side under one root: those of two profiles that are compared, and each of them
+//! without its native frames. The page gives weight to those that it shows, and merges them as it draws.
+
+use std::ops::Range;
 
 use index_vec::{IndexVec, index_vec};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
+use super::names::{NameParts, name_parts};
 use super::pruning::{Pruning, Stray};
 use super::summary::Summary;
 use crate::query::label::{Grain, Kind, Label, LabelId};
@@ -21,23 +25,32 @@ pub struct Forest {
     files: Vec<String>,
     sites: Sites,
     nodes: Nodes,
-    /// For each profile that lost nodes, the true total of each function, which the nodes no longer give.
-    totals: Vec<Option<Vec<u64>>>,
     #[serde(skip)]
     function_numbers: FxHashMap<(String, String), u32>,
     #[serde(skip)]
     file_numbers: FxHashMap<String, u32>,
-    /// Two builds of a program often have different file names, so a comparison goes by function name alone.
+    /// In a comparison, the names that `diff` pairs by library too. It pairs all others by name alone.
     #[serde(skip)]
-    ignores_library: bool,
+    shared_names: Option<FxHashSet<String>>,
 }
 
-#[derive(Serialize)]
+/// One profile's tree in a forest.
+pub struct Planted {
+    pub nodes: Range<usize>,
+    /// The node of each sample.
+    pub leaves: Vec<u32>,
+    /// If the tree lost nodes, the true total of each function, which the nodes no longer give.
+    pub totals: Option<Vec<u64>>,
+}
+
+#[derive(Default, Serialize)]
 struct Function {
     name: String,
     library: String,
     language: Language,
     kind: &'static str,
+    #[serde(flatten)]
+    parts: NameParts,
 }
 
 /// Lines of functions, as columns.
@@ -73,12 +86,11 @@ const ROOT_SITE: u32 = 0;
 const OMITTED_SITE: u32 = 1;
 
 impl Forest {
-    pub fn new(is_comparison: bool) -> Self {
-        let mut forest = Self { ignores_library: is_comparison, ..Self::default() };
+    pub fn new(shared_names: Option<FxHashSet<String>>) -> Self {
+        let mut forest = Self { shared_names, ..Self::default() };
         forest.file("");
         for (name, kind) in [("all", "root"), ("[frames omitted]", "omitted")] {
-            let (name, library, language) = (name.to_owned(), String::new(), Language::Unknown);
-            forest.functions.push(Function { name, library, language, kind });
+            forest.functions.push(Function { name: name.to_owned(), kind, ..Function::default() });
             forest.add_site(forest.functions.len() as u32 - 1, &Label::default());
         }
         forest.nodes = Nodes { rise: vec![0], site: vec![ROOT_SITE], depth: 0 };
@@ -89,8 +101,17 @@ impl Forest {
         self.nodes.site.len()
     }
 
-    /// Adds a profile's tree in about `most_nodes` at most, and gives the node of each sample.
-    pub fn plant(&mut self, profile: &Profile, most_nodes: usize, summary: &mut Summary) -> Vec<u32> {
+    /// Splits the names, once it is known which functions need telling apart.
+    pub fn finish(mut self) -> Self {
+        let names: Vec<_> = self.functions.iter().map(|function| (&*function.name, function.language)).collect();
+        let parts = name_parts(&names);
+        self.functions.iter_mut().zip(parts).for_each(|(function, parts)| function.parts = parts);
+        self
+    }
+
+    /// Adds a profile's tree in about `most_nodes` at most.
+    pub fn plant(&mut self, profile: &Profile, most_nodes: usize, summary: &mut Summary) -> Planted {
+        let first = self.node_count();
         let tree = CallTree::by(profile, Grain::Line);
         let root = tree.nodes[NodeId::ROOT].label;
         let site = |(id, label): (LabelId, &Label)| if id == root { ROOT_SITE } else { self.site(profile, label) };
@@ -116,7 +137,6 @@ impl Forest {
 
         let is_pruned = pruning.strays.iter().any(|stray| stray.skips_frames);
         let totals = is_pruned.then(|| self.true_totals(&tree, &sites));
-        self.totals.push(totals);
         if is_pruned {
             summary.dropped(format!(
                 "call paths under {} keep their innermost function, and the frames above it show as [frames omitted]. \
@@ -124,7 +144,7 @@ impl Forest {
                 amount(pruning.least, profile.run.unit)
             ));
         }
-        leaves
+        Planted { nodes: first..self.node_count(), leaves, totals }
     }
 
     fn true_totals(&self, tree: &CallTree, sites: &IndexVec<LabelId, u32>) -> Vec<u64> {
@@ -155,10 +175,11 @@ impl Forest {
     }
 
     fn intern(&mut self, name: &str, library: &str, language: Language, kind: &'static str) -> u32 {
-        let key = (name.to_owned(), if self.ignores_library { String::new() } else { library.to_owned() });
+        let by_library = self.shared_names.as_ref().is_none_or(|names| names.contains(name));
+        let key = (name.to_owned(), if by_library { library.to_owned() } else { String::new() });
         *self.function_numbers.entry(key).or_insert_with(|| {
             let (name, library) = (printable(name).into_owned(), printable(library).into_owned());
-            self.functions.push(Function { name, library, language, kind });
+            self.functions.push(Function { name, library, language, kind, parts: NameParts::default() });
             self.functions.len() as u32 - 1
         })
     }

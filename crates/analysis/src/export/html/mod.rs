@@ -2,12 +2,17 @@
 //!
 //! `viewer/page.js` describes the data from the reader's side.
 
+mod assets;
 mod calls;
 mod code;
 mod forest;
+mod labels;
+mod names;
+mod processes;
 mod pruning;
 mod summary;
 mod tracks;
+mod variants;
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
@@ -19,53 +24,20 @@ use flate2::write::GzEncoder;
 use serde::Serialize;
 
 use self::forest::Forest;
+use self::labels::Kinds;
 use self::summary::Summary;
-use self::tracks::Tracks;
-use crate::query::calls::{Calls, Filter};
-use crate::query::resample::slice_length;
+use self::tracks::{SampleColumns, Tracks};
+use self::variants::Variant;
+use crate::query::diff::DEVIATIONS;
+use crate::query::managed::{is_managed, without_native};
 use crate::query::select::Selection;
 use emberprof_model::text::printable;
 use emberprof_model::{Mode, Profile, Unit};
-
-macro_rules! viewer_files {
-    ($($name:literal),*) => { [$(include_str!(concat!("../../../viewer/", $name))),*] };
-}
-
-const STYLES: [&str; 2] = viewer_files!("theme.css", "layout.css");
-
-/// Each comes after those that it imports. They share one scope, so their top-level names must differ.
-const MODULES: &[&str] = &viewer_files!(
-    "page.js",
-    "dom.js",
-    "format.js",
-    "names.js",
-    "state.js",
-    "tree.js",
-    "weights.js",
-    "boxes.js",
-    "palette.js",
-    "model.js",
-    "tooltip.js",
-    "surface.js",
-    "rows.js",
-    "flame.js",
-    "spans.js",
-    "range.js",
-    "graphs.js",
-    "chart.js",
-    "lanes.js",
-    "timeline.js",
-    "table.js",
-    "inspector.js",
-    "source.js",
-    "summary.js",
-    "toolbar.js",
-    "help.js",
-    "main.js"
-);
+use emberprof_symbols::SourcePaths;
 
 /// Whatever a name holds, the browser fetches nothing for the page.
-const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:";
+const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline' data:; style-src 'unsafe-inline'; \
+                      img-src data:; worker-src data:";
 
 /// What a page shows besides the profile.
 pub struct Options<'a> {
@@ -74,8 +46,10 @@ pub struct Options<'a> {
     pub base: Option<&'a Profile>,
     /// What the profile was narrowed by, which its calls have yet to be.
     pub selection: Selection,
-    /// Whether to include the text of source files.
-    pub source: bool,
+    /// Where source files are, if their text is to be included.
+    pub sources: Option<SourcePaths>,
+    /// Whether to include the arguments and results of calls.
+    pub values: bool,
     pub limits: Limits,
 }
 
@@ -105,40 +79,60 @@ pub struct Page {
     forest: Forest,
     #[serde(flatten)]
     tracks: Tracks,
-    calls: Vec<calls::Lane>,
-    /// The base's weight on each node.
-    base: Option<Vec<u64>>,
+    #[serde(flatten)]
+    kinds: Kinds,
+    processes: Vec<processes::Process>,
+    /// The profile with all its frames, and then without the native ones if it has others too.
+    variants: Vec<Variant>,
+    /// Whether the page opens without native frames.
+    managed: bool,
+    /// A change within this many standard deviations is noise.
+    deviations: f64,
+    trace: Option<calls::Trace>,
     listings: Vec<code::Listing>,
     sources: Option<BTreeMap<u32, code::Source>>,
 }
 
 impl Page {
-    /// A trace must have been read with [`Selection::exact_times`].
+    /// A trace must have been read with [`Selection::exact_times`], and a base must be comparable.
     pub fn new(profile: &Profile, options: &Options) -> io::Result<Self> {
         let Options { limits, base, .. } = *options;
-        let mut summary = Summary::new(profile, base);
-        let has_calls = profile.trace.calls.is_some() && base.is_none();
-        let stretch = if has_calls { slice_length(profile, options.selection.time) } else { 0 };
-        let mut forest = Forest::new(base.is_some());
-        let most_nodes = if base.is_some() { limits.nodes / 2 } else { limits.nodes };
-        let leaves = forest.plant(profile, most_nodes, &mut summary);
+        let diff = base.map(|base| variants::compare(base, profile)).transpose()?;
+        let mut summary = Summary::new(profile, base.zip(diff.as_ref().map(|diff| &diff.whole)));
+        let mut forest = Forest::new(diff.as_ref().map(variants::shared_names));
+
+        let thinned = without_native(profile);
+        let thinned_base = base.filter(|_| thinned.is_some()).and_then(without_native);
+        let pairs = [Some((profile, base)), thinned.as_ref().map(|it| (it, thinned_base.as_ref().or(base)))];
+        let most_nodes = limits.nodes / (1 + usize::from(base.is_some()));
+        let plant = |(profile, base)| Variant::plant(profile, base, most_nodes, &mut forest, &mut summary);
+        let (variants, leaves): (Vec<_>, Vec<_>) = pairs.into_iter().flatten().map(plant).unzip();
+
         let (listings, instructions) = code::listings(profile, &mut forest);
-        let sources = options.source.then(|| code::sources(profile, &mut forest));
-        let tracks = Tracks::new(profile, &leaves, &instructions, stretch, limits.samples, &mut summary);
-        let calls = match Calls::select(profile, &Filter::of(&options.selection, profile)) {
-            Ok(calls) if has_calls => calls::lanes(&calls, limits.calls, &mut forest, &mut summary)?,
-            _ => Vec::new(),
+        let sources = options.sources.as_ref().map(|paths| code::sources(profile, paths, &mut forest));
+        let trace = match base {
+            None => calls::Trace::new(profile, options, &leaves[0], &mut forest, &mut summary)?,
+            Some(_) => None,
         };
-        let base = base.map(|base| {
-            let leaves = forest.plant(base, most_nodes, &mut summary);
-            let mut weights = vec![0u64; forest.node_count()];
-            for (sample, leaf) in base.samples.iter().zip(leaves) {
-                weights[leaf as usize] = weights[leaf as usize].saturating_add(sample.weight);
-            }
-            weights
-        });
-        let (title, run) = (printable(options.title).into_owned(), &profile.run);
-        Ok(Self { title, mode: run.mode, unit: run.unit, summary, forest, tracks, calls, base, listings, sources })
+        let (kinds, sample_kinds) = Kinds::new(profile);
+        let columns = SampleColumns { leaves: &leaves, kinds: &sample_kinds, instructions: &instructions };
+        let tracks = Tracks::new(profile, &columns, options, &mut summary);
+        Ok(Self {
+            title: printable(options.title).into_owned(),
+            mode: profile.run.mode,
+            unit: profile.run.unit,
+            summary,
+            forest: forest.finish(),
+            tracks,
+            kinds,
+            processes: processes::processes(profile, &options.selection),
+            variants,
+            managed: thinned.is_some() && is_managed(profile),
+            deviations: DEVIATIONS,
+            trace,
+            listings,
+            sources,
+        })
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -147,22 +141,23 @@ impl Page {
             "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
              <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
              <meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">\n\
-             <link rel=\"icon\" href=\"data:,\">\n<title>{} · emberprof</title>\n<style>\n{}</style>\n\
-             <body>\n<noscript>This profile needs JavaScript to be shown.</noscript>\n\
-             <script id=\"profile\" type=\"application/gzip\">",
+             <link rel=\"icon\" href=\"data:,\">\n<title>{} · emberprof</title>\n",
             html_escape::encode_safe(&self.title),
-            STYLES.concat(),
+        )?;
+        assets::write_styles(out)?;
+        write!(
+            out,
+            "<body>\n<noscript>This profile needs JavaScript to be shown.</noscript>\n\
+             <script id=\"profile\" type=\"application/gzip\">"
         )?;
         // In base64, nothing in the data can end the script element.
         let gzip = GzEncoder::new(EncoderWriter::new(&mut *out, &BASE64_STANDARD), Compression::new(4));
         let mut json = BufWriter::new(gzip);
         serde_json::to_writer(&mut json, self)?;
         json.into_inner()?.finish()?.finish()?;
-        writeln!(out, "</script>\n<script type=\"module\">")?;
-        for line in MODULES.iter().flat_map(|module| module.lines()).filter(|line| !line.starts_with("import ")) {
-            writeln!(out, "{line}")?;
-        }
-        writeln!(out, "</script>\n</html>")
+        writeln!(out, "</script>")?;
+        assets::write_scripts(out)?;
+        writeln!(out, "</html>")
     }
 }
 

@@ -2,9 +2,10 @@
 
 use serde::Serialize;
 
+use crate::query::diff::Change;
 use crate::query::facts::Facts;
 use crate::query::tally::percent;
-use crate::render::number::{duration, grouped, percentage};
+use crate::render::number::{amount, duration, grouped, percentage};
 use crate::render::{info, overview};
 use emberprof_model::text::printable;
 use emberprof_model::{Mode, Note, Profile};
@@ -20,7 +21,8 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn new(profile: &Profile, base: Option<&Profile>) -> Self {
+    /// `base` is an earlier profile, and how the total has changed since.
+    pub fn new(profile: &Profile, base: Option<(&Profile, &Change)>) -> Self {
         let facts = Facts::of(profile);
         let measure = match profile.run.mode {
             Mode::Cpu => "CPU time",
@@ -35,8 +37,12 @@ impl Summary {
             facts: info::fields(profile, &facts).into_iter().filter_map(|(key, value)| Some((key, value?))).collect(),
             notes: overview::remarks(profile, &facts, true),
         };
-        if let Some(base) = base {
-            summary.add_base(base);
+        if let Some((base, change)) = base {
+            summary.add_base(base, change);
+            if base.run.mode != profile.run.mode {
+                let text = "the two profiles were recorded in different modes".to_owned();
+                summary.notes.insert(0, Note { warning: true, text });
+            }
         }
         summary.facts.retain(|(_, value)| !value.is_empty());
         let values = summary.facts.iter_mut().map(|(_, value)| value);
@@ -48,13 +54,20 @@ impl Summary {
 
     /// Tells the reader what the page lacks that the profile has.
     pub fn dropped(&mut self, what: String) {
-        self.notes.push(Note { warning: true, text: format!("to keep this page small, {what}") });
+        let note = Note { warning: true, text: format!("to keep this page small, {what}") };
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
     }
 
-    fn add_base(&mut self, base: &Profile) {
+    fn add_base(&mut self, base: &Profile, change: &Change) {
         let facts = Facts::of(base);
         let measure = overview::measure(base, &facts);
         self.headline.insert(1, Note { warning: false, text: format!("before: {measure}") });
+        let sign = if change.growth < 0.0 { '−' } else { '+' };
+        let verdict = if change.is_noise() { ", within sampling noise" } else { "" };
+        let text = format!("{sign}{}{verdict}", amount(change.growth.abs() as u64, base.run.unit));
+        self.headline.insert(2, Note { warning: false, text });
         self.facts.extend([("Command before", overview::command(base).unwrap_or_default()), ("Total before", measure)]);
         let remarks = overview::remarks(base, &facts, false).into_iter();
         self.notes.extend(remarks.map(|note| Note { text: format!("before: {}", note.text), ..note }));

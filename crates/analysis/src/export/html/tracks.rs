@@ -1,13 +1,17 @@
 //! The samples of a page: a track for each thread, in order of time.
+//!
+//! Times are rounded down to ticks, and the page counts a range in whole ticks, so its figures are exact. A sample
+//! that lasts into another tick keeps its exact start and span, by which the page clips it.
 
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use super::Options;
 use super::summary::Summary;
-use crate::query::heap;
 use crate::query::label::thread_name;
+use crate::query::resample::slice_length;
 use crate::render::number::duration;
 use emberprof_model::text::printable;
 use emberprof_model::{Activity, FrameId, Mode, Profile, ThreadId};
@@ -19,18 +23,13 @@ const MIN_TICKS: u64 = 1024;
 /// How many ticks become one in each step.
 const COARSENING: u64 = 4;
 
-// The bits of a sample's state above its activity.
-const NEVER_FREED: u8 = 4;
-const LIVE_AT_PEAK: u8 = 8;
-
 #[derive(Serialize)]
 pub struct Tracks {
-    /// The time of the last sample or free, or 0 where samples have no times.
-    last: u64,
+    /// The page's time, from its start up to its end. Both are 0 where samples have no times.
+    start: u64,
+    end: u64,
     /// The nanoseconds in one step of a track's times.
     tick: u64,
-    /// The time that one sample of a trace sums up, or 0.
-    stretch: u64,
     tracks: Vec<Track>,
 }
 
@@ -41,14 +40,26 @@ struct Track {
     name: String,
     /// Ticks since the previous sample.
     step: Vec<u64>,
-    node: Vec<u32>,
+    /// Nanoseconds from its tick to the start of a sample with a span.
+    offset: Vec<u64>,
+    span: Vec<u64>,
+    /// A column for each variant.
+    nodes: Vec<Vec<u64>>,
     weight: Vec<u64>,
     count: Vec<u64>,
-    state: Vec<u8>,
-    /// Ticks until the allocation was freed.
+    kind: Vec<u64>,
+    /// One more than the ticks until the allocation was freed, or 0 if it never was.
     life: Vec<u64>,
     /// The number of the listed instruction that the sample fell on, or 0.
     instruction: Vec<u64>,
+}
+
+/// What the other parts of the page have made of the samples.
+pub struct SampleColumns<'a> {
+    /// For each variant, the node of each sample.
+    pub leaves: &'a [Vec<u32>],
+    pub kinds: &'a [u32],
+    pub instructions: &'a FxHashMap<FrameId, u32>,
 }
 
 /// Samples that agree in all of this become one.
@@ -56,10 +67,12 @@ struct Track {
 struct Key {
     thread: ThreadId,
     time: u64,
-    node: u32,
+    /// The start and the span in nanoseconds, or zeros.
+    lasting: [u64; 2],
+    nodes: [u32; 2],
     instruction: u32,
-    state: u8,
-    freed: u64,
+    kind: u32,
+    freed: Option<u64>,
 }
 
 struct Row {
@@ -68,99 +81,109 @@ struct Row {
     count: u64,
 }
 
-impl Row {
-    /// A thread that only waits has as much real time as a busy one, so threads are ranked by this instead.
-    fn work(&self, mode: Mode) -> u128 {
-        match mode {
-            Mode::Trace => self.count.into(),
-            _ if self.key.state == Activity::Blocked as u8 => 0,
-            _ => self.weight.into(),
-        }
-    }
-}
-
 impl Tracks {
-    /// `leaves` has the node of each sample. Times get coarser until there are at most `most_rows`.
-    pub fn new(
-        profile: &Profile,
-        leaves: &[u32],
-        instructions: &FxHashMap<FrameId, u32>,
-        stretch: u64,
-        most_rows: usize,
-        summary: &mut Summary,
-    ) -> Self {
-        let mut rows = rows(profile, leaves, instructions);
-        // Like any other sample, a trace's is to stand at the end of the time that it accounts for.
-        rows.iter_mut().for_each(|row| row.key.time = row.key.time.saturating_add(stretch));
-        let last = rows.iter().map(|row| row.key.time.max(row.key.freed)).max().unwrap_or(0);
-        let finest = last.div_ceil(MAX_TICKS).max(1);
+    /// Times get coarser until the samples are within the limit.
+    pub fn new(profile: &Profile, columns: &SampleColumns, options: &Options, summary: &mut Summary) -> Self {
+        let range = options.selection.time;
+        let mut rows = rows(profile, columns);
+        let slice =
+            profile.trace.calls.as_ref().filter(|_| options.base.is_none()).map(|_| slice_length(profile, range));
+        let ends = profile.samples.iter().map(|sample| {
+            let after_instant = sample.time.max(sample.freed.unwrap_or(0)).saturating_add(1);
+            after_instant.max(sample.time.saturating_add(sample.span.max(slice.unwrap_or(0))))
+        });
+        let end = ends.max().filter(|&end| end > 1).unwrap_or(0).min(range.end.saturating_add(1));
+        let start = range.start.min(end);
+        let finest = match slice {
+            Some(slice) => slice,
+            // Which allocations are live at the peak depends on their exact order.
+            None if profile.run.mode == Mode::Alloc && rows.len() <= options.limits.samples => 1,
+            None => (end - start).div_ceil(MAX_TICKS).max(1),
+        };
         let mut tick = finest;
-        coarsen(&mut rows, tick);
-        while rows.len() > most_rows && last / tick >= MIN_TICKS {
-            coarsen(&mut rows, COARSENING);
+        coarsen(&mut rows, tick, tick);
+        while rows.len() > options.limits.samples && (end - start) / tick >= MIN_TICKS {
             tick *= COARSENING;
+            coarsen(&mut rows, COARSENING, tick);
         }
         if tick > finest {
             summary.dropped(format!("the times of samples are rounded down to steps of {}", duration(tick)));
         }
+        let work = work_of_threads(profile);
         let mut threads: Vec<&[Row]> = rows.chunk_by(|a, b| a.key.thread == b.key.thread).collect();
-        threads.sort_by_cached_key(|rows| Reverse(rows.iter().map(|row| row.work(profile.run.mode)).sum::<u128>()));
-        Self { last, tick, stretch, tracks: threads.into_iter().map(|rows| Track::new(profile, rows)).collect() }
+        threads.sort_by_key(|rows| Reverse(work[rows[0].key.thread.index()]));
+        let tracks = threads.into_iter().map(|rows| Track::new(profile, rows, columns.leaves.len(), tick)).collect();
+        Self { start, end, tick, tracks }
     }
 }
 
-fn rows(profile: &Profile, leaves: &[u32], instructions: &FxHashMap<FrameId, u32>) -> Vec<Row> {
-    let peak = (profile.run.mode == Mode::Alloc).then(|| heap::peak(&heap::levels(&profile.samples)).time);
-    let rows = profile.samples.iter().zip(leaves).map(|(sample, &node)| {
-        let mut state = sample.activity as u8;
-        if let Some(peak) = peak {
-            state |= if sample.freed.is_none() { NEVER_FREED } else { 0 };
-            state |= if heap::is_live_at(sample, peak) { LIVE_AT_PEAK } else { 0 };
-        }
-        let instruction = *profile.stacks.leaf(sample.stack).and_then(|leaf| instructions.get(&leaf)).unwrap_or(&0);
+/// A thread that only waits has as much real time as a busy one, so threads are ranked by this instead.
+fn work_of_threads(profile: &Profile) -> Vec<u128> {
+    let mut work = vec![0; profile.threads.len()];
+    for sample in profile.samples.iter().filter(|sample| sample.activity != Activity::Blocked) {
+        work[sample.thread.index()] +=
+            u128::from(if profile.run.mode == Mode::Trace { sample.count } else { sample.weight });
+    }
+    work
+}
+
+fn rows(profile: &Profile, SampleColumns { leaves, kinds, instructions }: &SampleColumns) -> Vec<Row> {
+    let rows = profile.samples.iter().enumerate().map(|(at, sample)| {
         let key = Key {
             thread: sample.thread,
             time: sample.time,
-            node,
-            instruction,
-            state,
-            freed: sample.freed.unwrap_or(0),
+            lasting: [sample.time, sample.span],
+            nodes: [0, 1].map(|variant| leaves.get(variant).map_or(0, |leaves| leaves[at])),
+            instruction: *profile.stacks.leaf(sample.stack).and_then(|leaf| instructions.get(&leaf)).unwrap_or(&0),
+            kind: kinds[at],
+            freed: sample.freed.map(|freed| freed.max(sample.time)),
         };
         Row { key, weight: sample.weight, count: sample.count }
     });
     rows.collect()
 }
 
-/// Divides all times by `factor`, and merges the rows that then agree.
-fn coarsen(rows: &mut Vec<Row>, factor: u64) {
+/// Divides all times by `factor`, which makes them ticks of `tick`, and merges the rows that then agree.
+fn coarsen(rows: &mut Vec<Row>, factor: u64, tick: u64) {
     for Row { key, .. } in rows.iter_mut() {
-        (key.time, key.freed) = (key.time / factor, key.freed / factor);
+        key.time /= factor;
+        key.freed = key.freed.map(|freed| freed / factor);
+        let [start, span] = key.lasting;
+        if (start % tick).saturating_add(span) <= tick {
+            key.lasting = [0, 0];
+        }
     }
     rows.sort_unstable_by_key(|row| row.key);
     rows.dedup_by(|row, kept| {
-        if row.key == kept.key {
-            (kept.weight, kept.count) = (kept.weight.saturating_add(row.weight), kept.count.saturating_add(row.count));
+        // Clipping rounds each sample's weight, so those with spans stay apart.
+        let merges = row.key == kept.key && row.key.lasting == [0, 0];
+        if merges {
+            kept.weight = kept.weight.saturating_add(row.weight);
+            kept.count = kept.count.saturating_add(row.count);
         }
-        row.key == kept.key
+        merges
     });
 }
 
 impl Track {
-    fn new(profile: &Profile, rows: &[Row]) -> Self {
+    fn new(profile: &Profile, rows: &[Row], variants: usize, tick: u64) -> Self {
         let thread = rows[0].key.thread;
-        let column = |wanted: bool, value: fn(&Row) -> u64| rows.iter().filter(|_| wanted).map(value).collect();
-        let has_states = rows.iter().any(|row| row.key.state != 0);
-        let has_code = rows.iter().any(|row| row.key.instruction != 0);
+        let column = |value: &dyn Fn(&Row) -> u64| rows.iter().map(value).collect();
+        let column_if = |wanted: bool, value: &dyn Fn(&Row) -> u64| if wanted { column(value) } else { Vec::new() };
+        let sparse = |value: &dyn Fn(&Row) -> u64| column_if(rows.iter().any(|row| value(row) != 0), value);
+        let life = |Row { key, .. }: &Row| key.freed.map_or(0, |freed| (freed - key.time).saturating_add(1));
         Self {
             thread,
             name: printable(&thread_name(profile, thread)).into_owned(),
             step: super::steps(rows.iter().map(|row| row.key.time)),
-            node: rows.iter().map(|row| row.key.node).collect(),
-            weight: column(true, |row| row.weight),
-            count: column(matches!(profile.run.mode, Mode::Trace | Mode::Alloc), |row| row.count),
-            state: rows.iter().filter(|_| has_states).map(|row| row.key.state).collect(),
-            instruction: column(has_code, |row| row.key.instruction.into()),
-            life: column(profile.run.mode == Mode::Alloc, |row| row.key.freed.saturating_sub(row.key.time)),
+            offset: sparse(&|row| row.key.lasting[0] % tick),
+            span: sparse(&|row| row.key.lasting[1]),
+            nodes: (0..variants).map(|variant| column(&|row| row.key.nodes[variant].into())).collect(),
+            weight: column(&|row| row.weight),
+            count: column_if(matches!(profile.run.mode, Mode::Trace | Mode::Alloc), &|row| row.count),
+            kind: sparse(&|row| row.key.kind.into()),
+            life: column_if(profile.run.mode == Mode::Alloc, &life),
+            instruction: sparse(&|row| row.key.instruction.into()),
         }
     }
 }
