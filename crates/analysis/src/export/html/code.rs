@@ -85,7 +85,7 @@ pub enum Source {
 /// The source of each file that has weight, by the page's number for it.
 pub fn sources(profile: &Profile, paths: &SourcePaths, forest: &mut Forest) -> BTreeMap<u32, Source> {
     let mut room = MAX_SOURCE_BYTES;
-    let mut read = |path: &str| {
+    let mut read = |path: &str| -> Result<Vec<String>, String> {
         let mut source = paths.read(profile, path).map_err(|reason| match reason {
             NoSource::Missing => format!("{reason}; name its folder with --source-dir"),
             _ => reason.to_string(),
