@@ -3,5 +3,6 @@
 mod cli;
 #[cfg(any(fuzzing, test))]
 mod fuzz;
+mod tui;
 
 pub use cli::main;

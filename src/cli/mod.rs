@@ -24,9 +24,11 @@ mod report;
 mod rows;
 mod sources;
 mod summary;
+mod top;
 mod trace;
+mod tui;
 mod uftrace;
-mod values;
+pub(crate) mod values;
 mod view;
 
 use std::ffi::{OsStr, OsString};
@@ -56,6 +58,8 @@ enum Command {
     Annotate(annotate::Args),
     Diff(diff::Args),
     View(view::Args),
+    Tui(tui::Args),
+    Top(top::Args),
     Export(export::Args),
     Import(import::Args),
     Lookup(lookup::Args),
@@ -94,6 +98,8 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         Command::Annotate(args) => annotate::run(args),
         Command::Diff(args) => diff::run(args),
         Command::View(args) => view::run(args),
+        Command::Tui(args) => tui::run(args),
+        Command::Top(_) => top::run(&arguments[2..]),
         Command::Export(args) => export::run(args),
         Command::Import(args) => import::run(args),
         Command::Lookup(args) => lookup::run(args),

@@ -238,7 +238,7 @@ test("sleeps are drawn where the program's own clock has them, and a range insid
     .split("\n")
     .map((line) => line.split(" ").map((time) => time - origin));
   const { end } = dataOf("timed_naps.html");
-  const page = await open(t, "timed_naps.html#view=chart");
+  let page = await open(t, "timed_naps.html#view=chart");
   const random = seeded(4);
   const under = async (time, start = 0) => {
     const names = [];
@@ -251,7 +251,9 @@ test("sleeps are drawn where the program's own clock has them, and a range insid
       .locator(".lane canvas")
       .first()
       .evaluate((canvas, across) => {
-        const colour = canvas.getContext("2d").getImageData(across * canvas.width, canvas.height - 2, 1, 1).data;
+        const copy = new OffscreenCanvas(1, 1).getContext("2d");
+        copy.drawImage(canvas, -Math.round(across * canvas.width), 2 - canvas.height);
+        const colour = copy.getImageData(0, 0, 1, 1).data;
         return colour[3] > 0 && Math.min(...colour.slice(0, 3)) > 170;
       }, time / end);
   for (const nap of naps) {
@@ -272,7 +274,7 @@ test("sleeps are drawn where the program's own clock has them, and a range insid
 
   const start = within(naps[1]);
   run(`emberprof export timed_naps.data --time ${start}ns.. -o late.html`);
-  await page.goto(page.url().replace(/timed_naps\.html.*/, "late.html#view=chart"));
+  page = await open(t, "late.html#view=chart");
   assert.ok((await under(start + 0.01 * (end - start), start)).includes("napping"));
   assert.ok((await under(within(naps[2]), start)).includes("napping"));
 });

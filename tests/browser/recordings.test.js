@@ -104,8 +104,8 @@ test("a trace has its calls in the table and the chart, and a range has just its
 test("a function leads to its slowest call, which has its values only if they were asked for", async (t) => {
   record("values", "trace -a", "plain");
   run("emberprof export values.data --values -o with-values.html");
-  assert.doesNotMatch(JSON.stringify(dataOf("values.html")), /two\\\\nlines/);
-  assert.match(JSON.stringify(dataOf("with-values.html")), /two\\\\nlines/);
+  assert.doesNotMatch(JSON.stringify(dataOf("values.html").trace), /two\\\\nlines/);
+  assert.match(JSON.stringify(dataOf("with-values.html").trace), /two\\\\nlines/);
   const page = await open(t, "with-values.html#view=functions");
   await page.click("tr:has(td[title=fib]) .greatest button");
   assert.match(await page.innerText(".inspector dl"), /Arguments\s+4\s+Result\s+3/);
@@ -148,8 +148,7 @@ test("Python opens without native frames, and Java's packaged source is found", 
   await page.click("#native");
   await assertTableIsReport(page, "app.data");
 
-  const spin =
-    "long x = 1; for (long end = System.nanoTime() + 300000000; System.nanoTime() < end;) for (int i = 0; i < 99999; i++) x = x * 31 + i;";
+  const spin = "long x = 1; for (int i = 0; i < 300000000; i++) x = x * 31 + (x >> 7);";
   run(
     "mkdir -p src/main/java/org/demo; cat > src/main/java/org/demo/Spin.java",
     `package org.demo;\nclass Spin { public static void main(String[] a) {\n${spin}\nSystem.out.println(x); } }\n`,

@@ -21,6 +21,7 @@ mod safety;
 mod sampling;
 mod scale;
 mod tracing;
+mod tui;
 mod uftrace;
 mod unstopped;
 mod viewer;

@@ -18,9 +18,9 @@ export function nameForms({ name, scope, owner, base, mark }) {
   return [name, scope + owner + base + mark, owner + base + mark, last];
 }
 
-/** A brief name as its qualifier, which can give way, and the rest. @param {Func} func */
+/** A brief name as its qualifier, which gives way first, the rest, and any mark. @param {Func} func */
 export function splitName({ name, scope, owner, base, mark }) {
-  if (name.length > MAX_BRIEF_LENGTH) return [owner, base + mark];
+  if (name.length > MAX_BRIEF_LENGTH) return [owner, base, mark];
   return name.startsWith(scope + owner) ? [scope + owner, name.slice((scope + owner).length)] : ["", name];
 }
 

@@ -24,14 +24,14 @@ export function rankedList(model, kind, { after, before, variance }, { whole, mo
   const items = ranked.slice(0, most).map((func) => {
     const { name, library } = model.page.functions[func];
     const weight = after[func];
-    const parts = splitName(model.page.functions[func]);
+    const [qualifier, base, mark] = splitName(model.page.functions[func]);
     const isShared = ranked.slice(0, most).some((other) => other !== func && model.page.functions[other].name === name);
-    if (isShared) parts[0] = `${library.split("/").at(-1)} · ${parts[0]}`;
+    const origin = isShared ? `${library.split("/").at(-1)} ·\u00a0` : "";
     const button = el(
       "button",
       { title: library ? `${name}\n${library}` : name, onclick: () => choose({ function: String(func), call: "" }) },
       swatch(palette.mark(palette.groupOf[func])),
-      el("span", "name", ...parts.map((part) => el("span", {}, part))),
+      el("span", "name", el("span", {}, origin + qualifier), el("span", {}, base), mark && el("i", {}, mark)),
       before
         ? changeCell(model, "span", { before: before[func], after: weight, variance: variance?.[func] ?? 0 })
         : el("span", {}, model.amount(weight)),

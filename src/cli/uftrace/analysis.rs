@@ -2,15 +2,22 @@
 
 use std::io::Write;
 use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::bail;
 
 use crate::cli::filters::{Filters, select};
 use crate::cli::input::Reading;
 use crate::cli::output::Output;
+use crate::cli::tui::explore;
 use crate::cli::usage_error;
 use crate::cli::values::{self, nanoseconds};
+use crate::tui::{self, Options, View};
 use emberprof_analysis::query::calls::{Action, Calls, Filter, Names};
+use emberprof_analysis::query::resample::resample;
+use emberprof_analysis::query::select::TimeRange;
+use emberprof_analysis::render::overview;
 use emberprof_model::Profile;
 
 #[derive(clap::Args)]
@@ -85,6 +92,19 @@ impl Analysis {
         let profile = load(path)?;
         let shown = self.choose(path, &profile)?;
         Output::default().write(|out| view(&shown, out))
+    }
+
+    /// Opens the terminal explorer on the chosen calls of the recording at `path`.
+    pub fn explore(self, path: &Path) -> anyhow::Result<ExitCode> {
+        tui::check_terminal().map_err(usage_error)?;
+        // The chosen calls borrow these, and the explorer's threads read them until the process ends.
+        let recorded: &Profile = Box::leak(Box::new(load(path)?));
+        let calls = Box::leak(Box::new(self)).choose(Box::leak(path.into()), recorded)?.calls;
+        let mut profile = recorded.clone();
+        profile.trace.calls = Some(Arc::new(calls));
+        resample(&mut profile, TimeRange::ALL)?;
+        let title = overview::command(&profile).unwrap_or_else(|| path.display().to_string());
+        explore(profile, Options { title, view: View::Tree, ..Options::default() })
     }
 
     pub fn choose<'a>(&'a self, path: &'a Path, profile: &'a Profile) -> anyhow::Result<Shown<'a>> {

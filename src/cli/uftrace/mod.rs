@@ -61,6 +61,8 @@ enum Command {
     Graph(WithAnalysis<views::Graph>),
     /// Write the calls as lines, or for Chrome, FlameGraph or Graphviz
     Dump(WithAnalysis<views::Dump>),
+    /// Explore the calls in the terminal
+    Tui(Analysis),
     /// Show what was recorded
     Info,
 }
@@ -127,6 +129,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         Command::Report(it) => it.analysis.show(data, |shown, out| it.view.show(shown, out)),
         Command::Graph(it) => it.analysis.show(data, |shown, out| it.view.show(shown, out)),
         Command::Dump(it) => it.analysis.show(data, |shown, out| it.view.show(shown, out)),
+        Command::Tui(analysis) => return analysis.explore(data),
         Command::Info => {
             let (profile, theirs) = (analysis::load(data)?, import::uftrace::Info::read(data).ok());
             output.write(|out| info::render(&profile, theirs.as_ref(), out))
@@ -137,9 +140,8 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
 
 fn parse(mut arguments: Vec<OsString>) -> anyhow::Result<Cli> {
     match arguments.first().and_then(|first| first.to_str()) {
-        Some(lacking @ ("recv" | "script" | "tui")) => {
-            let hint = if lacking == "tui" { "; to explore a trace, run `emberprof view uftrace.data`" } else { "" };
-            return Err(usage_error(format_args!("emberprof does not have uftrace's command `{lacking}`{hint}")));
+        Some(lacking @ ("recv" | "script")) => {
+            return Err(usage_error(format_args!("emberprof does not have uftrace's command `{lacking}`")));
         }
         Some("--usage") => arguments[0] = "--help".into(),
         Some(first) if Command::has_subcommand(first) || ["-h", "--help", "-V", "--version"].contains(&first) => {}

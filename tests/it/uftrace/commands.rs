@@ -54,7 +54,7 @@ fn what_is_lacking_is_refused_by_name() {
     for (arguments, named) in [
         ("record -k ./calls", "`-k`"),
         ("--watch cpu ./calls", "`--watch`"),
-        ("tui", "`tui`"),
+        ("script", "`script`"),
         ("replay -T main@backtrace", "`backtrace`"),
         ("report -f size", "`size`"),
         ("dump --mermaid", "`--mermaid`"),

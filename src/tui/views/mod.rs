@@ -1,0 +1,59 @@
+//! The table of each view, from the queries that `report` and `annotate` use.
+
+mod calls;
+mod code;
+mod functions;
+mod groups;
+
+use super::Options;
+use super::analysis::Analysis;
+use super::list::{Row, Table, id_of};
+use super::query::{Query, View};
+use emberprof_analysis::render::info;
+use emberprof_analysis::render::number::{amount, percentage};
+
+pub fn table(analysis: &Analysis, query: &Query, options: &Options) -> Table {
+    let table = match query.view {
+        View::Info => facts(analysis),
+        View::Threads => groups::table(analysis, query),
+        _ if analysis.shown.samples.is_empty() => Table::empty("There are no samples to show."),
+        View::Functions => functions::flat(analysis, query.order),
+        View::Tree | View::Callers | View::Flame if analysis.shown.flat.is_some() => {
+            Table::empty("An mlmon.out has no stacks.")
+        }
+        View::Tree | View::Callers => functions::outline(analysis, query.view),
+        View::Flame => Table::default(),
+        View::Source => code::source(analysis, query, &options.sources),
+        View::Assembly => code::assembly(analysis, query),
+        View::Calls => calls::table(analysis, &options.selection),
+    };
+    table.identify()
+}
+
+/// A weight and its share, or blanks for nothing.
+fn weight_figures(analysis: &Analysis, weight: u64, total: u64) -> [String; 2] {
+    match weight {
+        0 => Default::default(),
+        _ => [amount(weight, analysis.shown.run.unit), percentage(weight, total)],
+    }
+}
+
+fn headings(texts: &[&str]) -> Vec<String> {
+    texts.iter().map(|&text| text.to_owned()).collect()
+}
+
+/// What `info` says.
+fn facts(analysis: &Analysis) -> Table {
+    let fields = info::fields(&analysis.shown, &analysis.facts).into_iter();
+    let fields = fields.filter_map(|(key, value)| Some(format!("{key:<12} {}", value.filter(|it| !it.is_empty())?)));
+    let notes = analysis
+        .notes
+        .iter()
+        .map(|note| format!("{:<12} {}", if note.warning { "Warning" } else { "Note" }, note.text));
+    let row = |(at, text)| Row { text, id: id_of(at), ..Row::default() };
+    Table {
+        headings: headings(&["Recording"]),
+        rows: notes.chain(fields).enumerate().map(row).collect(),
+        ..Table::default()
+    }
+}
