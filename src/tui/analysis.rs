@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use regex::Regex;
+use rustc_hash::FxHashMap;
 
 use super::query::{Filter, Group, Scope};
 use emberprof_analysis::query::facts::Facts;
@@ -15,6 +16,7 @@ use emberprof_analysis::query::select::{LabelTest, Moment, Selection, TimeRange,
 use emberprof_analysis::query::skip::Skipping;
 use emberprof_analysis::query::timeline::has_times;
 use emberprof_analysis::query::tree::CallTree;
+use emberprof_analysis::render::name_parts::name_parts;
 use emberprof_analysis::render::overview;
 use emberprof_model::{Activity, Mode, Note, Profile};
 
@@ -40,6 +42,7 @@ pub struct Analysis {
     pub timeline: Option<Timeline>,
     rows: OnceLock<Vec<Row>>,
     lines: OnceLock<Vec<Row>>,
+    marks: OnceLock<FxHashMap<String, String>>,
 }
 
 /// How busy the whole run was over time.
@@ -81,6 +84,7 @@ impl Analysis {
             whole,
             rows: OnceLock::new(),
             lines: OnceLock::new(),
+            marks: OnceLock::new(),
         }
     }
 
@@ -90,6 +94,17 @@ impl Analysis {
             true => rows::rows_by(&self.shown, Grain::Function, &Choice::default()),
             false => rows::rows(&self.tree),
         })
+    }
+
+    /// What tells a function from other instances or overloads once its name is shortened, if anything.
+    pub fn mark(&self, name: &str) -> &str {
+        let marks = self.marks.get_or_init(|| {
+            let named = self.rows().iter().filter_map(|row| Some(&self.shown.functions[row.label.function?]));
+            let functions: Vec<_> = named.map(|function| (&*function.name, function.language)).collect();
+            let marked = functions.iter().zip(name_parts(&functions)).filter(|(_, parts)| !parts.mark.is_empty());
+            marked.map(|(&(name, _), parts)| (name.to_owned(), parts.mark)).collect()
+        });
+        marks.get(name).map_or("", String::as_str)
     }
 
     /// The rows of `report --by line`.

@@ -26,6 +26,8 @@ pub struct Table {
 pub struct Row {
     pub figures: Vec<String>,
     pub text: String,
+    /// What follows a name that had to be shortened, to tell it from others.
+    pub mark: String,
     /// A library or a place, which shows where there is room.
     pub detail: String,
     /// Its descendants follow it.

@@ -111,7 +111,11 @@ fn draw_table(list: &mut List, table: &Table, search: &str, area: Rect, buffer: 
 
 fn text_of(row: &Row, table: &Table, left: usize, width: usize) -> String {
     let text = printable(&row.text);
-    if table.has_names && left == 0 { shorten(&text, width).into_owned() } else { text.chars().skip(left).collect() }
+    if !table.has_names || left > 0 || text.width() <= width {
+        return text.chars().skip(left).collect();
+    }
+    let mark = fit(&row.mark, width / 3);
+    format!("{}{mark}", shorten(&text, width - mark.width()))
 }
 
 fn draw_flame(flame: &mut Flame, tree: &CallTree, search: &str, area: Rect, buffer: &mut Buffer) {

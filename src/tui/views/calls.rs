@@ -56,7 +56,9 @@ pub fn table(analysis: &Analysis, outer: &Selection) -> Table {
         }
     };
     let mut rows = Vec::new();
-    for calls in spans.chunk_by(|a, b| a.thread == b.thread) {
+    let mut threads: Vec<&[Span]> = spans.chunk_by(|a, b| a.thread == b.thread).collect();
+    threads.sort_by_key(|calls| calls[0].start);
+    for calls in threads {
         let thread = calls[0].thread;
         rows.push(Row {
             text: thread_name(profile, thread),

@@ -18,10 +18,11 @@ const MIN_PERCENT: f64 = 0.05;
 const OPEN_PERCENT: f64 = 10.0;
 const CALLER_LEVELS: usize = 32;
 
-fn row_of(label: &Label, figures: Vec<String>, heat: f64) -> Row {
+fn row_of(analysis: &Analysis, label: &Label, figures: Vec<String>, heat: f64) -> Row {
     Row {
         figures,
         text: label.name.clone(),
+        mark: analysis.mark(&label.name).to_owned(),
         detail: short_library(&label.library).to_owned(),
         heat,
         function: Function::of(label),
@@ -56,7 +57,7 @@ pub fn flat(analysis: &Analysis, order: Order) -> Table {
                 [row.mean(), row.calls.map(|calls| calls.greatest)].map(|it| it.map(duration).unwrap_or_default()),
             );
         }
-        row_of(&row.label, figures, percent(row.own.weight, total))
+        row_of(analysis, &row.label, figures, percent(row.own.weight, total))
     };
     Table {
         headings: columns
@@ -90,7 +91,7 @@ pub fn outline(analysis: &Analysis, view: View) -> Table {
         figures.extend(is_tree.then(|| weight_figures(analysis, row.own.weight, total)).into_iter().flatten());
         let share = percent(row.total.weight, total);
         let is_open = share >= OPEN_PERCENT && (is_tree || focus.is_some());
-        let mut row = Row { depth: *depth, is_open, ..row_of(&row.label, figures, share) };
+        let mut row = Row { depth: *depth, is_open, ..row_of(analysis, &row.label, figures, share) };
         row.text += if *recursive { " (recursive)" } else { "" };
         row.text += if *continues { " …" } else { "" };
         row

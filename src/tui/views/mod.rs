@@ -5,6 +5,8 @@ mod code;
 mod functions;
 mod groups;
 
+use unicode_width::UnicodeWidthStr;
+
 use super::Options;
 use super::analysis::Analysis;
 use super::list::{Row, Table, id_of};
@@ -44,16 +46,27 @@ fn headings(texts: &[&str]) -> Vec<String> {
 
 /// What `info` says.
 fn facts(analysis: &Analysis) -> Table {
+    let notes = analysis.notes.iter().map(|note| (if note.warning { "Warning" } else { "Note" }, note.text.clone()));
     let fields = info::fields(&analysis.shown, &analysis.facts).into_iter();
-    let fields = fields.filter_map(|(key, value)| Some(format!("{key:<12} {}", value.filter(|it| !it.is_empty())?)));
-    let notes = analysis
-        .notes
-        .iter()
-        .map(|note| format!("{:<12} {}", if note.warning { "Warning" } else { "Note" }, note.text));
-    let row = |(at, text)| Row { text, id: id_of(at), ..Row::default() };
-    Table {
-        headings: headings(&["Recording"]),
-        rows: notes.chain(fields).enumerate().map(row).collect(),
-        ..Table::default()
+    let mut rows = Vec::new();
+    for (mut key, value) in notes.chain(fields.filter_map(|(key, value)| Some((key, value?)))) {
+        for line in wrapped(&value) {
+            let text = format!("{:<12} {line}", std::mem::take(&mut key));
+            rows.push(Row { text, id: id_of(rows.len()), ..Row::default() });
+        }
     }
+    Table { headings: headings(&["Recording"]), rows, ..Table::default() }
+}
+
+/// Lines that fit beside a key in 80 columns.
+fn wrapped(text: &str) -> Vec<String> {
+    const WIDTH: usize = 66;
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split_whitespace() {
+        match lines.last_mut().filter(|line| line.width() + 1 + word.width() <= WIDTH) {
+            Some(line) => line.extend([" ", word]),
+            None => lines.push(word.to_owned()),
+        }
+    }
+    lines
 }

@@ -5,6 +5,7 @@ pub mod diff;
 pub mod info;
 pub mod json;
 pub mod mlprof;
+pub mod name_parts;
 pub mod names;
 pub mod number;
 pub mod overview;

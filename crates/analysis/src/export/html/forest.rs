@@ -9,12 +9,12 @@ use index_vec::{IndexVec, index_vec};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
-use super::names::{NameParts, name_parts};
 use super::pruning::{Pruning, Stray};
 use super::summary::Summary;
 use crate::query::label::{Grain, Kind, Label, LabelId};
 use crate::query::rows::tally_groups;
 use crate::query::tree::{CallTree, NodeId};
+use crate::render::name_parts::{NameParts, name_parts};
 use crate::render::number::amount;
 use emberprof_model::text::printable;
 use emberprof_model::{FunctionId, Language, Profile};

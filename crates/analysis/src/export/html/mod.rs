@@ -7,7 +7,6 @@ mod calls;
 mod code;
 mod forest;
 mod labels;
-mod names;
 mod processes;
 mod pruning;
 mod summary;

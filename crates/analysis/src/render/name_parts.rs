@@ -1,4 +1,4 @@
-//! The parts of function names, of which the page makes shorter forms where a whole name has no room.
+//! The parts of function names, of which the page and the terminal explorer make shorter forms where a whole name has no room.
 
 use std::sync::LazyLock;
 
@@ -21,7 +21,7 @@ pub struct NameParts {
     owner: String,
     base: String,
     /// What tells it from other functions with the same parts, such as `‹int›` for one instance of a template.
-    mark: String,
+    pub mark: String,
 }
 
 /// The parts of each name.
