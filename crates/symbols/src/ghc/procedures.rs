@@ -30,9 +30,10 @@ pub fn read(unit: UnitRef<Reader>) -> gimli::Result<Vec<Procedure>> {
         let range = || unit.die_ranges(entry).ok()?.next().ok()?.map(|range| range.begin..range.end);
         match (entry.tag(), procedures.last_mut()) {
             (gimli::DW_TAG_subprogram, _) => procedures.push(Procedure {
-                range: range().unwrap_or_default(),
+                // Later versions start one byte before the entry, which is aligned.
+                range: range().map_or(0..0, |range| range.start.saturating_add(range.start & 1)..range.end),
                 binding: text(entry, gimli::DW_AT_name),
-                label: text(entry, gimli::DW_AT_MIPS_linkage_name),
+                label: text(entry, gimli::DW_AT_MIPS_linkage_name) + &text(entry, gimli::DW_AT_linkage_name),
             }),
             (gimli::DW_TAG_lexical_block, Some(procedure)) => {
                 procedure.range.end = procedure.range.end.max(range().map_or(0, |range| range.end));

@@ -31,6 +31,8 @@ const RESERVES_SCRATCH: &[u8] = b"\x48\x81\xec\x00\x40\x00\x00";
 const MAX_ARGUMENTS: u64 = 64;
 /// Where in the scratch area the first spilled values are.
 const SPILLS: Range<u64> = 64..128;
+/// Where the scheduler has its own, if its compiler ran out of registers.
+const SCHEDULER_FRAME: Range<u64> = RETURN_ADDRESS..RETURN_ADDRESS + 256;
 
 pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>> {
     let binary = &image.binary;
@@ -164,7 +166,8 @@ impl Ghc {
         // registers `StgRun` has saved: they serve for a blocked thread, of which no register is known.
         let suspended = || {
             let registers = [X86_64::RBX, X86_64::R14].into_iter().filter_map(|register| walk.regs.get(register));
-            let offsets = (SCRATCH..RETURN_ADDRESS).step_by(8).filter(|_| sp.is_none()).chain(SPILLS.step_by(8));
+            let saved = (SCRATCH..RETURN_ADDRESS).step_by(8).filter(|_| sp.is_none());
+            let offsets = saved.chain(SPILLS.step_by(8)).chain(SCHEDULER_FRAME.step_by(8));
             let spilled = offsets.filter_map(|offset| walk.word(run.wrapping_add(offset)).ok());
             registers.chain(spilled).find_map(|task| heap.suspended_sp(task))
         };
