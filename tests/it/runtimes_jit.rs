@@ -82,9 +82,11 @@ fn unloaded_methods_keep_their_names_and_the_users_switch_stays_off() {
 #[test]
 fn java_is_joined_with_jni_and_its_collector_is_marked() {
     let scratch = with_java(&["Churn"]);
+    let is_jdk_8 = scratch.attempt("java -version").stderr.contains("\"1.8.");
+    let native = if is_jdk_8 { "Deflater.deflateBytes" } else { "Deflater.deflateBytesBytes" };
     for collector in ["G1", "Serial"] {
         record(&scratch, &format!("java -XX:+Use{collector}GC -Xmn8m Churn native"));
-        scratch.stacks().assert_chain(&["Churn.main", "compress", "Deflater.deflateBytesBytes", "deflate"], 0.05);
+        scratch.stacks().assert_chain(&["Churn.main", "compress", native, "deflate"], 0.05);
         let collecting = Folded::parse(&scratch.run("emberprof export --format folded --state gc"));
         assert!(collecting.total() * 50 > scratch.stacks().total(), "{collector}");
         assert_eq!(collecting.share(&["Churn.main"]), 0.0);

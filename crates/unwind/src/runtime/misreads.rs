@@ -4,10 +4,10 @@ use super::Image;
 use crate::{Step, Walk};
 use emberprof_model::StackEnd;
 
-/// Fewer stacks than this can fail by chance.
+/// Many stacks fail when they are read late, but one in this many still makes sense.
 const ENOUGH: u64 = 32;
 
-/// Counts the walks that a runtime takes part in, and warns if most of them fail.
+/// Counts the walks that a runtime takes part in, and warns if nearly all of them fail.
 pub struct Misreads {
     warning: String,
     walks: u64,
@@ -19,7 +19,7 @@ pub struct Misreads {
 impl Misreads {
     pub fn new(image: &Image, language: &str) -> Self {
         let warning = format!(
-            "most {language} stacks of {} made no sense, so it may be a version or build whose layout is not known",
+            "nearly all {language} stacks of {} made no sense, so it may be a version or build whose layout is not known",
             image.binary.name()
         );
         Self { warning, walks: 0, failures: 0, failed: None }
@@ -43,7 +43,7 @@ impl Misreads {
         let Some(failed) = self.failed.take() else { return };
         self.walks += 1;
         self.failures += u64::from(failed);
-        if self.walks >= ENOUGH && self.walks.is_power_of_two() && 4 * self.failures > 3 * self.walks {
+        if self.walks >= ENOUGH && self.walks.is_power_of_two() && self.walks - self.failures < self.walks / ENOUGH {
             walk.table.warn(self.warning.clone());
         }
     }

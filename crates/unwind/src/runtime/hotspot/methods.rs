@@ -56,8 +56,35 @@ pub struct Methods {
     layout: Layout,
     coding: Coding,
     known: Watched<Method>,
-    /// A number that changes when a class can have been unloaded or replaced, and when it was read.
-    generation: (u64, u64),
+    generation: Generation,
+}
+
+/// Tells when a class can have been unloaded or replaced.
+#[derive(Default)]
+struct Generation {
+    /// Rises at each such time.
+    number: u64,
+    /// What the JVM showed at the last look, when that was, and when it first showed that.
+    sign: u64,
+    looked: u64,
+    changed: u64,
+    is_settled: bool,
+}
+
+impl Generation {
+    /// A collection takes no longer than this to unload classes, in nanoseconds.
+    const MAX_PAUSE: u64 = 1_000_000_000;
+
+    fn update(&mut self, sign: Option<u64>, time: SampleTime) {
+        self.looked = now();
+        if let Some(sign) = sign.filter(|&sign| sign != self.sign) {
+            (self.sign, self.changed, self.is_settled) = (sign, self.looked, false);
+        }
+        self.number += u64::from(!self.is_settled);
+        // A collection is counted as it starts, and the loader after it may get the address of the one before. So the
+        // sign holds only once Java code has run again, which a thread that is read in place may not have.
+        self.is_settled |= time.nanos > self.changed + if time.held { Self::MAX_PAUSE } else { 0 };
+    }
 }
 
 impl Methods {
@@ -81,7 +108,7 @@ impl Methods {
             collections: tables.get("CollectedHeap::_total_collections")?,
             newest_loader: tables.get("ClassLoaderDataGraph::_head")?,
         };
-        Ok(Self { layout, coding, known: Watched::default(), generation: (0, 0) })
+        Ok(Self { layout, coding, known: Watched::default(), generation: Generation::default() })
     }
 
     /// How many collections of the whole heap there have been, in which classes and their code are unloaded.
@@ -96,10 +123,10 @@ impl Methods {
     /// The method that was at `address` at `time`.
     pub fn at(&mut self, address: u64, time: SampleTime, memory: &dyn Memory) -> Option<&mut Method> {
         let layout = &self.layout;
-        if time.nanos > self.generation.1 {
-            self.generation = (layout.generation(memory).unwrap_or(self.generation.0), now());
+        if time.nanos > self.generation.looked {
+            self.generation.update(layout.generation(memory), time);
         }
-        let generation = self.generation.0;
+        let generation = self.generation.number;
         // A stamp takes several reads, and javac has hundreds of interpreted methods on its stacks.
         let stamp = |address, method: &Method| {
             if method.checked.get().0 != generation {
