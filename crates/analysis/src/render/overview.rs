@@ -146,7 +146,7 @@ fn remedy(profile: &Profile, end: StackEnd) -> String {
     let library = || library_of_cuts(profile, end);
     match end {
         StackEnd::NoUnwindInfo => match library() {
-            Some(library) if library == "[generated code]" => "; most stop in generated code".to_owned(),
+            Some("[generated code]") => "; most stop in generated code".to_owned(),
             Some(library) => {
                 format!("; most stop in {library}: give it unwind tables, debug information or frame pointers")
             }
