@@ -9,9 +9,14 @@ use std::process::Command;
 use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    for input in ["hsdis", "crates/symbols/src/disassemble/instruction.rs", "crates/symbols/src/disassemble/x86_64.rs"]
-    {
-        println!("cargo::rerun-if-changed={input}");
+    // Whether running code can be patched on the target, as `trace` and `record --alloc` need.
+    println!("cargo::rustc-check-cfg=cfg(hooks)");
+    if env::var("CARGO_CFG_TARGET_OS")? == "linux" && env::var("CARGO_CFG_TARGET_ARCH")? == "x86_64" {
+        println!("cargo::rustc-cfg=hooks");
+    }
+    println!("cargo::rerun-if-changed=hsdis");
+    for shared in ["instruction", "aarch64", "x86_64"] {
+        println!("cargo::rerun-if-changed=crates/symbols/src/disassemble/{shared}.rs");
     }
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::copy(build(&out.join("hsdis"))?, out.join("hsdis.so"))?;
@@ -40,5 +45,6 @@ fn build(folder: &Path) -> Result<PathBuf, Box<dyn Error>> {
     if !status.success() {
         return Err("the hsdis plug-in did not build; Cargo's messages are above".into());
     }
-    Ok(folder.join(target).join(if release { "release" } else { "debug" }).join("libhsdis.so"))
+    let name = if env::var("CARGO_CFG_TARGET_VENDOR")? == "apple" { "libhsdis.dylib" } else { "libhsdis.so" };
+    Ok(folder.join(target).join(if release { "release" } else { "debug" }).join(name))
 }

@@ -7,28 +7,30 @@
 #[allow(dead_code, reason = "the JVM needs less of an instruction than annotate does")]
 #[path = "../crates/symbols/src/disassemble/instruction.rs"]
 mod instruction;
-#[path = "../crates/symbols/src/disassemble/x86_64.rs"]
-mod x86_64;
+#[allow(dead_code, reason = "the JVM has no use for linkers' stubs")]
+#[cfg_attr(target_arch = "aarch64", path = "../crates/symbols/src/disassemble/aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "../crates/symbols/src/disassemble/x86_64.rs")]
+mod processor;
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{null_mut, without_provenance_mut};
 
 use instruction::{Instruction, Syntax, Usage};
-use x86_64::X86Decoder;
 
 type Event = unsafe extern "C" fn(stream: *mut c_void, tag: *const c_char, value: *mut c_void) -> *mut c_void;
 type Printf = unsafe extern "C" fn(stream: *mut c_void, format: *const c_char, ...) -> c_int;
 
 unsafe extern "C" {
+    #[cfg_attr(target_vendor = "apple", link_name = "__stdoutp")]
     static stdout: *mut c_void;
     fn fprintf(stream: *mut c_void, format: *const c_char, ...) -> c_int;
 }
 
 /// `emberprof hsdis` knows its own plug-in by the first words.
-const HELP: &str = "emberprof's hsdis takes the options intel and att\n";
+const HELP: &str = "emberprof's hsdis takes the options intel and att, on x86-64\n";
 /// The name that binutils gives the processor, which JITWatch looks for.
-const MACHINE: &CStr = c"i386:x86-64";
+const MACHINE: &CStr = if cfg!(target_arch = "aarch64") { c"aarch64" } else { c"i386:x86-64" };
 
 /// Decodes the code from `start` to `end`, a copy of which is at `bytes`, and gives the address that it reached.
 ///
@@ -88,11 +90,11 @@ impl Host {
                 _ => {}
             }
         }
-        let mut decoder = X86Decoder::new(syntax);
+        let mut decode = processor::decoder(Some(syntax));
         self.event(c"insns", address);
         self.event(c"mach", MACHINE.as_ptr().expose_provenance());
         while !code.is_empty() {
-            let instruction = decoder.decode(code, address as u64);
+            let instruction = decode(code, address as u64);
             self.instruction(&instruction);
             (code, address) = (&code[instruction.length..], address + instruction.length);
         }

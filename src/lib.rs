@@ -1,7 +1,8 @@
 //! A profiler for any Linux program as it is already built.
+#![cfg_attr(not(hooks), allow(dead_code, reason = "some parsers and messages serve only the recorders"))]
 
 mod cli;
-#[cfg(any(fuzzing, test))]
+#[cfg(all(hooks, any(fuzzing, test)))]
 mod fuzz;
 mod tui;
 

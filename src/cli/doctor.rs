@@ -50,7 +50,6 @@ impl Finding {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    emberprof_linux::record::check_processor()?;
     let mut findings = vec![tracing(), attaching()];
     match Event::default().probe() {
         Ok(()) => findings.extend([events(), counters(), kernel_time(), locked_memory()]),

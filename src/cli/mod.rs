@@ -3,6 +3,7 @@
 mod annotate;
 mod choices;
 mod diff;
+#[cfg(target_os = "linux")]
 mod doctor;
 mod export;
 mod filters;
@@ -16,18 +17,25 @@ mod mlprof;
 mod naming;
 mod output;
 mod progress;
+#[cfg(target_os = "linux")]
 mod qprof;
+#[cfg(target_os = "linux")]
 mod record;
+#[cfg(target_os = "linux")]
 mod recording;
 mod replay;
 mod report;
 mod rows;
 mod sources;
 mod summary;
+#[cfg(target_os = "linux")]
 mod top;
+#[cfg(hooks)]
 mod trace;
 mod tui;
 mod uftrace;
+#[cfg(not(hooks))]
+mod unavailable;
 pub(crate) mod values;
 mod view;
 
@@ -38,6 +46,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+#[cfg(not(hooks))]
+use self::unavailable::trace;
+#[cfg(not(target_os = "linux"))]
+use self::unavailable::{doctor, qprof, record, top};
 use emberprof_model::text::printable;
 
 /// The profile that commands write and read when none is named.

@@ -11,7 +11,7 @@ use super::interrupted::{self, Remainder};
 use super::now;
 use super::ptrace::{self, Report};
 use super::signals::Suspension;
-use crate::arch::x86_64 as context;
+use crate::arch;
 use emberprof_unwind::arch::registers::Registers;
 
 /// A running thread stops within microseconds. Waiting for it awake saves it the time that we would take to wake.
@@ -145,7 +145,7 @@ impl Pending {
 
     fn stopped(&mut self, report: Report, visit: &mut impl FnMut(Held)) -> io::Result<bool> {
         let (tid, user) = (self.tid, ptrace::registers(self.tid)?);
-        let call = context::system_call(&user);
+        let call = arch::system_call(&user);
         match &mut self.finishing {
             None => {
                 let caught = match &call {
@@ -156,7 +156,7 @@ impl Pending {
                 if let Some(restarted) = interrupted::restarted(&user) {
                     ptrace::set_registers(tid, &restarted)?;
                 }
-                visit(Held { pid: self.pid, tid, regs: context::registers(&user), caught });
+                visit(Held { pid: self.pid, tid, regs: arch::registers(&user), caught });
                 let only_ours = report == Report::Event { event: libc::PTRACE_EVENT_STOP, signal: libc::SIGTRAP };
                 self.finishing = only_ours.then(|| Some((Remainder::of(tid, &user)?, false))).flatten();
             }

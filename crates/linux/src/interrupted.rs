@@ -9,13 +9,11 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use super::memory::Remote;
 use super::procfs;
 use super::ptrace::UserRegisters;
-use crate::arch::x86_64::{self as context, SystemCall};
+use crate::arch::{self, SystemCall};
 use emberprof_unwind::Memory;
 
 /// The kernel's own results for a call that it will restart run from -516 to -512.
 const RESTARTS: std::ops::RangeInclusive<i64> = -516..=-512;
-/// Restart, unless a signal handler runs first: then fail with `EINTR`, as the call would have anyway.
-const RESTART_UNLESS_HANDLED: i64 = -514;
 /// The most pieces that a vectored call takes.
 const MAX_PIECES: u64 = 1024;
 /// The most bytes that the kernel transfers in one call.
@@ -37,7 +35,7 @@ pub fn can_hide_stop(number: i64, arguments: &[u64; 6]) -> bool {
         | libc::SYS_sendmsg
         | libc::SYS_sendmmsg
         | libc::SYS_recvmmsg => false,
-        libc::SYS_sendfile
+        arch::SENDFILE
         | libc::SYS_splice
         | libc::SYS_vmsplice
         | libc::SYS_tee
@@ -52,10 +50,8 @@ pub fn can_hide_stop(number: i64, arguments: &[u64; 6]) -> bool {
 
 /// Whether this call has a timeout that would start again with it. The kernel keeps the deadline of most.
 pub fn restarts_timeout(number: i64, arguments: &[u64; 6]) -> bool {
-    /// libc names it only on processors that have it.
-    const EPOLL_WAIT: i64 = 232;
     match number {
-        EPOLL_WAIT | libc::SYS_epoll_pwait => arguments[3] as i32 >= 0,
+        _ if arch::EPOLL_WAITS.contains(&number) => arguments[3] as i32 >= 0,
         libc::SYS_epoll_pwait2 | libc::SYS_semtimedop => arguments[3] != 0,
         libc::SYS_rt_sigtimedwait => arguments[2] != 0,
         _ => false,
@@ -65,8 +61,8 @@ pub fn restarts_timeout(number: i64, arguments: &[u64; 6]) -> bool {
 /// The registers that make a call which failed with `EINTR` start again.
 pub fn restarted(registers: &UserRegisters) -> Option<UserRegisters> {
     // `close` has let go of its descriptor even when it fails so.
-    let call = context::system_call(registers).filter(|call| call.number != libc::SYS_close)?;
-    (call.result == -i64::from(libc::EINTR)).then(|| context::returning(registers, RESTART_UNLESS_HANDLED))
+    let call = arch::system_call(registers).filter(|call| call.number != libc::SYS_close)?;
+    (call.result == -i64::from(libc::EINTR)).then(|| arch::restarting(registers))?
 }
 
 /// What is left of a transfer that a stop may have cut short. The thread makes further calls for it,
@@ -84,7 +80,7 @@ pub struct Remainder {
 
 impl Remainder {
     pub fn of(tid: u32, registers: &UserRegisters) -> Option<Self> {
-        let call = context::system_call(registers).filter(|call| (1..MAX_TRANSFER).contains(&call.result))?;
+        let call = arch::system_call(registers).filter(|call| (1..MAX_TRANSFER).contains(&call.result))?;
         let ([descriptor, buffer, length, flags, ..], memory) = (call.arguments, Remote(tid));
         let file = || std::fs::metadata(format!("/proc/{tid}/fd/{}", descriptor as u32)).ok();
         // Only a fatal signal interrupts a write to a regular file, so a short one has another cause.
@@ -130,7 +126,7 @@ impl Remainder {
     pub fn next_call(&self) -> Option<UserRegisters> {
         let (&(buffer, length), mut arguments) = (self.pieces.front()?, self.arguments);
         arguments[self.buffer_argument..][..2].copy_from_slice(&[buffer, length]);
-        Some(context::calling(&self.original, self.number, arguments))
+        Some(arch::calling(&self.original, self.number, arguments))
     }
 
     /// One call that moves all pieces, or as many as can be described in `ROOM` bytes at `address`: its number, its
@@ -164,7 +160,7 @@ impl Remainder {
 
     /// The registers with which the program's own call returns all that has been moved.
     pub fn conclusion(&self) -> UserRegisters {
-        context::returning(&self.original, self.moved)
+        arch::returning(&self.original, self.moved)
     }
 
     fn advance(&mut self, count: i64) {

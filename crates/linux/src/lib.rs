@@ -2,6 +2,7 @@
 //!
 //! Everything here is a safe type around a system interface. A thread or process that has gone is
 //! an ordinary result, not a fault.
+#![cfg(target_os = "linux")]
 #![allow(unsafe_code)]
 
 pub mod arch;

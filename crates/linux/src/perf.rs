@@ -11,7 +11,7 @@ use perf_event_open_sys::bindings::{self as sys, perf_event_attr, perf_event_hea
 use perf_event_open_sys::{ioctls, perf_event_open};
 
 use super::checked;
-use emberprof_model::Arch;
+use crate::arch::ARCH;
 use emberprof_unwind::arch::registers::Registers;
 
 /// A record's size is a 16-bit number, so this is the most stack that fits beside the other fields.
@@ -159,7 +159,7 @@ impl Sampling {
             if attributes.freq() == 1 || self.counter.is_clock() {
                 attributes.sample_type |= u64::from(sys::PERF_SAMPLE_PERIOD);
             }
-            attributes.sample_regs_user = Registers::perf_mask(Arch::X86_64);
+            attributes.sample_regs_user = Registers::perf_mask(ARCH);
             attributes.sample_stack_user = self.stack & !7;
             attributes.set_exclude_kernel((!self.kernel).into());
             attributes.__bindgen_anon_2.wakeup_events = reports.wakeups.into();

@@ -6,11 +6,7 @@
 use std::io;
 
 use super::{checked, retried};
-pub use crate::arch::x86_64::UserRegisters;
-
-/// libc names these two only when it is built for x86-64.
-const GET_REGISTERS: libc::c_uint = 12;
-const SET_REGISTERS: libc::c_uint = 13;
+pub use crate::arch::{UserRegisters, get_registers as registers, set_registers};
 
 /// Makes a request whose `data` is a number, not a pointer.
 fn command(request: libc::c_uint, tid: u32, data: usize) -> io::Result<()> {
@@ -59,16 +55,6 @@ pub fn listen(tid: u32) -> io::Result<()> {
 /// Lets go of a stopped thread, and delivers `signal` unless it is 0.
 pub fn detach(tid: u32, signal: i32) -> io::Result<()> {
     command(libc::PTRACE_DETACH, tid, signal as usize)
-}
-
-pub fn registers(tid: u32) -> io::Result<UserRegisters> {
-    // SAFETY: this request writes a `user_regs_struct`.
-    unsafe { fetch(GET_REGISTERS, tid) }
-}
-
-pub fn set_registers(tid: u32, registers: &UserRegisters) -> io::Result<()> {
-    // SAFETY: this request reads a `user_regs_struct`.
-    checked(unsafe { libc::ptrace(SET_REGISTERS, tid, 0usize, registers) }).map(drop)
 }
 
 /// What goes with the last event, such as a new child's id.

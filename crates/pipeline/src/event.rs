@@ -6,6 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use emberprof_model::{Activity, Label};
+use emberprof_symbols::binary::Binary;
+use emberprof_symbols::{Bias, FileOffset, RuntimeAddr};
 use emberprof_unwind::arch::registers::Registers;
 
 use crate::Stack;
@@ -159,6 +161,11 @@ pub struct Mapping {
 }
 
 impl Mapping {
+    /// The bias of `binary`, if this is a mapping of its code.
+    pub fn bias_of(&self, binary: &Binary) -> Option<Bias> {
+        binary.load_bias(RuntimeAddr(self.start), FileOffset(self.offset))
+    }
+
     /// The path that the mapped file has or had.
     pub fn path(&self) -> Option<&Path> {
         let name = self.name.as_os_str().as_bytes();

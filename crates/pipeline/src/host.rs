@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
+use emberprof_symbols::Bias;
 use emberprof_symbols::binary::Binary;
 use emberprof_unwind::{Memory, NoMemory, StackCopy};
 
@@ -13,10 +14,10 @@ pub trait Host: Send + Sync {
     /// The binary behind one of a thread's mappings, the same one each time. Generated code has none.
     fn open(&self, task: Task, mapping: &Mapping) -> Option<Arc<Binary>>;
 
-    /// The binary whose code an executable mapping holds, and what to add to its own addresses to get the process's.
-    fn locate(&self, task: Task, mapping: &Mapping) -> Option<(Arc<Binary>, u64)> {
+    /// The binary whose code an executable mapping holds, and its bias.
+    fn locate(&self, task: Task, mapping: &Mapping) -> Option<(Arc<Binary>, Bias)> {
         let binary = self.open(task, mapping)?;
-        let bias = binary.load_bias(mapping.start, mapping.offset)?;
+        let bias = mapping.bias_of(&binary)?;
         Some((binary, bias))
     }
 

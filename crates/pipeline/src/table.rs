@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use emberprof_symbols::{Bias, LinkAddr, RuntimeAddr};
 use emberprof_unwind::{Module, Region, Space};
 use rustc_hash::FxHashMap;
 
@@ -356,7 +357,7 @@ impl ProcessTable {
             Arc::clone(self.modules.entry(Arc::as_ptr(&binary).addr()).or_insert_with(|| Module::new(binary)))
         });
         // Without the binary, addresses are offsets into its file.
-        let bias = bias.unwrap_or(mapping.start.wrapping_sub(mapping.offset));
+        let bias = bias.unwrap_or(Bias::between(LinkAddr(mapping.offset), RuntimeAddr(mapping.start)));
         Region { start: mapping.start, end: mapping.end, name: mapping.name.to_string_lossy().into(), module, bias }
     }
 

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use emberprof_model::{Activity, FrameId, FrameKind, StackEnd};
+use emberprof_symbols::Bias;
 use emberprof_unwind::arch::registers::Registers;
 use emberprof_unwind::runtime::{self, Image};
 use emberprof_unwind::{FrameTable, Memory, Module, Moment, Runtime, Space, Unwound, Walk, Walked};
@@ -54,7 +55,7 @@ pub(crate) struct UnwinderState {
     /// The perf map's plug-in comes last.
     pub runtimes: Vec<Box<dyn Runtime>>,
     /// The module and bias that each runtime but the last was found in.
-    homes: Vec<(Arc<Module>, u64)>,
+    homes: Vec<(Arc<Module>, Bias)>,
     /// The generation that `runtimes` agrees with. It is brought up to date only for a walk, since most short
     /// processes are never sampled.
     examined: Option<u64>,

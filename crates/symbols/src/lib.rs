@@ -1,5 +1,6 @@
 //! From an address in a binary to its function, line and inlined calls.
 
+mod address;
 mod advice;
 mod background;
 pub mod binary;
@@ -16,6 +17,7 @@ mod scopes;
 mod sources;
 mod symbolizer;
 
+pub use address::{Bias, FileOffset, LinkAddr, RuntimeAddr};
 pub use background::{BackgroundSymbolizer, SymbolizerOptions};
 pub use demangle::demangle;
 pub use excerpt::holds;

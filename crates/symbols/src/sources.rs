@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use emberprof_model::mapped::{link_to, open_regular};
+use emberprof_model::mapped::{open_regular, real_path};
 use emberprof_model::text::decode;
 use emberprof_model::{Profile, Run};
 
@@ -130,7 +130,7 @@ const MAX_END_DEPTH: usize = 32;
 /// All of a source file. Files under `/proc` state no size and can block, so only the stated size is read.
 pub(super) fn read_source(file: &File) -> Result<Vec<u8>, NoSource> {
     let facts = file.metadata().ok().filter(|facts| facts.len() <= MAX_SOURCE).ok_or(NoSource::Missing)?;
-    let real_path = link_to(file).read_link().map_err(|_| NoSource::Missing)?;
+    let real_path = real_path(file).map_err(|_| NoSource::Missing)?;
     if may_be_secret(&real_path, facts.mode()) {
         return Err(NoSource::Private);
     }
@@ -141,7 +141,8 @@ pub(super) fn read_source(file: &File) -> Result<Vec<u8>, NoSource> {
 
 /// A program or a profile can call any file its source, such as a key, or a link to one.
 fn may_be_secret(real_path: &Path, mode: u32) -> bool {
-    let is_private = mode & libc::S_IROTH == 0 || real_path.iter().any(|part| part.as_bytes().starts_with(b"."));
+    const READABLE_BY_ALL: u32 = 0o004;
+    let is_private = mode & READABLE_BY_ALL == 0 || real_path.iter().any(|part| part.as_bytes().starts_with(b"."));
     let extension = real_path.extension().unwrap_or_default();
     is_private && !EXTENSIONS.split(' ').any(|known| extension.eq_ignore_ascii_case(known))
 }

@@ -6,7 +6,7 @@ use gimli::{
 };
 
 use super::rule::{Formula, Rule, Source};
-use emberprof_model::Arch;
+use crate::arch::processor;
 use emberprof_symbols::binary::Binary;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
@@ -29,7 +29,7 @@ impl Tables {
     fn in_eh_frame(&mut self, binary: &Binary, address: u64) -> Option<Rule> {
         let section = binary.section(".eh_frame")?;
         let mut frames = EhFrame::new(section.data, LittleEndian);
-        frames.set_vendor(vendor(binary));
+        frames.set_vendor(processor(binary.arch()).vendor);
         let header = binary.section(".eh_frame_hdr");
         let bases = BaseAddresses::default()
             .set_eh_frame(section.address)
@@ -46,13 +46,9 @@ impl Tables {
         let section = binary.section(".debug_frame").or_else(|| binary.debug_file()?.section(".debug_frame"))?;
         let (mut frames, bases) = (DebugFrame::new(section.data, LittleEndian), BaseAddresses::default());
         frames.set_address_size(8);
-        frames.set_vendor(vendor(binary));
+        frames.set_vendor(processor(binary.arch()).vendor);
         rule(&frames, &bases, &search(&mut self.debug_frame, &frames, &bases, address)?, address)
     }
-}
-
-fn vendor(binary: &Binary) -> gimli::Vendor {
-    if binary.arch() == Arch::Aarch64 { gimli::Vendor::AArch64 } else { gimli::Vendor::Default }
 }
 
 fn search<'a, S: UnwindSection<Bytes<'a>>>(

@@ -5,6 +5,7 @@
 //! information, then the code itself, and last the frame pointer.
 
 pub mod arch;
+mod bare;
 mod cfi;
 mod memory;
 mod module;

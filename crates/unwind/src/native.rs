@@ -1,12 +1,13 @@
 //! Steps over frames of machine code.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::rule::{Failure, Rule};
-use super::{Region, Walk, names_file};
+use super::{Module, Region, Walk, names_file};
 use crate::arch::registers::Registers;
-use crate::arch::x86_64::{X86_64, epilogue};
-use emberprof_model::{Arch, CodeObject, FrameId, FrameKind, StackEnd};
+use emberprof_model::{CodeObject, FrameId, FrameKind, StackEnd};
+use emberprof_symbols::{LinkAddr, RuntimeAddr};
 
 /// A caller's registers, and what is known of them.
 struct Caller {
@@ -20,7 +21,9 @@ impl Walk<'_> {
     /// The frame of the machine code at `pc`, which is a return address unless it is `exact`.
     pub fn native_frame(&mut self, pc: u64, exact: bool) -> FrameId {
         match self.space.find(pc) {
-            Some(Region { module: Some(module), bias, .. }) => self.table.site(module, pc.wrapping_sub(*bias), exact).0,
+            Some(Region { module: Some(module), bias, .. }) => {
+                self.table.site(module, bias.link(RuntimeAddr(pc)), exact).0
+            }
             region => self.nameless_frame(region, pc, exact),
         }
     }
@@ -34,8 +37,10 @@ impl Walk<'_> {
 
     /// Moves on to the caller of the current frame without pushing anything. The end may be [`StackEnd::Root`].
     pub fn step_native(&mut self) -> Result<(), StackEnd> {
+        if self.exact && self.is_newborn() {
+            return Err(StackEnd::Root);
+        }
         match self.caller_by_rule() {
-            Some(Ok(Caller { inferred: true, .. }) | Err(_)) | None if self.is_newborn() => Err(StackEnd::Root),
             Some(Err(Failure::Outermost)) => Err(StackEnd::Root),
             Some(Ok(caller)) if !caller.inferred && caller.regs.pc == 0 => Err(StackEnd::Root),
             Some(Ok(caller)) if !caller.inferred => {
@@ -57,21 +62,25 @@ impl Walk<'_> {
         }
     }
 
-    /// Whether this is a thread that has yet to run. C libraries end their unwind information before the call that
-    /// makes one, since it returns on two stacks.
+    /// Whether this is a thread that has yet to run. The call that makes one returns on two stacks, so unwind
+    /// information there is missing, or is the parent's.
     fn is_newborn(&self) -> bool {
-        self.exact
-            && self.regs.arch == Arch::X86_64
-            && self.regs.get(X86_64::RAX) == Some(0)
-            && self.binary_at(self.regs.pc).is_some()
-            && self.code(self.regs.pc.wrapping_sub(8)).is_some_and(|before| epilogue::ends_in_clone(&before))
+        let processor = self.regs.processor();
+        let [_, stack, ..] = processor.system_call_arguments;
+        let inside = |(module, address): (&Arc<Module>, u64)| module.binary.unwind_range_at(address).is_some();
+        self.regs.get(processor.system_call_result) == Some(0)
+            && self.binary_at(self.regs.pc).is_some_and(|place| {
+                self.code(self.regs.pc.wrapping_sub(8)).is_some_and(|before| (processor.ends_in_clone)(&before))
+                    // `fork` makes the same call, and goes on with a copy of its stack.
+                    && (self.regs.get(stack) != Some(0) || !inside(place))
+            })
     }
 
     /// Moves on to the caller by what the function's code has pushed, and tells whether that led to a true return address.
     fn step_by_second_opinion(&mut self) -> bool {
         let Some((module, address)) = self.binary_at(self.regs.pc) else { return false };
-        let rule = module.second_opinion(address, self.exact);
-        let caller = rule.and_then(|rule| rule.caller(&self.regs, self.moment.stack).ok());
+        let rule = module.second_opinion(LinkAddr(address), self.exact);
+        let caller = rule.and_then(|rule| self.apply(&rule).ok());
         let Some(caller) = caller.filter(|caller| self.is_return_address(caller.pc)) else { return false };
         (self.regs, self.exact) = (caller, false);
         true
@@ -83,21 +92,42 @@ impl Walk<'_> {
         const MAX_FRAME: u64 = 8 << 20;
         let plausible = |fp: &u64| fp.is_multiple_of(8) && fp.wrapping_sub(self.regs.sp()) < MAX_FRAME;
         let fp = self.regs.fp().filter(plausible).ok_or(StackEnd::NoUnwindInfo)?;
-        let (caller_fp, pc) = (self.word(fp)?, self.word(fp.wrapping_add(8))?);
+        let (caller_fp, pc) = (self.word(fp)?, self.return_address_at(fp.wrapping_add(8))?);
         if !self.is_return_address(pc) {
             return Err(StackEnd::NoUnwindInfo);
         }
+        self.leave_frame_record(fp, caller_fp, pc);
+        Ok(())
+    }
+
+    /// Moves on to the caller whose frame pointer and return address were found at `fp`.
+    ///
+    /// A processor with a link register may have them anywhere in a frame. The caller's stack pointer is then worked
+    /// out from its own frame pointer, where its unwind information says how far apart the two are.
+    pub fn leave_frame_record(&mut self, fp: u64, caller_fp: u64, pc: u64) {
+        let processor = self.regs.processor();
+        let lowest = fp.wrapping_add(16);
+        let measured = processor.link_register.and_then(|_| self.binary_at(pc)).and_then(|(module, address)| {
+            let rule = self.table.site(module, LinkAddr(address), false).1.rule.as_ref()?;
+            caller_fp.checked_sub(rule.frame_record_offset(processor)?)
+        });
+        /// More than any function keeps above its record.
+        const MAX_ABOVE: u64 = 1 << 20;
         self.regs.forget_scratch();
         self.regs.set_fp(caller_fp);
-        self.return_to(pc, fp.wrapping_add(16));
-        Ok(())
+        self.return_to(pc, measured.filter(|sp| sp.wrapping_sub(lowest) < MAX_ABOVE).unwrap_or(lowest));
+    }
+
+    fn apply(&self, rule: &Rule) -> Result<Registers, Failure> {
+        let mut caller = rule.caller(&self.regs, self.moment.stack)?;
+        caller.pc = self.stripped(caller.pc);
+        Ok(caller)
     }
 
     /// Whether `pc` is in code, and just after a call as far as that code can be read.
     pub fn is_return_address(&self, pc: u64) -> bool {
         self.space.find(pc).is_some()
-            && (self.regs.arch != Arch::X86_64
-                || self.code(pc.wrapping_sub(8)).is_none_or(|before| epilogue::ends_in_call(&before)))
+            && self.code(pc.wrapping_sub(8)).is_none_or(|before| (self.regs.processor().ends_in_call)(&before))
     }
 
     fn code<const N: usize>(&self, at: u64) -> Option<[u8; N]> {
@@ -115,25 +145,29 @@ impl Walk<'_> {
         let generated;
         let rule = match &region.module {
             Some(module) => {
-                let address = self.regs.pc.wrapping_sub(region.bias);
+                let address = region.bias.link(RuntimeAddr(self.regs.pc));
                 self.table.site(module, address, self.exact).1.rule.as_deref()?
             }
             // Generated code changes, so nothing is remembered of it. Only an interrupted frame can
             // be half built; one that made a call is left to the frame pointer, which is far quicker.
-            None if self.regs.arch == Arch::X86_64 && (self.exact || !self.has_frame_pointer()) => {
-                generated = Rule::from(epilogue::layout_at(self.regs.pc, self.exact, |at| self.code(at))?);
+            None if self.exact || !self.has_frame_pointer() => {
+                let follow = self.regs.processor().layout_by_epilogue;
+                generated = Rule::from(follow(self.regs.pc, self.exact, &|at| self.code(at))?);
                 &generated
             }
             None => return None,
         };
-        let caller = rule.caller(&self.regs, self.moment.stack);
-        Some(caller.map(|regs| Caller { regs, exact: rule.signal, inferred: rule.inferred }))
+        let (exact, inferred) = (rule.signal, rule.inferred);
+        Some(rule.caller(&self.regs, self.moment.stack).map(|mut regs| {
+            regs.pc = self.stripped(regs.pc);
+            Caller { regs, exact, inferred }
+        }))
     }
 
     fn has_frame_pointer(&self) -> bool {
         let return_address =
             || self.moment.stack.u64(self.regs.fp().filter(|&fp| fp >= self.regs.sp())?.checked_add(8)?);
-        return_address().is_some_and(|pc| self.space.find(pc).is_some())
+        return_address().is_some_and(|pc| self.space.find(self.stripped(pc)).is_some())
     }
 
     /// A frame in code that no readable binary holds. All of a mapping's frames count as one function.

@@ -4,8 +4,7 @@ use gimli::{Encoding, EndianSlice, EvaluationResult, LittleEndian, Location, Pie
 
 use super::Memory;
 use crate::arch::registers::{Register, Registers};
-use crate::arch::x86_64::epilogue::Layout;
-use emberprof_model::Arch;
+use crate::arch::{Layout, Processor, ReturnAddress, Slot};
 
 /// Expressions come from the profiled binary, and can loop.
 const MAX_OPERATIONS: u32 = 1000;
@@ -53,14 +52,14 @@ pub enum Failure {
 
 impl From<Layout> for Rule {
     fn from(layout: Layout) -> Self {
-        let (base, offset) = layout.return_address;
-        let saved = layout.saved.into_iter();
+        let address = |(base, offset): Slot| Formula::Register(base, offset);
         Self {
-            frame_address: Formula::Register(base, offset.wrapping_add(8)),
-            return_address: Source::StoredAt(Formula::Frame(-8)),
-            saved: saved
-                .map(|(register, (base, at))| (register, Source::StoredAt(Formula::Register(base, at))))
-                .collect(),
+            frame_address: address(layout.caller_sp),
+            return_address: match layout.return_address {
+                ReturnAddress::Stored(slot) => Source::StoredAt(address(slot)),
+                ReturnAddress::In(register) => Source::Is(address((register, 0))),
+            },
+            saved: layout.saved.into_iter().map(|(saved, slot)| (saved, Source::StoredAt(address(slot)))).collect(),
             signal: false,
             inferred: true,
         }
@@ -74,6 +73,28 @@ impl Rule {
         Self { frame_address, return_address, saved: Box::default(), signal: false, inferred: false }
     }
 
+    /// The rule of the code that a signal handler returns to.
+    pub fn after_signal(processor: &Processor) -> Self {
+        let frame = &processor.signal_frame;
+        let slot = |index: usize| Source::StoredAt(Formula::Frame(frame.offset + 8 * index as i64));
+        Self {
+            frame_address: Formula::Register(processor.stack_pointer, 0),
+            return_address: slot(frame.registers.len()),
+            saved: frame.registers.iter().enumerate().map(|(index, &number)| (Register(number), slot(index))).collect(),
+            signal: true,
+            inferred: false,
+        }
+    }
+
+    /// How far the frame's record, the caller's frame pointer and the return address, is above the stack pointer.
+    pub fn frame_record_offset(&self, processor: &Processor) -> Option<u64> {
+        let Formula::Register(base, size) = self.frame_address else { return None };
+        let Source::StoredAt(Formula::Frame(return_address)) = self.return_address else { return None };
+        let record = return_address.checked_sub(8)?;
+        let is_pair = self.saved.contains(&(processor.frame_pointer, Source::StoredAt(Formula::Frame(record))));
+        size.checked_add(record).filter(|_| is_pair && base == processor.stack_pointer)?.try_into().ok()
+    }
+
     /// The registers of the frame that called the one with `regs`.
     pub fn caller(&self, regs: &Registers, memory: &dyn Memory) -> Result<Registers, Failure> {
         if self.return_address == Source::Undefined {
@@ -84,10 +105,6 @@ impl Rule {
         caller.forget_scratch();
         caller.set_sp(frame);
         caller.pc = self.return_address.value(frame, regs, memory)?;
-        if regs.arch == Arch::Aarch64 {
-            // The top bits of a return address may hold its authentication code.
-            caller.pc &= (1 << 48) - 1;
-        }
         for (register, source) in &self.saved {
             match (source.value(frame, regs, memory), source) {
                 (Ok(value), _) => caller.set(*register, value),
@@ -145,7 +162,7 @@ fn evaluate(bytes: &[u8], frame: Option<u64>, regs: &Registers, memory: &dyn Mem
             }
             EvaluationResult::RequiresRegister { register, .. } => {
                 // The rule of a PLT stub depends on where in the stub the instruction pointer is.
-                let is_pc = regs.arch == Arch::X86_64 && register == gimli::X86_64::RA;
+                let is_pc = register == regs.processor().program_counter;
                 let value = if is_pc { regs.pc } else { regs.get(register).ok_or(Failure::UnknownRegister)? };
                 evaluation.resume_with_register(Value::Generic(value))
             }

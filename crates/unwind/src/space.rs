@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Module;
+use emberprof_symbols::Bias;
 
 /// One executable mapping.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,8 +15,7 @@ pub struct Region {
     pub name: Arc<str>,
     /// The binary, if it is one that could be read. Generated code has none.
     pub module: Option<Arc<Module>>,
-    /// What to subtract from an address in the process to get the binary's own.
-    pub bias: u64,
+    pub bias: Bias,
 }
 
 /// Whether a mapping's name is that of a file, and not of memory that a JIT may write to.
@@ -54,6 +54,12 @@ impl Space {
         self.regions.get(index).filter(|region| region.start <= address)
     }
 
+    /// The bits that an address of code can have. The vDSO lies near the top of the address space, whatever its size.
+    pub fn address_mask(&self) -> u64 {
+        const SMALLEST: u64 = (1 << 39) - 1;
+        self.regions.back().map_or(SMALLEST, |last| u64::MAX >> ((last.end - 1) | SMALLEST).leading_zeros())
+    }
+
     pub fn regions(&self) -> &VecDeque<Region> {
         &self.regions
     }
@@ -69,9 +75,9 @@ mod tests {
         for bias in 0..500 {
             let start = random.u64(..64);
             let end = random.u64(start..=(start + 12).min(64));
-            space.map(Region { start, end, name: "".into(), module: None, bias });
+            space.map(Region { start, end, name: "".into(), module: None, bias: Bias(bias) });
             owners[start as usize..end as usize].fill(Some(bias));
-            let found: Vec<_> = (0..64).map(|address| space.find(address).map(|region| region.bias)).collect();
+            let found: Vec<_> = (0..64).map(|address| space.find(address).map(|region| region.bias.0)).collect();
             assert_eq!(found, owners);
         }
     }

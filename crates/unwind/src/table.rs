@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use emberprof_model::{
-    Builder, Code, CodeObject, FileId, Frame, FrameId, FrameKind, Function, FunctionId, Note, ObjectId, Place,
+    Arch, Builder, Code, CodeObject, FileId, Frame, FrameId, FrameKind, Function, FunctionId, Note, ObjectId, Place,
 };
+use emberprof_symbols::LinkAddr;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::module::{Module, Site};
@@ -16,12 +17,14 @@ use crate::module::{Module, Site};
 #[derive(Default)]
 pub struct FrameTable {
     entries: Builder,
+    /// The processor of the stacks that have been walked, and so of all code that runtimes describe.
+    pub(crate) arch: Option<Arch>,
     /// By the address of a module, which `modules` keeps alive.
     objects: FxHashMap<usize, ObjectId>,
     modules: FxHashMap<ObjectId, Arc<Module>>,
     distinct: FxHashSet<ObjectId>,
     /// By the address of a module, an address in it, and whether that is exact.
-    sites: FxHashMap<(usize, u64, bool), (FrameId, Site)>,
+    sites: FxHashMap<(usize, LinkAddr, bool), (FrameId, Site)>,
     named_late: Vec<FrameId>,
 }
 
@@ -36,12 +39,12 @@ pub struct Findings {
 
 impl FrameTable {
     pub fn object(&mut self, object: CodeObject) -> ObjectId {
-        self.entries.object(object)
+        self.entries.object(CodeObject { arch: self.arch.unwrap_or(object.arch), ..object })
     }
 
     /// An object that equals no other, as two compilations differ even where their descriptions are equal.
     pub fn distinct_object(&mut self, object: CodeObject) -> ObjectId {
-        let id = self.entries.profile.objects.push(object);
+        let id = self.entries.profile.objects.push(CodeObject { arch: self.arch.unwrap_or(object.arch), ..object });
         self.distinct.insert(id);
         id
     }
@@ -121,13 +124,13 @@ impl FrameTable {
     }
 
     /// The frame and rule at one of a binary's own addresses, which is a return address unless it is `exact`.
-    pub(crate) fn site(&mut self, module: &Arc<Module>, address: u64, exact: bool) -> &(FrameId, Site) {
+    pub(crate) fn site(&mut self, module: &Arc<Module>, address: LinkAddr, exact: bool) -> &(FrameId, Site) {
         let Self { entries, objects, modules, sites, .. } = self;
         let identity = Arc::as_ptr(module).addr();
         sites.entry((identity, address, exact)).or_insert_with(|| {
             let object = enter_module(module, entries, objects, modules);
             let site = module.site(address, exact);
-            (entries.frame(object, address, site.kind), site)
+            (entries.frame(object, address.0, site.kind), site)
         })
     }
 }

@@ -7,6 +7,7 @@ use super::*;
 use crate::arch::registers::{Register, Registers};
 use crate::arch::x86_64::X86_64;
 use emberprof_model::Arch;
+use emberprof_symbols::Bias;
 use emberprof_symbols::binary::Binary;
 
 const STACK: u64 = 0x7000_0000;
@@ -26,7 +27,7 @@ fn walk(regs: Registers, stack: &[u64], space: &Space) -> Unwound {
 /// The addresses and the end of a walk through generated code, from a frame pointer at the top of `stack`.
 fn walk_generated(stack: &[u64]) -> (Vec<u64>, StackEnd) {
     let (mut space, mut regs) = (Space::default(), Registers::new(Arch::X86_64, CODE, STACK));
-    space.map(Region { start: CODE, end: CODE + 0x100, name: "".into(), module: None, bias: 0 });
+    space.map(Region { start: CODE, end: CODE + 0x100, name: "".into(), module: None, bias: Bias(0) });
     regs.set_fp(STACK);
     let unwound = walk(regs, stack, &space);
     (unwound.frames.iter().map(|walked| walked.pc - CODE).collect(), unwound.end)
@@ -79,7 +80,7 @@ fn garbage_stacks_in_real_code_end_with_a_reason_and_stay_in_code() {
     let (arch, text) = (binary.arch(), *binary.segments().iter().find(|segment| segment.executable).unwrap());
     let (bias, module) = (0x5555_0000_0000, Some(Module::new(binary)));
     let code = bias + text.address..bias + text.address + text.size;
-    space.map(Region { start: code.start, end: code.end, name: "sh".into(), module, bias });
+    space.map(Region { start: code.start, end: code.end, name: "sh".into(), module, bias: Bias(bias) });
 
     let (mut random, mut deepest) = (Rng::with_seed(1), 0);
     for _ in 0..1500 {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{FrameTable, Memory, Module, Space};
 use crate::arch::registers::Registers;
 use emberprof_model::{Activity, FrameId, StackEnd};
+use emberprof_symbols::RuntimeAddr;
 
 /// A thread at the instant of a sample.
 #[derive(Clone)]
@@ -52,6 +53,7 @@ pub struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     pub fn new(moment: Moment<'a>, space: &'a Space, table: &'a mut FrameTable) -> Self {
+        table.arch = Some(moment.regs.arch);
         let (regs, frames) = (moment.regs.clone(), Vec::with_capacity(64));
         Self {
             moment,
@@ -70,16 +72,30 @@ impl<'a> Walk<'a> {
         self.frames.push(Walked { frame, pc: self.regs.pc, sp: self.regs.sp() });
     }
 
-    /// Moves on to the frame that has this return address and stack pointer. Other registers stay.
+    /// Moves on to the frame that has this return address and stack pointer. The call has used the link register, and the others stay.
     pub fn return_to(&mut self, pc: u64, sp: u64) {
         (self.regs.pc, self.exact) = (pc, false);
         self.regs.set_sp(sp);
+        if let Some(link) = self.regs.processor().link_register {
+            self.regs.forget(link);
+        }
+    }
+
+    /// A return address without the authentication code that it may carry.
+    #[inline]
+    pub fn stripped(&self, word: u64) -> u64 {
+        if self.regs.processor().signs_return_addresses { word & self.space.address_mask() } else { word }
+    }
+
+    /// The return address that is stored at `slot`.
+    pub fn return_address_at(&self, slot: u64) -> Result<u64, StackEnd> {
+        self.word(slot).map(|word| self.stripped(word))
     }
 
     /// The binary that is mapped at `pc`, and the address in that binary's own terms.
     pub fn binary_at(&self, pc: u64) -> Option<(&'a Arc<Module>, u64)> {
         let region = self.space.find(pc)?;
-        Some((region.module.as_ref()?, pc.wrapping_sub(region.bias)))
+        Some((region.module.as_ref()?, region.bias.link(RuntimeAddr(pc)).0))
     }
 
     /// A word of the stack, or the reason with which the walk ends for want of it.

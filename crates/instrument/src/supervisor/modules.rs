@@ -58,7 +58,7 @@ pub(super) fn find(
         let old = known.iter().find(|(other, _)| same_place(other, &mapping)).map(|(_, module)| module.clone());
         let module = old.or_else(|| {
             let binary = client.open(tid, &mapping)?;
-            let bias = binary.load_bias(mapping.start, mapping.offset)?;
+            let bias = mapping.bias_of(&binary)?.0;
             Some(Module { is_program: entry == Some(binary.entry().wrapping_add(bias)), binary, bias })
         });
         let is_new = |module: &Module| modules.last().is_none_or(|(_, last)| last.bias != module.bias);

@@ -1,50 +1,42 @@
 //! A stopped thread's registers as ptrace gives them, and the system call that it is in.
 
+use std::io;
+use std::mem::MaybeUninit;
+
+use super::call::SystemCall;
+use crate::checked;
 use emberprof_model::Arch;
+use emberprof_unwind::Memory;
 use emberprof_unwind::arch::registers::{Register, Registers};
+
+pub const ARCH: Arch = Arch::X86_64;
+pub const EPOLL_WAITS: &[i64] = &[libc::SYS_epoll_wait, libc::SYS_epoll_pwait];
+pub const SENDFILE: i64 = libc::SYS_sendfile;
 
 /// The code segment of 64-bit programs.
 const LONG_MODE: u64 = 0x33;
 /// The length of the `syscall` instruction.
 pub const SYSCALL_LENGTH: u64 = 2;
 
-/// The kernel's `user_regs_struct`. libc has this one only when it is built for x86-64.
-#[cfg(target_arch = "x86_64")]
 pub type UserRegisters = libc::user_regs_struct;
 
-/// Lets the recorders compile on processors where they refuse to run.
-#[cfg(not(target_arch = "x86_64"))]
-#[derive(Clone, Copy, Debug)]
-#[rustfmt::skip]
-pub struct UserRegisters {
-    pub rax: u64, pub rbx: u64, pub rcx: u64, pub rdx: u64, pub rsi: u64, pub rdi: u64, pub rbp: u64, pub rsp: u64,
-    pub r8: u64, pub r9: u64, pub r10: u64, pub r11: u64, pub r12: u64, pub r13: u64, pub r14: u64, pub r15: u64,
-    pub rip: u64, pub cs: u64, pub orig_rax: u64, pub fs_base: u64, pub gs_base: u64,
+pub fn get_registers(tid: u32) -> io::Result<UserRegisters> {
+    let mut user = MaybeUninit::<UserRegisters>::zeroed();
+    // SAFETY: this request writes a `user_regs_struct`, which is plain data.
+    unsafe { checked(libc::ptrace(libc::PTRACE_GETREGS, tid, 0usize, user.as_mut_ptr())).map(|_| user.assume_init()) }
 }
 
-/// A system call that a thread is about to return from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SystemCall {
-    pub number: i64,
-    pub arguments: [u64; 6],
-    pub result: i64,
+pub fn set_registers(tid: u32, user: &UserRegisters) -> io::Result<()> {
+    // SAFETY: this request reads a `user_regs_struct`.
+    checked(unsafe { libc::ptrace(libc::PTRACE_SETREGS, tid, 0usize, user) }).map(drop)
 }
 
 pub fn registers(user: &UserRegisters) -> Registers {
-    let mut registers = Registers::new(Arch::X86_64, user.rip, user.rsp);
+    let mut registers = Registers::new(ARCH, user.rip, user.rsp);
     let low = [user.rax, user.rdx, user.rcx, user.rbx, user.rsi, user.rdi, user.rbp, user.rsp];
     let high = [user.r8, user.r9, user.r10, user.r11, user.r12, user.r13, user.r14, user.r15];
     (0..).zip(low.into_iter().chain(high)).for_each(|(number, value)| registers.set(Register(number), value));
     registers.thread_pointer = Some(user.fs_base);
-    registers
-}
-
-/// What is known of a thread that sleeps in a system call. `vfork` keeps its return address in one of the arguments.
-pub fn registers_in_call(pc: u64, sp: u64, arguments: Option<[u64; 6]>) -> Registers {
-    use gimli::X86_64;
-    let mut registers = Registers::new(Arch::X86_64, pc, sp);
-    let order = [X86_64::RDI, X86_64::RSI, X86_64::RDX, X86_64::R10, X86_64::R8, X86_64::R9];
-    order.into_iter().zip(arguments.into_iter().flatten()).for_each(|(register, value)| registers.set(register, value));
     registers
 }
 
@@ -73,4 +65,19 @@ pub fn calling(user: &UserRegisters, number: i64, [rdi, rsi, rdx, r10, r8, r9]: 
         r9,
         ..*user
     }
+}
+
+/// The registers with which a call that has failed with `EINTR` starts again, unless a signal handler runs first.
+pub fn restarting(user: &UserRegisters) -> Option<UserRegisters> {
+    const RESTART_UNLESS_HANDLED: i64 = -514;
+    Some(returning(user, RESTART_UNLESS_HANDLED))
+}
+
+/// The C library's record of the thread whose list of robust futexes is at `list`.
+///
+/// It begins at the thread pointer, and with two pointers to itself.
+pub fn thread_record(list: u64, memory: &dyn Memory) -> Option<u64> {
+    const MAX_LIST_OFFSET: u64 = 1024;
+    let mut candidates = (0..=MAX_LIST_OFFSET).step_by(8).filter_map(|offset| list.checked_sub(offset));
+    candidates.find(|&record| [0, 16].iter().all(|&field| memory.field(record, field) == Some(record)))
 }

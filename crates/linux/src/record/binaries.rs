@@ -14,6 +14,7 @@ use crate::maps::{self, Mapping};
 use crate::memory::Remote;
 use emberprof_model::mapped::open_regular;
 use emberprof_symbols::binary::{Binary, Unopened};
+use emberprof_symbols::{Bias, LinkAddr};
 use emberprof_unwind::Memory;
 
 /// The largest binary that is put together from a process's memory.
@@ -49,7 +50,7 @@ enum Identity {
 }
 
 /// A binary, and what to add to its own addresses to get those in a process.
-pub type Loaded = (Arc<Binary>, u64);
+pub type Loaded = (Arc<Binary>, Bias);
 
 /// Where a process has the data of its binaries. A JIT maps code all the time, so this is not read for each mapping.
 struct Survey {
@@ -73,7 +74,7 @@ impl Binaries {
         let Some(binary) = self.open(pid, mapping) else { return self.origin(pid, mapping) };
         // The process has loaded something, or is another by now.
         self.surveys.remove(&pid);
-        let bias = binary.load_bias(mapping.start, mapping.offset)?;
+        let bias = mapping.bias_of(&binary)?;
         Some((binary, bias))
     }
 
@@ -192,13 +193,13 @@ fn find_descriptor(pid: u32, mapping: &Mapping) -> Option<File> {
 }
 
 /// Whether `binary` is what a process has mapped with this bias.
-pub fn is_loaded(binary: &Binary, bias: u64, memory: &dyn Memory) -> bool {
+pub fn is_loaded(binary: &Binary, bias: Bias, memory: &dyn Memory) -> bool {
     let Some(first) = binary.segments().first() else { return false };
     // The end of the first header says where the section headers are, which a rebuilt binary lacks.
     let address = first.address.wrapping_add(64);
     let expected = binary.bytes_at(address).unwrap_or_default();
     let expected = &expected[..expected.len().min(FINGERPRINT)];
-    memory.bytes(address.wrapping_add(bias), expected.len()).is_some_and(|found| found == expected)
+    memory.bytes(bias.runtime(LinkAddr(address)).0, expected.len()).is_some_and(|found| found == expected)
 }
 
 fn contents(mut file: &File) -> io::Result<Vec<u8>> {
@@ -208,7 +209,7 @@ fn contents(mut file: &File) -> io::Result<Vec<u8>> {
 
 fn is_mapped(binary: &Binary, pid: u32, mapping: &Mapping) -> bool {
     let bias = match mapping.executable {
-        true => binary.load_bias(mapping.start, mapping.offset),
+        true => mapping.bias_of(binary),
         false => moved_code::bias_by_data(binary, mapping),
     };
     bias.is_some_and(|bias| is_loaded(binary, bias, &Remote(pid)))

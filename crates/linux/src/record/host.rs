@@ -4,15 +4,13 @@ use std::cell::RefCell;
 use std::sync::{Arc, Mutex};
 
 use emberprof_pipeline::{Host, Mapping, Task, lock};
+use emberprof_symbols::Bias;
 use emberprof_symbols::binary::Binary;
 use emberprof_unwind::Memory;
 
 use super::Binaries;
 use crate::memory::{Cached, Remote};
-use crate::{checked, procfs};
-
-/// How far into its record of a thread the C library may keep the list of robust futexes.
-const MAX_ROBUST_LIST_OFFSET: u64 = 1024;
+use crate::{arch, checked, procfs};
 
 pub struct LiveHost {
     binaries: Mutex<Binaries>,
@@ -30,7 +28,7 @@ impl Host for LiveHost {
         lock(&self.binaries).open(task.tid, mapping)
     }
 
-    fn locate(&self, task: Task, mapping: &Mapping) -> Option<(Arc<Binary>, u64)> {
+    fn locate(&self, task: Task, mapping: &Mapping) -> Option<(Arc<Binary>, Bias)> {
         lock(&self.binaries).locate(task.tid, mapping)
     }
 
@@ -54,16 +52,13 @@ impl Host for LiveHost {
         procfs::name(task.pid, task.tid)
     }
 
-    /// glibc tells the kernel of a list in its record of each thread. That record begins at the thread pointer, and
-    /// with two pointers to itself.
+    /// glibc tells the kernel of a list in its record of each thread.
     fn thread_pointer(&self, task: Task) -> Option<u64> {
         let mut head = 0u64;
         let mut length = 0usize;
         // SAFETY: the kernel writes one word to each of the two.
         checked(unsafe { libc::syscall(libc::SYS_get_robust_list, task.tid, &raw mut head, &raw mut length) }).ok()?;
-        let memory = Cached::new(Remote(task.tid));
-        let mut candidates = (0..=MAX_ROBUST_LIST_OFFSET).step_by(8).filter_map(|offset| head.checked_sub(offset));
-        candidates.find(|&record| [0, 16].iter().all(|&field| memory.field(record, field) == Some(record)))
+        arch::thread_record(head, &Cached::new(Remote(task.tid)))
     }
 
     fn arguments(&self, pid: u32) -> Vec<String> {

@@ -1,6 +1,5 @@
 //! The program that is being recorded, whether we launched it or attached to it.
 
-use std::env::consts::ARCH;
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -33,7 +32,6 @@ pub struct Program {
 impl Program {
     /// Forks the program without running it yet, or checks that we may attach to it. Call this before starting threads.
     pub fn get(target: &Target) -> Result<Self, Error> {
-        check_processor()?;
         let program = match *target {
             Target::Launch(ref command) => {
                 let child = Child::spawn(command).map_err(Error::system("start a process"))?;
@@ -114,13 +112,6 @@ impl AsFd for Program {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.handle.as_fd()
     }
-}
-
-/// Everything compiles for other processors, where only the readers work.
-pub fn check_processor() -> Result<(), Error> {
-    let message =
-        format!("recording on {ARCH} is not there yet; record with perf, and give perf.data to any other command");
-    if cfg!(target_arch = "x86_64") { Ok(()) } else { Err(Error::Unavailable(message)) }
 }
 
 fn open_handle(pid: u32) -> Result<OwnedFd, Error> {

@@ -5,10 +5,10 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
 use super::binaries::Binaries;
-use crate::arch::x86_64 as context;
 use crate::memory::{Cached, Remote};
-use crate::{maps, ptrace};
+use crate::{arch, maps, ptrace};
 use emberprof_model::StackEnd;
+use emberprof_symbols::Bias;
 use emberprof_unwind::arch::registers::Registers;
 use emberprof_unwind::runtime::{self, Image};
 use emberprof_unwind::{self as unwind, FrameTable, Memory, Module, Moment, Region, Runtime, Space, Unwound, Walk};
@@ -73,7 +73,7 @@ impl Subject {
                 .and_then(|()| ptrace::interrupt(tid))
                 .and_then(|()| ptrace::wait(Some(tid), 0))
                 .ok()?;
-            Some((tid, context::registers(&ptrace::registers(tid).ok()?)))
+            Some((tid, arch::registers(&ptrace::registers(tid).ok()?)))
         };
         let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().filter_map(stop).collect();
         let mut space = Space::default();
@@ -81,9 +81,10 @@ impl Subject {
         let mut binaries = Binaries::default();
         let mut table = FrameTable::default();
         for mapping in maps::read(pid).unwrap().iter().filter(|mapping| mapping.executable) {
-            let mut region = Region { start: mapping.start, end: mapping.end, name: "".into(), module: None, bias: 0 };
+            let mut region =
+                Region { start: mapping.start, end: mapping.end, name: "".into(), module: None, bias: Bias(0) };
             if let Some(binary) = binaries.open(pid, mapping) {
-                region.bias = binary.load_bias(mapping.start, mapping.offset).unwrap();
+                region.bias = mapping.bias_of(&binary).unwrap();
                 let object = table.object_of(region.module.insert(Module::new(binary.clone())));
                 images.push(Image { binary, object, bias: region.bias });
             }

@@ -2,18 +2,17 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use gimli::Reader as _;
 use object::Object;
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
 
+use super::root::Root;
 use super::{Binary, Reader, debuginfod};
 use emberprof_model::limits;
-use emberprof_model::mapped::{FIND_ONLY, open_found, open_regular};
+use emberprof_model::mapped::open_regular;
 
 /// A list of folders, like `PATH`, that are searched before the system's.
 const FOLDERS_VARIABLE: &str = "EMBERPROF_DEBUG_DIRS";
@@ -23,7 +22,7 @@ const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 #[derive(Clone, Default)]
 pub(super) struct Search {
     /// The root folder of the binary's process, if it is not ours. It is held open to outlive the process.
-    root: Option<Arc<OwnedFd>>,
+    root: Option<Arc<Root>>,
 }
 
 /// What was found.
@@ -37,14 +36,7 @@ pub(super) struct Related {
 impl Binary {
     /// Looks for debug files and sources under `root`, such as `/proc/PID/root`, before looking under ours.
     pub fn with_root(mut self, root: impl AsRef<Path>) -> Self {
-        let identity = |path: &Path| {
-            let status = rustix::fs::statx(CWD, path, AtFlags::empty(), StatxFlags::INO | StatxFlags::MNT_ID).ok()?;
-            Some((status.stx_mnt_id, status.stx_ino))
-        };
-        if identity(root.as_ref()) != identity(Path::new("/")) {
-            let flags = FIND_ONLY | OFlags::DIRECTORY;
-            self.search.root = rustix::fs::open(root.as_ref(), flags, Mode::empty()).ok().map(Arc::new);
-        }
+        self.search.root = Root::other_than_ours(root.as_ref()).map(Arc::new);
         self
     }
 
@@ -145,9 +137,7 @@ impl Binary {
 
     /// The regular files at `path`: first as the binary's process sees it, then as we do.
     pub fn open_beside(&self, path: &Path) -> impl Iterator<Item = File> + use<> {
-        let theirs = self.search.root.as_ref().and_then(|root| {
-            open_found(rustix::fs::openat2(root, path, FIND_ONLY, Mode::empty(), ResolveFlags::IN_ROOT).ok()?).ok()
-        });
+        let theirs = self.search.root.as_ref().and_then(|root| root.open(path));
         theirs.into_iter().chain(open_regular(path).ok())
     }
 }

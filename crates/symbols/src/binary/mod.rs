@@ -9,6 +9,7 @@ mod debuginfod;
 mod dwarf;
 mod image;
 mod linkage;
+mod root;
 mod sectionless;
 mod sections;
 mod symbols;
@@ -25,6 +26,7 @@ pub use self::debuginfod::Debuginfod;
 pub use self::dwarf::{Dwarf, Reader};
 use self::image::{Bytes, Image};
 pub use self::symbols::{Symbol, SymbolKind};
+use crate::{Bias, FileOffset, LinkAddr, RuntimeAddr};
 use emberprof_model::mapped;
 use emberprof_model::{Arch, CodeObject, ObjectKind};
 
@@ -51,6 +53,13 @@ pub struct Segment {
     pub file_size: u64,
     pub executable: bool,
     pub writable: bool,
+}
+
+impl Segment {
+    /// The bias of the binary, given that this segment's mapping has `file_offset` at `start`.
+    pub fn bias(&self, start: RuntimeAddr, file_offset: FileOffset) -> Bias {
+        Bias::between(LinkAddr(self.address.wrapping_sub(self.file_offset).wrapping_add(file_offset.0)), start)
+    }
 }
 
 /// Why the file behind a mapping could not be opened.
@@ -208,10 +217,10 @@ impl Binary {
     /// What the loader added to every address, given that it mapped code from `file_offset` on at `start`.
     ///
     /// A mapping starts at a page, which can lie before its segment and hold the end of the previous one.
-    pub fn load_bias(&self, start: u64, file_offset: u64) -> Option<u64> {
-        let ends_later = |segment: &&Segment| file_offset < segment.file_offset.saturating_add(segment.file_size);
+    pub fn load_bias(&self, start: RuntimeAddr, file_offset: FileOffset) -> Option<Bias> {
+        let ends_later = |segment: &&Segment| file_offset.0 < segment.file_offset.saturating_add(segment.file_size);
         let segment = self.segments.iter().filter(|segment| segment.executable).find(ends_later)?;
-        Some(start.wrapping_sub(file_offset).wrapping_add(segment.file_offset).wrapping_sub(segment.address))
+        Some(segment.bias(start, file_offset))
     }
 
     /// The file's bytes from `address` to the end of its segment.

@@ -1,26 +1,32 @@
-//! The 64-bit Arm processor, whose code is read but not recorded.
+//! The 64-bit Arm processor.
 
 use capstone::Capstone;
 use capstone::arch::{BuildsCapstone, arm64};
 
-use super::{Instruction, Reference, Stub, Usage, Width};
+use super::instruction::{Decode, Instruction, Reference, Stub, Syntax, Usage, Width};
 
 const BTI_C: u32 = 0xd503_245f;
 
-pub struct ArmDecoder {
+/// There is only one syntax.
+pub fn decoder(_: Option<Syntax>) -> Decode {
+    let mut decoder = ArmDecoder::new();
+    Box::new(move |code, address| decoder.decode(code, address))
+}
+
+struct ArmDecoder {
     capstone: Capstone,
     /// The page that an `adrp` last put in each register. A later instruction adds the offset.
     pages: [Option<u64>; 32],
 }
 
 impl ArmDecoder {
-    pub fn new() -> Self {
+    fn new() -> Self {
         let capstone = Capstone::new().arm64().mode(arm64::ArchMode::Arm).build();
         Self { capstone: capstone.expect("capstone is built with arm64"), pages: [None; 32] }
     }
 
     /// The instruction that `code` starts with, or its first word as data. `code` must not be empty.
-    pub fn decode(&mut self, code: &[u8], address: u64) -> Instruction {
+    fn decode(&mut self, code: &[u8], address: u64) -> Instruction {
         let Some(bytes) = code.first_chunk() else { return Instruction::data(address, code) };
         let word = Word(u32::from_le_bytes(*bytes));
         let reference = self.reference(word, address);
@@ -41,16 +47,20 @@ impl ArmDecoder {
     }
 }
 
-/// A whole vector is written `v0.4s`, `q0` or `z0.s`, and one lane of it `v0.s[1]`.
+/// A whole NEON vector is written `v0.4s` or `q0`, and one lane of it `v0.s[1]`. SVE has `z0.s`, and predicates as `p0`.
 fn width(operands: &str) -> Width {
+    let operands = || operands.split([' ', ',', '{', '}', '[']);
+    if operands().any(|operand| matches!(operand.as_bytes(), [b'z' | b'p', b'0'..=b'9', ..])) {
+        return Width::Scalable;
+    }
     let is_vector = |operand: &str| match operand.as_bytes() {
-        [b'q' | b'z', b'0'..=b'9', ..] => true,
+        [b'q', b'0'..=b'9', ..] => true,
         [b'v', b'0'..=b'9', ..] => {
             operand.split_once('.').is_some_and(|(_, lanes)| lanes.starts_with(char::is_numeric))
         }
         _ => false,
     };
-    if operands.split([' ', ',', '{', '}']).any(is_vector) { Width::Vector128 } else { Width::Scalar }
+    if operands().any(is_vector) { Width::Vector128 } else { Width::Scalar }
 }
 
 /// The stubs in `code`: each is an `adrp` and a load from that page.

@@ -16,6 +16,8 @@ pub enum Width {
     Vector128,
     Vector256,
     Vector512,
+    /// SVE, whose vectors are as long as the processor makes them.
+    Scalable,
 }
 
 /// An address that an instruction names.
@@ -39,6 +41,16 @@ pub enum Usage {
     /// It reads or writes `count` values of `size` bytes.
     Memory { size: usize, count: usize, float: bool },
 }
+
+/// Code that only jumps to the address that a slot of data holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stub {
+    pub address: u64,
+    pub slot: u64,
+}
+
+/// Gives the instruction that some bytes at an address start with, or data. There must be a byte at least.
+pub type Decode = Box<dyn FnMut(&[u8], u64) -> Instruction>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Instruction {

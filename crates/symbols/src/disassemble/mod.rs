@@ -2,15 +2,11 @@
 
 mod aarch64;
 mod instruction;
-mod stubs;
 #[cfg(test)]
 mod tests;
 mod x86_64;
 
-use self::aarch64::ArmDecoder;
-pub use self::instruction::{Instruction, Reference, Syntax, Usage, Width};
-pub use self::stubs::{Stub, stubs};
-use self::x86_64::X86Decoder;
+pub use self::instruction::{Instruction, Reference, Stub, Syntax, Usage, Width};
 use emberprof_model::Arch;
 
 /// The most bytes that one line of data shows.
@@ -27,21 +23,22 @@ pub struct Text<'a> {
     pub starts: &'a [u64],
 }
 
+/// The stubs of a procedure linkage table. Linkers lay these out in many ways, so the code is decoded.
+pub fn stubs(arch: Arch, code: &[u8], address: u64) -> Vec<Stub> {
+    match arch {
+        Arch::X86_64 => x86_64::stubs(code, address),
+        Arch::Aarch64 => aarch64::stubs(code, address),
+    }
+}
+
 /// Decodes all of `text`. What is no instruction comes out as data, so every byte is in exactly one entry.
 ///
 /// An instruction that would run over a known start was decoded from unmarked data, and is shown as data too.
 /// Without a syntax, instructions may have no text.
 pub fn disassemble(arch: Arch, syntax: Option<Syntax>, text: Text) -> impl Iterator<Item = Instruction> {
-    type Decode = Box<dyn FnMut(&[u8], u64) -> Instruction>;
-    let mut decode: Decode = match arch {
-        Arch::X86_64 => {
-            let mut decoder = syntax.map(X86Decoder::new).unwrap_or_default();
-            Box::new(move |code, address| decoder.decode(code, address))
-        }
-        Arch::Aarch64 => {
-            let mut decoder = ArmDecoder::new();
-            Box::new(move |code, address| decoder.decode(code, address))
-        }
+    let mut decode = match arch {
+        Arch::X86_64 => x86_64::decoder(syntax),
+        Arch::Aarch64 => aarch64::decoder(syntax),
     };
     let mut data = text.data.to_vec();
     data.sort_unstable();

@@ -20,6 +20,8 @@ fn tells_vectors_from_scalars_in_vector_registers() {
         (Arch::X86_64, "62f17c4959c1", "vmulps  zmm0{k1}, zmm0, zmm1", Vector512),
         (Arch::Aarch64, "0008211e", "fmul    s0, s0, s1", Scalar),
         (Arch::Aarch64, "00dc216e", "fmul    v0.4s, v0.4s, v1.4s", Vector128),
+        (Arch::Aarch64, "00088165", "fmul    z0.s, z0.s, z1.s", Scalable),
+        (Arch::Aarch64, "001ca125", "whilelo p0.s, x0, x1", Scalable),
         (Arch::Aarch64, "0000c03d", "ldr     q0, [x0]", Vector128),
     ] {
         let found: Vec<_> =

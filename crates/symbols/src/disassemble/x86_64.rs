@@ -4,7 +4,7 @@ use iced_x86::{
     Decoder, DecoderOptions, Formatter, GasFormatter, IntelFormatter, MemorySize, Mnemonic, OpKind, Register,
 };
 
-use super::instruction::{Instruction, Reference, Syntax, Usage, Width};
+use super::instruction::{Decode, Instruction, Reference, Stub, Syntax, Usage, Width};
 
 /// The kernel maps nothing below this, so a smaller number is no address.
 const LOWEST_ADDRESS: u64 = 0x1_0000;
@@ -115,4 +115,24 @@ fn is_scalar_in_vector_register(instruction: &iced_x86::Instruction) -> bool {
         // A form that takes a register reports the operand size of the form that takes memory.
         _ => !instruction.memory_size().is_packed() && (1..=8).contains(&instruction.memory_size().size()),
     }
+}
+
+pub fn stubs(code: &[u8], address: u64) -> Vec<Stub> {
+    let mut stubs = Vec::new();
+    let mut start = address;
+    for instruction in Decoder::with_ip(64, code, address, DecoderOptions::NONE) {
+        if instruction.is_jmp_near_indirect() && instruction.is_ip_rel_memory_operand() {
+            stubs.push(Stub { address: start, slot: instruction.ip_rel_memory_address() });
+        }
+        if matches!(instruction.mnemonic(), Mnemonic::Jmp | Mnemonic::Nop | Mnemonic::Int3) {
+            start = instruction.next_ip();
+        }
+    }
+    stubs
+}
+
+/// Without a syntax, instructions have no text.
+pub fn decoder(syntax: Option<Syntax>) -> Decode {
+    let mut decoder = syntax.map(X86Decoder::new).unwrap_or_default();
+    Box::new(move |code, address| decoder.decode(code, address))
 }

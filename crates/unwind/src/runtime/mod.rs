@@ -22,26 +22,36 @@ use crate::FrameTable;
 use crate::Runtime;
 use emberprof_model::ObjectId;
 use emberprof_symbols::binary::Binary;
+use emberprof_symbols::{Bias, LinkAddr, RuntimeAddr};
 
 /// A binary that a process has mapped.
 #[derive(Clone)]
 pub struct Image {
     pub binary: Arc<Binary>,
     pub object: ObjectId,
-    /// What to add to one of the binary's own addresses to get the address in the process.
-    pub bias: u64,
+    pub bias: Bias,
 }
 
 impl Image {
+    /// Where one of the binary's own addresses is in the process.
+    pub fn loaded(&self, address: u64) -> u64 {
+        self.bias.runtime(LinkAddr(address)).0
+    }
+
+    /// An address of the process in the binary's own terms.
+    pub fn linked(&self, address: u64) -> u64 {
+        self.bias.link(RuntimeAddr(address)).0
+    }
+
     /// Where a symbol is in the process.
     pub fn symbol(&self, name: &str) -> Option<u64> {
-        self.binary.symbol(name).map(|symbol| symbol.address.wrapping_add(self.bias))
+        self.binary.symbol(name).map(|symbol| self.loaded(symbol.address))
     }
 
     /// The addresses that a symbol covers in the process.
     pub fn range(&self, name: &str) -> Option<std::ops::Range<u64>> {
         let range = self.binary.symbol(name)?.range();
-        Some(range.start.wrapping_add(self.bias)..range.end.wrapping_add(self.bias))
+        Some(self.loaded(range.start)..self.loaded(range.end))
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use emberprof_model::{Arch, CodeObject, FrameId, FrameKind, ObjectKind, StackEnd, StackId, library_name};
 use emberprof_pipeline::{Event as PipelineEvent, EventKind, Session, Snapshot, Target, Task, Timestamp};
+use emberprof_symbols::RuntimeAddr;
 use emberprof_unwind::arch::registers::Registers;
 use emberprof_unwind::runtime::perf_map::{Catalog, is_dump, map_path};
 use emberprof_unwind::{self as unwind, FrameTable, NoMemory, StackCopy};
@@ -114,7 +115,7 @@ impl<'a> Code<'a> {
         let region = target.space.find(address);
         if let Some((module, bias)) = region.and_then(|region| Some((region.module.as_ref()?, region.bias))) {
             let object = table.object_of(module);
-            return table.frame(object, address.wrapping_sub(bias), kind);
+            return table.frame(object, bias.link(RuntimeAddr(address)).0, kind);
         }
         let arch = self.arch().unwrap_or_default();
         if let Some((region, (build_id, why))) =
@@ -128,7 +129,7 @@ impl<'a> Code<'a> {
             let library = library_name(&region.name);
             let object =
                 table.object(CodeObject { kind: ObjectKind::Binary, library, build_id, arch, ..CodeObject::default() });
-            return table.frame(object, address.wrapping_sub(region.bias), kind);
+            return table.frame(object, region.bias.link(RuntimeAddr(address)).0, kind);
         }
 
         let pid = target.task.pid;

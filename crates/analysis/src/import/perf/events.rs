@@ -85,7 +85,9 @@ impl Event {
     /// Whether its times are those of `CLOCK_MONOTONIC`, as a jitdump's are.
     pub fn is_monotonic(&self) -> bool {
         const USE_CLOCKID: u64 = 1 << 25;
-        self.flags & USE_CLOCKID != 0 && self.clock == libc::CLOCK_MONOTONIC as u32
+        /// Linux's number for it, whichever system reads the file.
+        const CLOCK_MONOTONIC: u32 = 1;
+        self.flags & USE_CLOCKID != 0 && self.clock == CLOCK_MONOTONIC
     }
 
     /// How its stacks were taken.

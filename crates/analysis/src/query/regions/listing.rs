@@ -44,6 +44,7 @@ pub struct Widths {
     pub vector128: u64,
     pub vector256: u64,
     pub vector512: u64,
+    pub scalable: u64,
 }
 
 impl Widths {
@@ -55,6 +56,7 @@ impl Widths {
                 Some(Width::Vector128) => &mut widths.vector128,
                 Some(Width::Vector256) => &mut widths.vector256,
                 Some(Width::Vector512) => &mut widths.vector512,
+                Some(Width::Scalable) => &mut widths.scalable,
                 None => continue,
             };
             *sum = sum.saturating_add(weight);

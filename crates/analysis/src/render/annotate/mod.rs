@@ -144,8 +144,9 @@ impl Page<'_> {
 
 /// The percentage of each width that has weight, narrowest first.
 fn width_shares(widths: Widths) -> impl DoubleEndedIterator<Item = String> {
-    let Widths { scalar, vector128, vector256, vector512 } = widths;
-    let parts = [("scalar", scalar), ("128-bit", vector128), ("256-bit", vector256), ("512-bit", vector512)];
+    let Widths { scalar, vector128, vector256, vector512, scalable } = widths;
+    let parts =
+        [("scalar", scalar), ("128-bit", vector128), ("256-bit", vector256), ("512-bit", vector512), ("SVE", scalable)];
     let sum: f64 = parts.iter().map(|&(_, weight)| weight as f64).sum();
     parts
         .into_iter()

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use emberprof_model::Arch;
+use crate::arch::ARCH;
 use emberprof_pipeline::{EventKind, Mapping, Task, Timestamp};
 use emberprof_unwind::arch::registers::Registers;
 use linux_perf_event_reader::{CpuMode, EventRecord, Mmap2FileId, RawEventRecord, RecordType, SampleRecord};
@@ -86,8 +86,8 @@ fn switch(flags: u32) -> Switch {
 
 fn sample(record: &SampleRecord, ring: usize) -> RawSample {
     let registers = record.user_regs.as_ref().map(|values| {
-        let mask = Registers::perf_mask(Arch::X86_64);
-        Registers::from_perf(Arch::X86_64, mask, (0..64).filter_map(|bit| values.get(bit)))
+        let mask = Registers::perf_mask(ARCH);
+        Registers::from_perf(ARCH, mask, (0..64).filter_map(|bit| values.get(bit)))
     });
     let stack = record.user_stack.and_then(|(room, used)| room.get(0..used as usize));
     RawSample {

@@ -3,10 +3,11 @@
 use std::sync::Mutex;
 
 use emberprof_pipeline::{Snapshot, Stack, Target, Timestamp, lock};
+use emberprof_unwind::arch::registers::Registers;
 
 use super::records::{Record, RecordKind};
 use super::sequencer::Sequencer;
-use crate::arch::x86_64 as context;
+use crate::arch::ARCH;
 use crate::memory::{Cached, Remote};
 use crate::procfs::{self, State};
 use crate::timestamp;
@@ -68,7 +69,7 @@ impl WaitReader {
     fn read(&mut self, target: Target, since: Timestamp) -> Option<WaitReading> {
         let stack = match procfs::state(target.task.pid, target.task.tid) {
             Ok(State::Blocked { call, pc, sp }) => {
-                let registers = context::registers_in_call(pc, sp, call.map(|(_, arguments)| arguments));
+                let registers = Registers::in_system_call(ARCH, pc, sp, call.map(|(_, arguments)| arguments));
                 self.memory.reset(Remote(target.task.tid));
                 Some(target.walk_in_place(&Snapshot { time: timestamp(), registers }, &self.memory, &self.memory))
             }

@@ -3,6 +3,7 @@
 use std::io;
 
 use emberprof_model::{Label, label_key};
+use emberprof_unwind::arch::registers::Registers;
 use emberprof_pipeline::{EventKind, SampleEvent, Snapshot, Stack, StackSource, Task, Timestamp};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -11,7 +12,7 @@ use super::pace::Pace;
 use super::pool::Hit;
 use super::sleep::{MAX_WAIT, Sleep};
 use super::{submit, tell};
-use crate::arch::x86_64 as context;
+use crate::arch::ARCH;
 use crate::hold::{Caught, Held, Holder};
 use crate::procfs::{self, Schedule, State};
 use crate::record::{Program, Session, why_untraceable};
@@ -130,7 +131,7 @@ impl Watcher {
                     .map(|is_asked| Some(if is_asked { wait } else { wait.min(RETRY) }))
             }
             State::Blocked { call, pc, sp } => {
-                let registers = context::registers_in_call(pc, sp, call.map(|(_, arguments)| arguments));
+                let registers = Registers::in_system_call(ARCH, pc, sp, call.map(|(_, arguments)| arguments));
                 self.fell_asleep(session, task, schedule, &Snapshot { time: now, registers }, changed);
                 Ok(Some(wait))
             }

@@ -4,24 +4,14 @@
 //! But whatever a function has pushed it must take off again, so its own way out says where its
 //! return address and its caller's registers are.
 
+use gimli::X86_64;
 use iced_x86::{Code, Decoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 use rustc_hash::FxHashSet;
 
-use super::X86_64;
+use crate::arch::layout::{Layout, Slot};
 
 /// How many instructions are followed before giving up.
 const MAX_INSTRUCTIONS: usize = 2000;
-
-/// An address, as the present value of a register and an offset from it.
-pub type Slot = (gimli::Register, i64);
-
-/// Where a function will find its caller's state.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Layout {
-    pub return_address: Slot,
-    /// The registers that it will reload from memory that is already filled.
-    pub saved: Vec<(gimli::Register, Slot)>,
-}
 
 /// One way through the code.
 #[derive(Clone)]
@@ -35,11 +25,6 @@ pub(super) struct Path {
     /// What this path has pushed itself. A register that is popped from there is as it was before.
     pub pushed: Vec<(Slot, Register)>,
     saved: Vec<(gimli::Register, Slot)>,
-}
-
-/// The layout of an interrupted frame.
-pub fn layout(pc: u64, fetch: impl Fn(u64) -> Option<[u8; 16]>) -> Option<Layout> {
-    layout_at(pc, true, fetch)
 }
 
 /// Follows the code from `pc`, which is a return address unless it is `exact`.
@@ -58,7 +43,7 @@ pub fn layout_at(pc: u64, exact: bool, fetch: impl Fn(u64) -> Option<[u8; 16]>) 
                 flow @ (FlowControl::Return | FlowControl::IndirectBranch) => {
                     let leaves = flow == FlowControl::Return || instruction.is_ip_rel_memory_operand();
                     match path.return_address().filter(|_| leaves) {
-                        Some(return_address) => return Some(Layout { return_address, saved: path.saved }),
+                        Some(return_address) => return Some(Layout::pushed(return_address, path.saved)),
                         None => break,
                     }
                 }
@@ -203,7 +188,7 @@ mod tests {
 
     fn followed(code: &[u8], pc: u64) -> Option<Layout> {
         let padded = [code, &[0xcc; 32]].concat();
-        layout(pc, |at| padded.get(at as usize..)?.first_chunk().copied())
+        layout_at(pc, true, |at| padded.get(at as usize..)?.first_chunk().copied())
     }
 
     #[test]
@@ -215,7 +200,7 @@ mod tests {
             [(0, (sp, 0), None), (1, (sp, 8), Some((sp, 0))), (8, (fp, 8), Some((fp, 0))), (9, (sp, 0), None)]
         {
             let saved = saved.map(|slot| (fp, slot)).into_iter().collect();
-            assert_eq!(followed(&code, pc), Some(Layout { return_address, saved }), "at {pc}");
+            assert_eq!(followed(&code, pc), Some(Layout::pushed(return_address, saved)), "at {pc}");
         }
     }
 
@@ -223,7 +208,7 @@ mod tests {
     fn leaves_a_loop_and_counts_what_is_popped() {
         // again: dec rdi; jnz again; add rsp, 24; pop rbx; ret
         let code = [0x48, 0xff, 0xcf, 0x75, 0xfb, 0x48, 0x83, 0xc4, 0x18, 0x5b, 0xc3];
-        let expected = Layout { return_address: (X86_64::RSP, 32), saved: vec![(X86_64::RBX, (X86_64::RSP, 24))] };
+        let expected = Layout::pushed((X86_64::RSP, 32), vec![(X86_64::RBX, (X86_64::RSP, 24))]);
         assert_eq!(followed(&code, 0), Some(expected));
     }
 
@@ -231,14 +216,14 @@ mod tests {
     fn does_not_run_on_from_a_call_that_never_returns_into_the_next_function() {
         // jz out; call abort; (the next function:) push rbx; pop rbx; ret; out: pop rbp; ret
         let code = [0x74, 0x08, 0xe8, 0, 0, 0, 0, 0x53, 0x5b, 0xc3, 0x5d, 0xc3];
-        assert_eq!(followed(&code, 0).map(|layout| layout.return_address), Some((X86_64::RSP, 8)));
+        assert_eq!(followed(&code, 0).map(|layout| layout.caller_sp), Some((X86_64::RSP, 16)));
     }
 
     #[test]
     fn a_register_stays_restored_when_the_target_of_a_tail_call_saves_it_again() {
         // pop rbp; jmp next; next: push rbp; mov rbp, rsp; pop rbp; ret
         let code = [0x5d, 0xeb, 0x00, 0x55, 0x48, 0x89, 0xe5, 0x5d, 0xc3];
-        let expected = Layout { return_address: (X86_64::RSP, 8), saved: vec![(X86_64::RBP, (X86_64::RSP, 0))] };
+        let expected = Layout::pushed((X86_64::RSP, 8), vec![(X86_64::RBP, (X86_64::RSP, 0))]);
         assert_eq!(followed(&code, 0), Some(expected));
     }
 

@@ -6,11 +6,12 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use gimli::X86_64;
 use iced_x86::{Decoder, FlowControl, Instruction, InstructionInfoFactory};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::X86_64;
-use super::epilogue::{Layout, Path, preserved};
+use super::epilogue::{Path, preserved};
+use crate::arch::layout::Layout;
 
 /// How many instructions are followed before giving up.
 const MAX_INSTRUCTIONS: usize = 10_000;
@@ -47,7 +48,7 @@ pub fn layout_at(
             saved.push((register, (base, entry.wrapping_add(offset))));
         }
     }
-    Some(Layout { return_address: (X86_64::RSP, entry), saved })
+    Some(Layout::pushed((X86_64::RSP, entry), saved))
 }
 
 /// The first path from `pc` that `arrives`, as it is before that instruction.
@@ -91,7 +92,7 @@ mod tests {
     fn offsets(code: &[u8], pc: u64, exact: bool) -> Option<Vec<i64>> {
         let padded = [code, &[0xcc; 32]].concat();
         let layout = layout_at(0..code.len() as u64, pc, exact, |at| padded[at as usize..].first_chunk().copied())?;
-        Some([layout.return_address.1].into_iter().chain(layout.saved.iter().map(|(_, slot)| slot.1)).collect())
+        Some([layout.caller_sp.1 - 8].into_iter().chain(layout.saved.iter().map(|(_, slot)| slot.1)).collect())
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::flow;
+use super::conventions::Conventions;
 use super::tables::{Compiled, FUNCTION_RECORD, Tables};
 use crate::runtime::generated::{Archive, Found, Listing, Piece, SampleTime, Watched};
 use crate::{FrameTable, Memory, Walk};
@@ -36,6 +36,7 @@ struct Loaded {
 }
 
 pub struct Code {
+    conventions: &'static Conventions,
     tables: Tables,
     /// A stub is kept as no function, one address at a time.
     functions: Watched<Option<Loaded>>,
@@ -43,8 +44,8 @@ pub struct Code {
 }
 
 impl Code {
-    pub fn new(tables: Tables) -> Self {
-        Self { tables, functions: Watched::default(), archive: Archive::default() }
+    pub fn new(conventions: &'static Conventions, tables: Tables) -> Self {
+        Self { conventions, tables, functions: Watched::default(), archive: Archive::default() }
     }
 
     /// `pc` is a return address unless it is `exact`.
@@ -74,7 +75,7 @@ impl Code {
         let Loaded { piece, frame_sizes, .. } = owner(&mut self.functions, &self.tables, pc, exact, walk)?.as_mut()?;
         let sizes = frame_sizes.get_or_insert_with(|| {
             let code = walk.moment.live.bytes(piece.range.start, piece.range.clone().count());
-            flow::frame_sizes(&code.unwrap_or_default(), piece.range.start)
+            (self.conventions.frame_sizes)(&code.unwrap_or_default(), piece.range.start)
         });
         sizes.get(&pc).copied()
     }
@@ -92,13 +93,10 @@ impl Code {
         let mut lines = vec![CodeLine { address: function.piece.range.start, places: vec![function.place] }];
         lines.extend_from_slice(&function.lines);
         if let Some(listing) = Listing::read(&function.piece.range, lines, walk, callee) {
-            // A function opens with a short jump over the call that a breakpoint would switch on.
-            let (start, skipped) =
-                (function.piece.range.start + 2, listing.bytes.strip_prefix(&[0xeb]).and_then(<[u8]>::first).copied());
+            let start = function.piece.range.start;
+            let skipped = (self.conventions.skipped)(&listing.bytes);
             let code = self.archive.keep(&mut function.piece, listing, walk.table);
-            if let Some(length) = skipped {
-                code.data.push((start, start + u64::from(length)));
-            }
+            code.data.extend(skipped.map(|range| (start + range.start, start + range.end)));
         }
     }
 }

@@ -1,32 +1,35 @@
 //! The BEAM with its JIT, from OTP 25: Erlang, Elixir and their kin.
 //!
-//! Generated code runs on the Erlang process's own stack, so a copy from `rsp` holds its callers. No
-//! Erlang term looks like an address in that code, so they are found by a scan. To call C it switches
-//! to the thread's stack, and then the thread must be held.
+//! Each Erlang process has a stack of its own. No Erlang term looks like an address in generated code, so callers are
+//! found there by a scan. Where that code runs on this stack a copy holds them; otherwise the thread must be held.
 
+mod aarch64;
 mod code;
-mod flow;
+mod conventions;
 mod names;
 mod tables;
+mod x86_64;
 
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
 use self::code::{Code, Site};
+use self::conventions::{Conventions, ErlangStack, NOT_PUSHED};
 use self::tables::{Tables, is_generated};
 use super::Image;
 use super::generated::GcMarks;
 use super::misreads::Misreads;
 use crate::arch::registers::Register;
-use crate::arch::x86_64::X86_64;
-use crate::{DEPTH_LIMIT, FrameTable, Runtime, Step, Walk};
-use emberprof_model::{Activity, StackEnd};
+use crate::rule::Rule;
+use crate::{DEPTH_LIMIT, FrameTable, Memory, Runtime, Step, Walk};
+use emberprof_model::{Activity, Arch, StackEnd};
 
-/// In a `Process`: its saved stack pointer, and where the end of its stack may be (136 in OTP 25, 200 in 29).
+/// In a `Process`: the top of its heap, its saved stack pointer, and where the end of its stack may be (136 in OTP 25, 200 in 29).
+const PROCESS_HEAP_TOP: u64 = 80;
 const PROCESS_STACK_POINTER: u64 = 88;
 const PROCESS_STACK_END: Range<u64> = 96..320;
-/// Generated code that has switched stacks has `rsp` this close below its registers, which are at `rbx`.
+/// Generated code that has switched stacks has its stack pointer this close below its registers.
 const C_STACK_REACH: u64 = 4096;
 /// A frame has at most 1024 slots, so a longer stretch without a return address is not a stack.
 const MAX_FRAME: u64 = 16 << 10;
@@ -39,7 +42,8 @@ const BETWEEN_PROCESSES: [&str; 3] = ["erts_schedule", "erts_do_exit_process", "
 
 pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>> {
     image.binary.exported_symbol("enif_alloc")?;
-    let Some(normal_exit_variable) = image.symbol("erts_frame_layout").and(image.symbol("beam_normal_exit")) else {
+    let jit = image.symbol("erts_frame_layout").or_else(|| image.symbol("beamasm_codegen"));
+    let Some(normal_exit_variable) = jit.and(image.symbol("beam_normal_exit")) else {
         warn_of_version(image, table);
         return None;
     };
@@ -50,6 +54,10 @@ pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>>
     };
     Some(Box::new(Beam {
         image: image.clone(),
+        conventions: match image.binary.arch() {
+            Arch::X86_64 => &x86_64::CONVENTIONS,
+            Arch::Aarch64 => &aarch64::CONVENTIONS,
+        },
         normal_exit_variable,
         normal_exit: 0,
         code: None,
@@ -58,6 +66,7 @@ pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>>
         dirty_scheduler: image.range("erts_dirty_process_main").unwrap_or_default(),
         stack_end_offset: None,
         parking: FxHashMap::default(),
+        stub_rules: FxHashMap::default(),
         gc: GcMarks::new(image, collects),
         misreads: Misreads::new(image, "Erlang"),
     }))
@@ -70,6 +79,7 @@ fn warn_of_version(image: &Image, table: &mut FrameTable) {
 
 struct Beam {
     image: Image,
+    conventions: &'static Conventions,
     normal_exit_variable: u64,
     /// The return address at the bottom of every Erlang stack.
     normal_exit: u64,
@@ -81,6 +91,8 @@ struct Beam {
     stack_end_offset: Option<u64>,
     /// For each address at which code was met on the C stack, the register that has the Erlang stack pointer.
     parking: FxHashMap<u64, Option<Register>>,
+    /// By an address in a stub, and by whether that is exact.
+    stub_rules: FxHashMap<(u64, bool), Option<Rule>>,
     gc: GcMarks,
     misreads: Misreads,
 }
@@ -123,7 +135,8 @@ impl Beam {
         if self.code.is_none() && searches < SEARCHES && walk.moment.time >= next {
             self.normal_exit = memory.u64(self.normal_exit_variable).unwrap_or(0);
             if self.normal_exit != 0 {
-                self.code = Tables::find(&self.image, self.normal_exit, memory, walk.space).map(Code::new);
+                let tables = Tables::find(&self.image, self.normal_exit, memory, walk.space);
+                self.code = tables.map(|tables| Code::new(self.conventions, tables));
                 self.searches = (searches + 1, super::generated::now() + SEARCH_INTERVAL);
             }
             if self.code.is_none() && self.searches.0 == SEARCHES {
@@ -146,22 +159,84 @@ impl Beam {
         }
         frame.into_iter().for_each(|frame| walk.push(frame));
         let frame_size = code.frame_size(pc, exact, walk);
-        let near_registers = |registers: u64| registers.wrapping_sub(walk.regs.sp()) < C_STACK_REACH;
-        let on_c_stack = !exact || walk.regs.get(X86_64::RBX).is_some_and(near_registers);
-        let sp = if on_c_stack { self.parked_stack_pointer(walk)? } else { walk.regs.sp() };
-        self.scan(sp, frame_size, site == Site::Stub, walk)
+        match self.conventions.stack {
+            ErlangStack::Native { registers, parking } => {
+                let near_registers = |registers: u64| registers.wrapping_sub(walk.regs.sp()) < C_STACK_REACH;
+                let on_c_stack = !exact || walk.regs.get(registers).is_some_and(near_registers);
+                let sp = if on_c_stack { self.parked_stack_pointer(parking, walk)? } else { walk.regs.sp() };
+                self.scan(sp, frame_size, site == Site::Stub, walk)
+            }
+            ErlangStack::Apart(register) => self.walk_apart(register, site, frame_size, walk),
+        }
     }
 
-    fn parked_stack_pointer(&mut self, walk: &mut Walk) -> Result<u64, StackEnd> {
+    /// The running process, and the stack that it has saved.
+    fn process(&mut self, walk: &mut Walk) -> Result<(u64, Range<u64>), StackEnd> {
         walk.require_hold()?;
+        let process = walk.regs.get(self.conventions.process).ok_or(StackEnd::NoUnwindInfo)?;
+        Ok((process, self.stack_of(process, walk).ok_or(StackEnd::BadMemory)?))
+    }
+
+    fn parked_stack_pointer(
+        &mut self,
+        parking: fn(u64, &dyn Memory) -> Option<Register>,
+        walk: &mut Walk,
+    ) -> Result<u64, StackEnd> {
+        let (_, stack) = self.process(walk)?;
         let pc = walk.regs.pc;
-        let process = walk.regs.get(X86_64::R13).ok_or(StackEnd::NoUnwindInfo)?;
-        let stack = self.stack_of(process, walk).ok_or(StackEnd::BadMemory)?;
         // Modules come and go at an address, so the answer is checked too.
-        match *self.parking.entry(pc).or_insert_with(|| flow::parking_register(pc, walk.moment.live)) {
+        match *self.parking.entry(pc).or_insert_with(|| parking(pc, walk.moment.live)) {
             Some(register) => walk.regs.get(register).filter(|&sp| sp < stack.end).ok_or(StackEnd::BadMemory),
             None => Ok(stack.start),
         }
+    }
+
+    /// Pushes the callers of code that has the Erlang stack in `register`, and may not have its return address there.
+    fn walk_apart(
+        &mut self,
+        register: Register,
+        site: Site,
+        mut frame_size: Option<u64>,
+        walk: &mut Walk,
+    ) -> Result<(), StackEnd> {
+        let (process, stack) = self.process(walk)?;
+        // Once a collection has moved the stack, only the process knows where it is.
+        let heap_top = walk.word(process + PROCESS_HEAP_TOP)?;
+        let sp = walk.regs.get(register).filter(|sp| (heap_top..stack.end).contains(sp)).unwrap_or(stack.start);
+        let mut in_stub = site == Site::Stub;
+        let caller = match frame_size.take_if(|size| *size == NOT_PUSHED) {
+            Some(_) => walk.regs.link(),
+            None if in_stub => self.caller_of_stub(register, walk),
+            None => None,
+        };
+        let code = self.code.as_mut().ok_or(StackEnd::NoUnwindInfo)?;
+        if let Some(pc) = caller.filter(|&pc| is_generated(walk.space, pc))
+            && let Site::Function(frame) = code.site(pc, false, walk)
+        {
+            walk.return_to(pc, sp);
+            walk.push(frame);
+            (frame_size, in_stub) = (code.frame_size(pc, false, walk), false);
+        }
+        self.scan(sp, frame_size, in_stub, walk)
+    }
+
+    /// The function that a stub returns to, unless its return address is on the Erlang stack.
+    fn caller_of_stub(&mut self, erlang_sp: Register, walk: &mut Walk) -> Option<u64> {
+        /// One stub may call another.
+        const MAX_NESTING: usize = 3;
+        let (mut regs, mut exact) = (walk.regs.clone(), walk.exact);
+        regs.forget(erlang_sp);
+        for _ in 0..MAX_NESTING {
+            let rule = self.stub_rules.entry((regs.pc, exact)).or_insert_with(|| {
+                let fetch = |at| walk.moment.live.bytes(at, 16)?.try_into().ok();
+                (regs.processor().layout_by_epilogue)(regs.pc, exact, &fetch).map(Rule::from)
+            });
+            (regs, exact) = (rule.as_ref()?.caller(&regs, walk.moment.stack).ok()?, false);
+            if !is_generated(walk.space, regs.pc) || self.code.as_mut()?.site(regs.pc, false, walk) != Site::Stub {
+                return Some(regs.pc);
+            }
+        }
+        None
     }
 
     /// A dirty scheduler is plain C, and keeps the process that it serves in a register that calls preserve.
@@ -169,8 +244,12 @@ impl Beam {
         if let Err(end) = walk.require_hold() {
             return Step::End(end);
         }
-        let registers = [X86_64::RBX, X86_64::RBP, X86_64::R12, X86_64::R13, X86_64::R14, X86_64::R15];
-        match registers.into_iter().find_map(|register| self.stack_of(walk.regs.get(register)?, walk)) {
+        match walk
+            .regs
+            .processor()
+            .preserved_registers()
+            .find_map(|register| self.stack_of(walk.regs.get(register)?, walk))
+        {
             Some(stack) => Step::End(self.scan(stack.start, None, false, walk).err().unwrap_or(StackEnd::Root)),
             None => Step::NotMine,
         }

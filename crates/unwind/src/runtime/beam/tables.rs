@@ -6,7 +6,8 @@
 use std::iter::successors;
 use std::ops::Range;
 
-use super::{flow, names};
+use super::names;
+use crate::arch::processor;
 use crate::runtime::Image;
 use crate::{Memory, Space};
 use emberprof_model::Language;
@@ -73,7 +74,8 @@ impl Tables {
         // The table has no exported name, but a function that reads it does.
         let reader = image.binary.symbol("erts_start_staging_ranges")?;
         let code = image.binary.bytes_at(reader.address)?.get(..reader.size as usize)?;
-        let mut candidates = flow::operands(code, reader.address).map(|address| address.wrapping_add(image.bias));
+        let addresses = (processor(image.binary.arch()).addresses_in)(code, reader.address);
+        let mut candidates = addresses.into_iter().map(|address| image.loaded(address));
         Some(Self {
             ranges: candidates.find(|&ranges| lists_modules(ranges) == Some(true))?,
             active_index,

@@ -30,7 +30,7 @@ impl Evaluator {
                 parts.extend(binary.unwind_range_at(target.address).filter(|part| part.start != target.address));
             }
         }
-        let loaded = |part: Range<u64>| part.start.wrapping_add(image.bias)..part.end.wrapping_add(image.bias);
+        let loaded = |part: Range<u64>| image.loaded(part.start)..image.loaded(part.end);
         Some(Self(parts.into_iter().map(loaded).collect()))
     }
 

@@ -115,7 +115,7 @@ impl Python {
     /// stack, so that their time counts for the line that spent it.
     fn is_telling(&mut self, walked: &Walked) -> bool {
         *self.telling.entry(walked.frame).or_insert_with(|| {
-            let symbol = self.image.binary.symbol_at(walked.pc.wrapping_sub(self.image.bias));
+            let symbol = self.image.binary.symbol_at(self.image.linked(walked.pc));
             symbol.is_some_and(|symbol| !PLUMBING.iter().any(|part| symbol.name.contains(part)))
         })
     }

@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use iced_x86::{Decoder, OpKind};
-
 use crate::FrameTable;
 use crate::Walk;
 use emberprof_model::{Code, CodeLine, CodeObject, Frame, FrameId, FrameKind, ObjectId, Place};
@@ -77,7 +75,7 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// Copies x86-64 code out of the process. `name` is asked about the targets that lie in no binary.
+    /// Copies code out of the process. `name` is asked about the targets that lie in no binary.
     pub fn read(
         range: &Range<u64>,
         lines: Vec<CodeLine>,
@@ -85,17 +83,8 @@ impl Listing {
         mut name: impl FnMut(u64, &mut Walk) -> Option<String>,
     ) -> Option<Self> {
         let bytes = walk.moment.live.bytes(range.start, range.end.checked_sub(range.start)? as usize)?;
-        let mut targets: Vec<u64> = Decoder::with_ip(64, &bytes, range.start, 0)
-            .into_iter()
-            .filter_map(|instruction| match (instruction.op0_kind(), instruction.op1_kind()) {
-                (OpKind::NearBranch64, _) => Some(instruction.near_branch64()),
-                // A far target is loaded into a register first.
-                (_, OpKind::Immediate64) => Some(instruction.immediate64()),
-                (_, OpKind::Immediate32) => Some(instruction.immediate32().into()),
-                _ => None,
-            })
-            .filter(|target| !range.contains(target) && walk.space.find(*target).is_some())
-            .collect();
+        let mut targets = (walk.regs.processor().addresses_in)(&bytes, range.start);
+        targets.retain(|target| !range.contains(target) && walk.space.find(*target).is_some());
         targets.sort_unstable();
         targets.dedup();
         let label = |target| match walk.binary_at(target) {

@@ -3,11 +3,9 @@
 mod archive;
 mod clock;
 mod collector;
-mod instructions;
 mod watched;
 
 pub use archive::{Archive, Listing, Piece};
 pub use clock::{clock_offset, now};
 pub use collector::GcMarks;
-pub use instructions::{instruction_at, stack_effect};
 pub use watched::{Found, SampleTime, Watched};

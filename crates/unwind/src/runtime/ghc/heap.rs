@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::Memory;
 
-/// In a `Capability`, whose table of registers is what `r13` points to.
+/// In a `Capability`, whose table of registers is what the base register points to.
 pub const CAPABILITY_REGISTERS: u64 = 24;
 const CAPABILITY_THREAD: u64 = 896;
 const CAPABILITY_RETURN_CODE: u64 = 936;

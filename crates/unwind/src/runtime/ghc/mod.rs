@@ -1,8 +1,9 @@
 //! GHC's native code.
 //!
-//! Haskell keeps its stack on the heap, at `rbp`, so the thread must be held. Meanwhile `rsp` stands
+//! Haskell keeps its stack on the heap, so the thread must be held. Meanwhile the C stack stands
 //! still in a scratch area of `StgRun`, above which the C frames go on. Nothing here needs a symbol.
 
+mod conventions;
 mod heap;
 mod stack;
 
@@ -12,27 +13,22 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::conventions::{Conventions, SCRATCH, conventions};
 use self::heap::{CAPABILITY_REGISTERS, Heap, TYPE_THREAD};
 use self::stack::{KNOWN_TYPES, Stacks};
 use super::Image;
 use super::generated::GcMarks;
 use super::misreads::Misreads;
-use crate::arch::x86_64::X86_64;
 use crate::{FrameTable, Module, Runtime, Step, Walk};
 use emberprof_model::{Activity, FrameKind, ObjectId, StackEnd};
 use emberprof_symbols::ghc::{self, info_tables};
 
-/// `StgRun`'s frame: the scratch area, the registers that it saves, and its first instructions.
-const SCRATCH: u64 = 16 << 10;
-const SAVED: [gimli::Register; 6] = [X86_64::RBX, X86_64::RBP, X86_64::R12, X86_64::R13, X86_64::R14, X86_64::R15];
-const RETURN_ADDRESS: u64 = SCRATCH + 8 * SAVED.len() as u64;
-const RESERVES_SCRATCH: &[u8] = b"\x48\x81\xec\x00\x40\x00\x00";
 /// The most words that a foreign call pushes below the scratch area.
 const MAX_ARGUMENTS: u64 = 64;
 /// Where in the scratch area the first spilled values are.
 const SPILLS: Range<u64> = 64..128;
-/// Where the scheduler has its own, if its compiler ran out of registers.
-const SCHEDULER_FRAME: Range<u64> = RETURN_ADDRESS..RETURN_ADDRESS + 256;
+/// Where above that frame the scheduler has its own, if its compiler ran out of registers.
+const SCHEDULER_FRAME: Range<u64> = 0..256;
 
 pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>> {
     let binary = &image.binary;
@@ -54,6 +50,7 @@ pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>>
     }
     Some(Box::new(Ghc {
         object: image.object,
+        conventions: conventions(binary.arch()),
         header: if binary.symbol("enterFunCCS").is_some() { 24 } else { 8 },
         stacks: Stacks::default(),
         kinds: FxHashMap::default(),
@@ -80,11 +77,12 @@ enum Kind {
 struct Ghc {
     /// The binary that holds the runtime system.
     object: ObjectId,
+    conventions: &'static Conventions,
     header: u64,
     stacks: Stacks,
     kinds: FxHashMap<u64, Kind>,
-    /// Whether each return address that has been looked at is that of a call of `StgRun`.
-    runs: FxHashMap<u64, bool>,
+    /// For each return address that has been looked at, the size of `StgRun`'s frame if it is that of a call of it.
+    runs: FxHashMap<u64, Option<u64>>,
     /// The function that calls `StgRun`, once a walk has passed through it.
     scheduler: Range<u64>,
     /// Every capability that has been seen to run Haskell code.
@@ -142,19 +140,23 @@ impl Ghc {
         })
     }
 
-    /// The bottom of `StgRun`'s frame, which is at `rsp` or up to some `words` above it.
-    fn run_frame(&mut self, words: u64, walk: &Walk) -> Option<u64> {
-        (0..=words).map(|word| walk.regs.sp().wrapping_add(8 * word)).find(|frame| {
-            let pc = walk.word(frame.wrapping_add(RETURN_ADDRESS)).ok().filter(|&pc| walk.space.find(pc).is_some());
-            pc.is_some_and(|pc| *self.runs.entry(pc).or_insert_with(|| follows_run(pc, walk).is_some()))
+    /// `StgRun`'s frame, which starts at the stack pointer or up to some `words` above it.
+    fn run_frame(&mut self, words: u64, walk: &Walk) -> Option<Range<u64>> {
+        (0..=words).map(|word| walk.regs.sp().wrapping_add(8 * word)).find_map(|frame| {
+            let pc = walk.return_address_at(frame.wrapping_add(SCRATCH + self.conventions.return_address)).ok()?;
+            let (module, address) = walk.binary_at(pc)?;
+            let size =
+                self.runs.entry(pc).or_insert_with(|| (self.conventions.run_frame_size)(&module.binary, address));
+            Some(frame..frame.checked_add((*size)?)?)
         })
     }
 
-    fn walk_haskell(&mut self, run: u64, walk: &mut Walk) -> Result<(), StackEnd> {
+    fn walk_haskell(&mut self, run: Range<u64>, walk: &mut Walk) -> Result<(), StackEnd> {
+        let conventions = self.conventions;
         push_current(walk);
         let heap = Heap { memory: walk.moment.stack, header: self.header };
-        let capability = walk.regs.get(X86_64::R13).map(|registers| registers.wrapping_sub(CAPABILITY_REGISTERS));
-        let sp = walk.regs.get(X86_64::RBP);
+        let capability = walk.regs.get(conventions.base).map(|registers| registers.wrapping_sub(CAPABILITY_REGISTERS));
+        let sp = walk.regs.get(conventions.haskell_sp);
         // Running code needs no field of its capability. But it shows where they are, which the rest relies on.
         if let Some((capability, sp)) = capability.zip(sp).filter(|_| walk.exact && !self.is_confirmed) {
             self.is_confirmed = heap.is_running(capability, sp);
@@ -165,10 +167,11 @@ impl Ghc {
         // The code keeps its task for when the call returns, in a register or spilled. So does the scheduler, whose
         // registers `StgRun` has saved: they serve for a blocked thread, of which no register is known.
         let suspended = || {
-            let registers = [X86_64::RBX, X86_64::R14].into_iter().filter_map(|register| walk.regs.get(register));
-            let saved = (SCRATCH..RETURN_ADDRESS).step_by(8).filter(|_| sp.is_none());
-            let offsets = saved.chain(SPILLS.step_by(8)).chain(SCHEDULER_FRAME.step_by(8));
-            let spilled = offsets.filter_map(|offset| walk.word(run.wrapping_add(offset)).ok());
+            let registers = conventions.tasks.iter().filter_map(|&register| walk.regs.get(register));
+            let saved = conventions.saved.iter().map(|(_, slot)| SCRATCH + slot).filter(|_| sp.is_none());
+            let in_run = saved.chain(SPILLS.step_by(8)).map(|offset| run.start.wrapping_add(offset));
+            let slots = in_run.chain(SCHEDULER_FRAME.step_by(8).map(|offset| run.end.wrapping_add(offset)));
+            let spilled = slots.filter_map(|slot| walk.word(slot).ok());
             registers.chain(spilled).find_map(|task| heap.suspended_sp(task))
         };
         let sp = running.map(|(_, sp)| sp).or_else(suspended).or(sp).ok_or(StackEnd::NoUnwindInfo)?;
@@ -178,13 +181,13 @@ impl Ghc {
     }
 
     /// Pushes the scheduler's frame that called `StgRun`, and moves on to its caller.
-    fn leave_run(&mut self, run: u64, walk: &mut Walk) -> Result<(), StackEnd> {
+    fn leave_run(&mut self, run: Range<u64>, walk: &mut Walk) -> Result<(), StackEnd> {
         walk.regs.forget_scratch();
-        for (register, slot) in SAVED.into_iter().zip((SCRATCH..).step_by(8)) {
-            walk.regs.set(register, walk.word(run + slot)?);
+        for &(register, slot) in self.conventions.saved {
+            walk.regs.set(register, walk.word(run.start + SCRATCH + slot)?);
         }
-        let pc = walk.word(run + RETURN_ADDRESS)?;
-        walk.return_to(pc, run + RETURN_ADDRESS + 8);
+        let pc = walk.return_address_at(run.start + SCRATCH + self.conventions.return_address)?;
+        walk.return_to(pc, run.end);
         if self.scheduler.is_empty()
             && let Some((module, address)) = walk.binary_at(pc)
             && let Some(range) = module.binary.unwind_range_at(address)
@@ -225,12 +228,4 @@ fn push_current(walk: &mut Walk) {
         let frame = walk.table.frame(object, address, kind);
         walk.push(frame);
     }
-}
-
-/// Whether `pc` follows a call of `StgRun`, which is known by the scratch area that it reserves.
-fn follows_run(pc: u64, walk: &Walk) -> Option<()> {
-    let (module, address) = walk.binary_at(pc)?;
-    let &[0xe8, a, b, c, d, ..] = module.binary.bytes_at(address.checked_sub(5)?)? else { return None };
-    let callee = module.binary.bytes_at(address.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()))?;
-    callee.windows(RESERVES_SCRATCH.len()).take(16).any(|bytes| bytes == RESERVES_SCRATCH).then_some(())
 }

@@ -5,12 +5,13 @@
 
 use super::Jvm;
 use super::code_cache::Blob;
+use super::conventions::{Conventions, InMethod};
 use super::depth::Depth;
 use super::methods::Methods;
 use super::site::{Shape, Site};
 use crate::Walk;
 use crate::arch::registers::Registers;
-use crate::arch::x86_64::{X86_64, epilogue};
+use crate::arch::{Layout, ReturnAddress, Slot};
 use crate::runtime::generated::{Listing, SampleTime};
 use emberprof_model::{CodeLine, Function, Place, StackEnd};
 
@@ -31,23 +32,32 @@ impl Caller {
     }
 
     pub fn by_frame_pointer(fp: u64, walk: &Walk) -> Result<Self, StackEnd> {
-        Ok(Self { pc: walk.word(fp.wrapping_add(8))?, sp: fp.wrapping_add(16), fp: walk.word(fp)? })
+        Ok(Self { pc: walk.return_address_at(fp.wrapping_add(8))?, sp: fp.wrapping_add(16), fp: walk.word(fp)? })
     }
 
     fn by_depth(self, depth: Depth, walk: &Walk) -> Result<Self, StackEnd> {
+        if depth == Depth::FRAMELESS && walk.regs.processor().link_register.is_some() {
+            return Ok(Self { pc: walk.stripped(walk.regs.link().unwrap_or(0)), ..self });
+        }
         let slot = self.sp.wrapping_add(depth.return_address);
         let fp = if depth.saved_fp { walk.word(slot.wrapping_sub(8))? } else { self.fp };
-        Ok(Self { pc: walk.word(slot)?, sp: slot.wrapping_add(8), fp })
+        Ok(Self { pc: walk.return_address_at(slot)?, sp: slot.wrapping_add(8), fp })
     }
 
-    fn by_layout(self, layout: &epilogue::Layout, walk: &Walk) -> Option<Self> {
-        let address = |&(base, offset): &epilogue::Slot| {
-            if base == X86_64::RBP { self.fp } else { self.sp }.wrapping_add_signed(offset)
+    fn by_layout(self, layout: &Layout, walk: &Walk) -> Option<Self> {
+        let address = |(base, offset): Slot| Some(walk.regs.get(base)?.wrapping_add_signed(offset));
+        let saved_fp = layout.saved.iter().find(|(register, _)| *register == walk.regs.processor().frame_pointer);
+        let fp = saved_fp.map_or(Some(self.fp), |&(_, slot)| walk.word(address(slot)?).ok())?;
+        let pc = match layout.return_address {
+            ReturnAddress::Stored(slot) => walk.word(address(slot)?).ok()?,
+            ReturnAddress::In(register) => walk.regs.get(register)?,
         };
-        let saved_fp = layout.saved.iter().find(|(register, _)| *register == X86_64::RBP);
-        let fp = saved_fp.map_or(Some(self.fp), |(_, slot)| walk.word(address(slot)).ok())?;
-        let slot = address(&layout.return_address);
-        Some(Self { pc: walk.word(slot).ok()?, sp: slot.wrapping_add(8), fp })
+        Some(Self { pc: walk.stripped(pc), sp: address(layout.caller_sp)?, fp })
+    }
+
+    /// Whether this can be the caller of the frame that is being walked. A call need not push anything.
+    fn is_above(self, walk: &Walk) -> bool {
+        self.sp > walk.regs.sp() || self.sp == walk.regs.sp() && walk.regs.link().is_some()
     }
 }
 
@@ -65,7 +75,7 @@ impl Blob {
         Some(vec![Place::in_function(walk.table.function(function))])
     }
 
-    fn site(&mut self, pc: u64, methods: &mut Methods, walk: &mut Walk) -> Option<Site> {
+    fn site(&mut self, pc: u64, conventions: &Conventions, methods: &mut Methods, walk: &mut Walk) -> Option<Site> {
         let exact = walk.exact;
         if let Some(site) = self.sites.get(&(pc, exact)) {
             return Some(site.clone());
@@ -75,27 +85,31 @@ impl Blob {
         // An inlined method that cannot be read for this sample may be for the next.
         let lasts = whole.is_some();
         let places = whole.or_else(|| self.compiled.as_ref()?.outermost(methods, walk))?;
-        let site = Site { frame: self.piece.frame(pc, exact, places, walk.table), shape: self.shape(pc, walk) };
+        let site =
+            Site { frame: self.piece.frame(pc, exact, places, walk.table), shape: self.shape(pc, conventions, walk) };
         if lasts {
             self.sites.insert((pc, exact), site.clone());
         }
         Some(site)
     }
 
-    fn shape(&self, pc: u64, walk: &Walk) -> Shape {
+    fn shape(&self, pc: u64, conventions: &Conventions, walk: &Walk) -> Shape {
         let (code, live, whole) = (&self.piece.range, walk.moment.live, Depth::whole(self.frame_size));
         match &self.compiled {
             // A method that is no longer entered has a jump in place of its first instruction.
             Some(method) if pc <= method.verified_entry || self.frame_size == 0 => Shape::Measured(Depth::FRAMELESS),
             Some(method) if !walk.exact && method.describes(pc) => Shape::Measured(whole),
             Some(method) => {
-                Shape::Measured(Depth::at(pc, code, self.frame_size, live, |pc| method.describes(pc)).unwrap_or(whole))
+                let is_safepoint = &|pc| method.describes(pc);
+                let place =
+                    InMethod { pc, exact: walk.exact, code, frame_size: self.frame_size, memory: live, is_safepoint };
+                (conventions.shape_in_method)(&place).unwrap_or(Shape::Measured(whole))
             }
             None if !walk.exact && self.frame_size > 0 => Shape::Measured(whole),
             None if self.is_dispatch() => Shape::Unknown,
             None => {
                 let fetch = |at| live.bytes(at, 16).filter(|_| code.contains(&at))?.try_into().ok();
-                epilogue::layout(pc, fetch).map_or(Shape::Unknown, Shape::Followed)
+                (walk.regs.processor().layout_by_epilogue)(pc, true, &fetch).map_or(Shape::Unknown, Shape::Followed)
             }
         }
     }
@@ -116,7 +130,7 @@ impl Jvm {
         if !walk.exact && is_return_barrier(blob, here.pc, walk) {
             return Err(StackEnd::Elsewhere);
         }
-        let site = blob.site(here.pc, &mut self.methods, walk).ok_or(StackEnd::BadMemory)?;
+        let site = blob.site(here.pc, self.conventions, &mut self.methods, walk).ok_or(StackEnd::BadMemory)?;
         let (frame_size, is_dispatch, is_method) = (blob.frame_size, blob.is_dispatch(), blob.compiled.is_some());
         walk.push(site.frame);
         if walk.frames.len() == 1 && self.archive.admits(&mut blob.piece) {
@@ -131,7 +145,7 @@ impl Jvm {
         let is_native =
             |caller: &Caller| !is_method && walk.binary_at(caller.pc).is_some() && walk.is_return_address(caller.pc);
         if let Some(caller) =
-            expected.filter(|caller| caller.sp > here.sp && (self.holds(*caller, walk) || is_native(caller)))
+            expected.filter(|caller| caller.is_above(walk) && (self.holds(*caller, walk) || is_native(caller)))
         {
             return move_to(walk, caller);
         }
@@ -143,14 +157,15 @@ impl Jvm {
         let at = |depth| here.by_depth(depth, walk).ok();
         let (frameless, whole) = (at(Depth::FRAMELESS), at(Depth::whole(frame_size)).filter(|_| frame_size > 0));
         let guesses = if is_dispatch {
-            // An adapter holds the return address in rax while it moves arguments, and the caller's sp in r13.
-            let (rax, r13) = (walk.regs.get(X86_64::RAX), walk.regs.get(X86_64::R13));
-            let moved = |pc: Option<u64>| Some(Caller { pc: pc?, sp: r13?, ..here });
-            let popped = rax.map(|pc| Caller { pc, ..here });
+            // An adapter may hold the return address and the caller's sp in registers while it moves arguments.
+            let loose = walk.regs.get(self.conventions.entering_return_address);
+            let sender_sp = walk.regs.get(self.interpreter.sender_sp);
+            let moved = |pc: Option<u64>| Some(Caller { pc: pc?, sp: sender_sp?, ..here });
+            let popped = loose.map(|pc| Caller { pc, ..here });
             vec![
                 frameless,
                 moved(frameless.map(|caller| caller.pc)),
-                moved(rax),
+                moved(loose),
                 popped,
                 chained.filter(|_| !walk.exact),
             ]
@@ -173,11 +188,7 @@ impl Jvm {
 
     /// Moves on to a caller that a whole frame names.
     pub(super) fn return_to(&mut self, walk: &mut Walk, caller: Caller) -> Result<(), StackEnd> {
-        if caller.sp > walk.regs.sp() && self.holds(caller, walk) {
-            move_to(walk, caller)
-        } else {
-            Err(StackEnd::BadMemory)
-        }
+        if caller.is_above(walk) && self.holds(caller, walk) { move_to(walk, caller) } else { Err(StackEnd::BadMemory) }
     }
 
     /// Moves on to the first of some guesses that stands up.

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
+use super::conventions::Conventions;
 use super::frames::Caller;
 use super::tables::{Missing, Struct};
 use super::{Jvm, Setup};
 use crate::Walk;
-use crate::arch::x86_64::X86_64;
+use crate::arch::registers::Register;
 use crate::runtime::generated::SampleTime;
 use emberprof_model::StackEnd;
 
@@ -15,27 +16,24 @@ const CALLER_SP: u64 = 8;
 /// Zero unless the frame is in a call of Java code.
 const LAST_SP: u64 = 16;
 const METHOD: u64 = 24;
-const BYTECODE_POINTER: u64 = 64;
-/// JDK 8's frames lack the word for the method's class.
-const BYTECODE_POINTER_IN_8: u64 = 56;
 
-/// `push rax; push rbp; mov rbp, rsp`, with which a method's entry starts its frame. `rax` is the return address.
-const ENTER: [u8; 5] = [0x50, 0x55, 0x48, 0x8b, 0xec];
 /// A frame pointer that is further than this from the stack pointer is some other value.
 const MAX_FRAME: u64 = 1 << 20;
 
 pub struct Interpreter {
     pub code: Range<u64>,
-    /// The first part of each entry for a kind of method, up to its [`ENTER`]. Some have none, and no frame.
+    /// The first part of each entry for a kind of method, up to where its frame starts. Some have none.
     entries: Vec<Range<u64>>,
     bytecode_pointer: u64,
+    pub sender_sp: Register,
 }
 
 impl Interpreter {
-    pub fn new(&Setup { tables, memory, release, .. }: &Setup) -> Result<Self, Missing> {
+    pub fn new(&Setup { tables, memory, release, .. }: &Setup, conventions: &Conventions) -> Result<Self, Missing> {
         tables.confirm("frame::interpreter_frame_sender_sp_offset", -(CALLER_SP as i64) / 8)?;
         tables.confirm("frame::interpreter_frame_last_sp_offset", -(LAST_SP as i64) / 8)?;
-        let bytecode_pointer = if release == 8 { BYTECODE_POINTER_IN_8 } else { BYTECODE_POINTER };
+        // JDK 8's frames lack the word for the method's class.
+        let bytecode_pointer = conventions.saved_bytecode_pointer - if release == 8 { 8 } else { 0 };
         let (queue, start) = (tables.get("AbstractInterpreter::_code")?, tables.get("StubQueue::_stub_buffer")?);
         let (used, size) = (tables.get("StubQueue::_buffer_limit")?, tables.get("InterpreterCodelet::_size")?);
         let description = tables.get("InterpreterCodelet::_description")?;
@@ -47,12 +45,12 @@ impl Interpreter {
             {
                 if codelet.text(description).is_some_and(|text| text.starts_with("method entry point")) {
                     let bytes = memory.bytes(codelet.address, length as usize)?;
-                    let enter = bytes.windows(ENTER.len()).position(|bytes| bytes == ENTER).unwrap_or(bytes.len());
+                    let enter = (conventions.frame_start)(&bytes).unwrap_or(bytes.len());
                     entries.push(codelet.address..codelet.at(enter as u64));
                 }
                 codelet.address = codelet.at(length);
             }
-            Some(Self { code, entries, bytecode_pointer })
+            Some(Self { code, entries, bytecode_pointer, sender_sp: (conventions.sender_sp)(release) })
         };
         read().ok_or(Missing("the interpreter's code"))
     }
@@ -65,33 +63,44 @@ impl Interpreter {
             .map(|entry| pc.saturating_sub(entry.end))
     }
 
-    /// Whether `pc` is among the instructions that fill a new frame.
-    fn filling(&self, pc: u64) -> bool {
-        self.entries.iter().any(|entry| pc.wrapping_sub(entry.end) < 64)
+    /// If this is among the instructions that fill a new frame, whether that has the caller's stack pointer yet.
+    fn filling(&self, here: Caller, conventions: &Conventions) -> Option<bool> {
+        let depth = here.fp.wrapping_sub(here.sp);
+        self.entries.iter().find_map(|entry| (conventions.filling)(here.pc.wrapping_sub(entry.end), depth))
     }
 }
 
 impl Jvm {
     pub(super) fn step_interpreted(&mut self, walk: &mut Walk) -> Result<(), StackEnd> {
         let here = Caller::of(walk);
-        let register = |register| walk.regs.get(register).unwrap_or(0);
-        let (rax, rbx, r13) = (register(X86_64::RAX), register(X86_64::RBX), register(X86_64::R13));
+        let conventions = self.conventions;
+        let value = |walk: &Walk, register| walk.regs.get(register).unwrap_or(0);
         if walk.exact {
-            // On the way in, rbx is the method and r13 the caller's stack pointer.
+            let method = value(walk, conventions.method);
+            let sender_sp = value(walk, self.interpreter.sender_sp);
+            // The return address is in a register, or else on the stack where a call pushes it.
+            let return_addresses = |walk: &Walk, words: u64, register| {
+                let pushed = walk.regs.processor().link_register.is_none().then(|| here.sp.wrapping_add(8 * words));
+                let pushed = pushed.map(|slot| walk.word(slot)).transpose()?;
+                Ok::<_, StackEnd>(pushed.into_iter().chain([walk.stripped(value(walk, register))]))
+            };
             if let Some(pushed) = self.interpreter.entering(here.pc) {
-                self.push_interpreted(walk, rbx, &[]).ok();
-                let on_stack = walk.word(here.sp.wrapping_add(8 * pushed.saturating_sub(1)))?;
-                return self.return_to_any(walk, [on_stack, rax].map(|pc| Caller { pc, sp: r13, ..here }));
+                self.push_interpreted(walk, method, &[]).ok();
+                let guesses = return_addresses(walk, pushed.saturating_sub(1), conventions.entering_return_address)?;
+                return self.return_to_any(walk, guesses.map(|pc| Caller { pc, sp: sender_sp, ..here }));
             }
-            if self.interpreter.filling(here.pc) && here.fp.wrapping_sub(here.sp) < METHOD {
-                self.push_interpreted(walk, rbx, &[])?;
-                let sp = if here.fp == here.sp { r13 } else { walk.word(here.fp.wrapping_sub(CALLER_SP))? };
+            if let Some(has_sp) = self.interpreter.filling(here, conventions) {
+                self.push_interpreted(walk, method, &[])?;
+                let sp = if has_sp { walk.word(here.fp.wrapping_sub(CALLER_SP))? } else { sender_sp };
                 return self.return_to(walk, Caller { sp, ..Caller::by_frame_pointer(here.fp, walk)? });
             }
-            // On the way out the frame is gone first. Then rbx is the caller's stack pointer.
+            // On the way out the frame is gone first.
             let is_running =
                 self.holds_interpreted(here, walk) && walk.moment.stack.u64(here.fp.wrapping_sub(LAST_SP)) == Some(0);
-            let exits = [walk.word(here.sp)?, r13].map(|pc| Caller { pc, sp: rbx, ..here });
+            let mut exits = Vec::new();
+            for pc in return_addresses(walk, 0, conventions.leaving_return_address)?.filter(|_| !is_running) {
+                exits.extend(conventions.leaving_sp.iter().map(|&sp| Caller { pc, sp: value(walk, sp), ..here }));
+            }
             if !is_running && self.return_to_any(walk, exits).is_ok() {
                 return Ok(());
             }
@@ -103,8 +112,9 @@ impl Jvm {
         let pointer = self.interpreter.bytecode_pointer;
         let saved = if here.fp - here.sp >= pointer { slot(pointer)? } else { 0 };
         let (method, sp) = (slot(METHOD)?, slot(CALLER_SP)?);
-        // The innermost frame keeps its bytecode pointer in r13, and saves it only for calls.
-        self.push_interpreted(walk, method, &[r13, saved])?;
+        // The innermost frame keeps its bytecode pointer in a register, and saves it only for calls.
+        let running = value(walk, conventions.bytecode_pointer);
+        self.push_interpreted(walk, method, &[running, saved])?;
         self.return_to(walk, Caller { sp, ..Caller::by_frame_pointer(here.fp, walk)? })
     }
 

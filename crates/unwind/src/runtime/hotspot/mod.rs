@@ -3,9 +3,11 @@
 //! Java frames are on the thread's own stack, and native unwinding leads into and out of them, so a
 //! copy of the stack is enough. Only names and code are read from the living process.
 
+mod aarch64;
 mod code_cache;
 mod compiled;
 mod compressed;
+mod conventions;
 mod depth;
 mod flags;
 mod frames;
@@ -13,9 +15,11 @@ mod interpreter;
 mod methods;
 mod site;
 mod tables;
+mod x86_64;
 
 use self::code_cache::CodeCache;
 use self::compressed::Coding;
+use self::conventions::Conventions;
 use self::flags::Switch;
 use self::interpreter::Interpreter;
 use self::methods::Methods;
@@ -31,7 +35,7 @@ const OLDEST_RELEASE: u32 = 8;
 const NEWEST_TRIED: u32 = 26;
 
 pub fn detect(image: &Image, _: &mut FrameTable) -> Option<Box<dyn Runtime>> {
-    image.binary.exported_symbol("gHotSpotVMStructs").filter(|_| image.binary.arch() == Arch::X86_64)?;
+    image.binary.exported_symbol("gHotSpotVMStructs")?;
     let state = State::Starting { thread_count: None, looked: 0 };
     Some(Box::new(HotSpot {
         image: image.clone(),
@@ -60,6 +64,7 @@ enum State {
 
 /// A JVM that is ready to run Java code.
 struct Jvm {
+    conventions: &'static Conventions,
     code: CodeCache,
     interpreter: Interpreter,
     methods: Methods,
@@ -80,9 +85,14 @@ struct Setup<'a> {
 
 impl Jvm {
     fn new(setup: &Setup) -> Result<Self, Missing> {
+        let conventions = match setup.image.binary.arch() {
+            Arch::X86_64 => &x86_64::CONVENTIONS,
+            Arch::Aarch64 => &aarch64::CONVENTIONS,
+        };
         Ok(Self {
+            conventions,
             code: CodeCache::new(setup)?,
-            interpreter: Interpreter::new(setup)?,
+            interpreter: Interpreter::new(setup, conventions)?,
             methods: Methods::new(setup.tables, setup.coding)?,
             archive: Archive::default(),
             full_collections: None,

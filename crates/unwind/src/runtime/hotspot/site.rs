@@ -1,7 +1,7 @@
 //! What is remembered of an address in generated code.
 
 use super::depth::Depth;
-use crate::arch::x86_64::epilogue;
+use crate::arch::Layout;
 use emberprof_model::FrameId;
 
 /// What holds at one address of a blob.
@@ -16,6 +16,6 @@ pub enum Shape {
     /// The frame's size is known.
     Measured(Depth),
     /// The code's own way out shows where the return address is.
-    Followed(epilogue::Layout),
+    Followed(Layout),
     Unknown,
 }

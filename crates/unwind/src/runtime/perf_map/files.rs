@@ -15,6 +15,12 @@ use emberprof_model::mapped::{FIND_ONLY, open_found};
 /// The most that is read of one file.
 pub const MAX_FILE: u64 = 1 << 30;
 
+/// The clock by which `/proc` says when a process started.
+#[cfg(target_os = "linux")]
+const SINCE_BOOT: ClockId = ClockId::Boottime;
+#[cfg(not(target_os = "linux"))]
+const SINCE_BOOT: ClockId = ClockId::Monotonic;
+
 /// A process's view of the file system. It outlasts the process, which may write its map as it exits.
 pub struct View {
     root: OwnedFd,
@@ -39,7 +45,7 @@ impl View {
         let last_of =
             |key| status.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().last()?.parse().ok();
         let ticks: u64 = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?;
-        let since_boot = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
+        let since_boot = Duration::try_from(clock_gettime(SINCE_BOOT)).ok()?;
         let age =
             since_boot.saturating_sub(Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()));
         Some(Self {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::shape::Shape;
+use super::conventions::{Conventions, Shape};
 use crate::StackCopy;
 use emberprof_symbols::binary::Binary;
 
@@ -23,13 +23,19 @@ pub enum Role {
 
 pub struct Builtins {
     binary: Arc<Binary>,
+    conventions: &'static Conventions,
     have_names: bool,
     known: FxHashMap<u64, Option<(Role, Shape)>>,
 }
 
 impl Builtins {
-    pub fn new(binary: Arc<Binary>) -> Self {
-        Self { have_names: binary.symbol("Builtins_JSEntry").is_some(), binary, known: FxHashMap::default() }
+    pub fn new(binary: Arc<Binary>, conventions: &'static Conventions) -> Self {
+        Self {
+            have_names: binary.symbol("Builtins_JSEntry").is_some(),
+            binary,
+            conventions,
+            known: FxHashMap::default(),
+        }
     }
 
     /// Takes in what a frame has shown of a stripped binary.
@@ -59,7 +65,7 @@ impl Builtins {
             let segment =
                 binary.segments().iter().find(|segment| address.wrapping_sub(segment.address) < segment.file_size)?;
             let code = StackCopy { address: segment.address, bytes: binary.bytes_at(segment.address)? };
-            Some((role, Shape::at(address, true, &code)))
+            Some((role, (self.conventions.shape_at)(address, true, &code)))
         })
     }
 }

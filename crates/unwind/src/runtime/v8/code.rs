@@ -5,12 +5,11 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::LIBRARY;
+use super::conventions::{Conventions, Shape};
 use super::functions::{Functions, Source};
 use super::heap::{self, Heap};
 use super::links::bytecode_in;
-use super::maglev;
 use super::positions::{self, Position, Row};
-use super::shape::Shape;
 use crate::FrameTable;
 use crate::Memory;
 use crate::runtime::generated::{Found, Piece, SampleTime};
@@ -57,6 +56,7 @@ struct Compiled {
 
 /// What is needed to read code and the functions that it was compiled from.
 pub struct Reader<'a> {
+    pub conventions: &'static Conventions,
     pub heap: Heap<'a>,
     pub time: SampleTime,
     pub functions: &'a mut Functions,
@@ -112,7 +112,7 @@ impl Reader<'_> {
                 description.compile_id = heap.element(data, layout.literals_index + OPTIMIZATION_ID).map(|id| id >> 32);
                 let mut compiled = self.optimized(data, table)?;
                 if level == 1 && compiled.rows.is_empty() {
-                    compiled.rows = maglev::rows(holder, &range, heap).unwrap_or_default();
+                    compiled.rows = (self.conventions.maglev_rows)(holder, &range, heap).unwrap_or_default();
                 }
                 (Body::Function(compiled), if level == 1 { "Maglev" } else { "TurboFan" })
             }
@@ -179,6 +179,7 @@ impl Code {
         &mut self,
         pc: u64,
         exact: bool,
+        conventions: &Conventions,
         memory: &dyn Memory,
         table: &mut FrameTable,
     ) -> Option<(FrameId, Shape)> {
@@ -188,8 +189,12 @@ impl Code {
         let shape = match &self.body {
             Body::Interpreter => return None,
             _ if !exact => Shape::Framed,
-            Body::Function(compiled) if pc - self.piece.range.start < compiled.prologue => Shape::Frameless(Some(0)),
-            _ => Shape::at(pc, false, memory),
+            Body::Function(compiled)
+                if conventions.delegates_prologue && pc - self.piece.range.start < compiled.prologue =>
+            {
+                Shape::Frameless(Some(0))
+            }
+            _ => (conventions.shape_at)(pc, false, memory),
         };
         let places = self.places(pc - u64::from(!exact), table);
         let site = (self.piece.frame(pc, exact, places, table), shape);

@@ -3,12 +3,11 @@
 use super::V8;
 use super::builtins::Role;
 use super::code::{Reader, named_place};
+use super::conventions::{Conventions, Shape};
 use super::functions::position_frame;
 use super::heap::Heap;
 use super::links::{bytecode_of, shared_of};
 use super::positions::Position;
-use super::shape::Shape;
-use crate::arch::x86_64::X86_64;
 use crate::runtime::generated::{Found, Listing, SampleTime};
 use crate::{Step, Walk, Walked};
 use emberprof_model::{Frame, FrameId, FrameKind, Place, StackEnd};
@@ -67,8 +66,9 @@ impl V8 {
         if slot(walk, CONTEXT).is_some_and(|marker| self.layout.wasm_markers.contains(&marker)) {
             return Step::NotMine;
         }
-        let (heap, hints) = (Heap { layout: &self.layout, memory: live }, hints(walk));
-        let mut reader = Reader { heap, time, functions: &mut self.functions, table: walk.table };
+        let (heap, hints) = (Heap { layout: &self.layout, memory: live }, hints(walk, self.conventions));
+        let mut reader =
+            Reader { conventions: self.conventions, heap, time, functions: &mut self.functions, table: walk.table };
         let Some(code) = self.code.at(pc, time, |_, code| code.stamp(heap), || reader.read(pc, &hints)) else {
             // The code has been moved or freed since the sample, or it is not V8's.
             let Some(frame) = self.by_closure(walk) else {
@@ -78,8 +78,8 @@ impl V8 {
             walk.push(frame);
             return leave(walk, None).into();
         };
-        let Some((frame, shape)) = code.site(pc, exact, live, walk.table) else {
-            return self.step_builtin(walk, Role::Interpreter, Shape::at(pc, false, live)).into();
+        let Some((frame, shape)) = code.site(pc, exact, self.conventions, live, walk.table) else {
+            return self.step_builtin(walk, Role::Interpreter, (self.conventions.shape_at)(pc, false, live)).into();
         };
         walk.push(frame);
         if exact
@@ -109,11 +109,12 @@ impl V8 {
     /// The frame at the frame pointer, which is an interpreted one.
     fn interpreted(&mut self, walk: &mut Walk) -> Option<FrameId> {
         let (heap, array) = (Heap { layout: &self.layout, memory: walk.moment.live }, slot(walk, BYTECODE)?);
-        let bytecode = self.functions.bytecode(array, &hints(walk), SampleTime::of(walk), heap, walk.table)?;
-        // A handler has the bytecode in r12 and the offset in r9, which it saves only for a call.
-        let is_running = walk.frames.is_empty() && walk.regs.get(X86_64::R12) == Some(array);
+        let bytecode =
+            self.functions.bytecode(array, &hints(walk, self.conventions), SampleTime::of(walk), heap, walk.table)?;
+        let is_running = walk.frames.is_empty() && walk.regs.get(self.conventions.bytecode) == Some(array);
         let saved = slot(walk, BYTECODE_OFFSET).filter(|word| word & 1 == 0).map(|word| word >> 32);
-        let offsets = [walk.regs.get(X86_64::R9).filter(|_| is_running), saved].into_iter().flatten();
+        let offsets =
+            [walk.regs.get(self.conventions.bytecode_offset).filter(|_| is_running), saved].into_iter().flatten();
         // They count from the tagged pointer.
         let offset = offsets
             .map(|raw| raw.wrapping_add(1).wrapping_sub(self.layout.bytecode_start))
@@ -154,15 +155,18 @@ fn slot(walk: &Walk, distance: u64) -> Option<u64> {
     walk.moment.stack.u64(walk.regs.fp()?.checked_sub(distance).filter(|&address| address >= walk.regs.sp())?)
 }
 
-/// Words that may lead to the current function. It is called with its closure in rdi.
-fn hints(walk: &Walk) -> [u64; 4] {
-    [slot(walk, CLOSURE), slot(walk, FEEDBACK), slot(walk, BYTECODE_OFFSET), walk.regs.get(X86_64::RDI)]
+/// Words that may lead to the current function.
+fn hints(walk: &Walk, conventions: &Conventions) -> [u64; 4] {
+    [slot(walk, CLOSURE), slot(walk, FEEDBACK), slot(walk, BYTECODE_OFFSET), walk.regs.get(conventions.closure)]
         .map(Option::unwrap_or_default)
 }
 
 /// The return address and the stack pointer after it, for code that has no frame.
 fn frameless_caller(walk: &Walk, shape: Shape) -> Option<(u64, u64)> {
     let Shape::Frameless(Some(depth)) = shape else { return None };
+    if walk.regs.processor().link_register.is_some() {
+        return Some((walk.stripped(walk.regs.link()?), walk.regs.sp())).filter(|&(pc, _)| walk.is_return_address(pc));
+    }
     let slot = walk.regs.sp().wrapping_add(depth);
     let pc = walk.moment.stack.u64(slot).filter(|&pc| walk.is_return_address(pc))?;
     Some((pc, slot.wrapping_add(8)))
@@ -177,10 +181,8 @@ fn leave(walk: &mut Walk, frameless_caller: Option<(u64, u64)>) -> Result<(), St
         return Ok(());
     }
     let fp = walk.regs.fp().filter(|&fp| fp >= walk.regs.sp() && fp.is_multiple_of(8)).ok_or(StackEnd::BadMemory)?;
-    let (caller_fp, pc) = (walk.word(fp)?, walk.word(fp.wrapping_add(8))?);
+    let (caller_fp, pc) = (walk.word(fp)?, walk.return_address_at(fp.wrapping_add(8))?);
     walk.space.find(pc).ok_or(StackEnd::BadMemory)?;
-    walk.regs.forget_scratch();
-    walk.regs.set_fp(caller_fp);
-    walk.return_to(pc, fp.wrapping_add(16));
+    walk.leave_frame_record(fp, caller_fp, pc);
     Ok(())
 }

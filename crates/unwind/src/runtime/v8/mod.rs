@@ -4,20 +4,22 @@
 //! the stack is enough. Names are read from the heap a little later, when young objects may have
 //! moved. So a frame is known by its code or its bytecode, which are old, rather than by its closure.
 
+mod aarch64;
 mod builtins;
 mod code;
+mod conventions;
 mod frames;
 mod functions;
 mod heap;
 mod layout;
 mod links;
-mod maglev;
 mod owners;
 mod positions;
-mod shape;
+mod x86_64;
 
 use self::builtins::{Builtins, Role};
 use self::code::Code;
+use self::conventions::Conventions;
 use self::functions::Functions;
 use self::layout::Layout;
 use super::Image;
@@ -30,12 +32,17 @@ const LIBRARY: &str = "[javascript]";
 
 pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>> {
     let binary = &image.binary;
-    binary.exported_symbol("v8dbg_SmiTag").filter(|_| binary.arch() == Arch::X86_64)?;
+    binary.exported_symbol("v8dbg_SmiTag")?;
+    let conventions = match binary.arch() {
+        Arch::X86_64 => &x86_64::CONVENTIONS,
+        Arch::Aarch64 => &aarch64::CONVENTIONS,
+    };
     let refuse = |why: &_| table.warn(format!("JavaScript frames of {} have no names: {why}", binary.path().display()));
     Some(Box::new(V8 {
         layout: Layout::of(binary).inspect_err(refuse).ok()?,
         object: image.object,
-        builtins: Builtins::new(binary.clone()),
+        builtins: Builtins::new(binary.clone(), conventions),
+        conventions,
         code: Watched::default(),
         functions: Functions::default(),
         young_closures: Watched::default(),
@@ -51,6 +58,7 @@ pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>>
 
 struct V8 {
     layout: Layout,
+    conventions: &'static Conventions,
     /// V8 maps its built-ins a second time, near the code that calls them, so they are not known by their addresses.
     object: ObjectId,
     builtins: Builtins,

@@ -26,7 +26,7 @@ use self::sweep::Sweep;
 use super::code::Patch;
 use super::instruction::{decoder, direct_target, ends_flow};
 use crate::abi::patch::{Image, Refusal};
-use emberprof_unwind::arch::x86_64::ROLES;
+use emberprof_unwind::arch::x86_64::PROCESSOR;
 
 /// Hooks the `chosen` functions, by rising index, and their fragments, and the image's system calls wherever they are.
 ///
@@ -56,5 +56,5 @@ pub fn end_of_flow(image: &Image, range: Range<u64>) -> u64 {
 
 /// The rule for the frame's address at a function's first instruction.
 pub fn frame_at_entry() -> gimli::CfaRule<usize> {
-    gimli::CfaRule::RegisterAndOffset { register: ROLES.stack_pointer, offset: 8 }
+    gimli::CfaRule::RegisterAndOffset { register: PROCESSOR.stack_pointer, offset: 8 }
 }

@@ -1,13 +1,16 @@
 //! Go, by the table of frame sizes that its runtime needs and that `strip` therefore leaves.
 //!
-//! A goroutine's frames are in a copy from `rsp`. The runtime does its own work, and runs C, on the
+//! A goroutine's frames are in a copy from the stack pointer. The runtime does its own work, and runs C, on the
 //! thread's system stack; to get from there back to the goroutine the thread must be held.
+
+mod conventions;
 
 use rustc_hash::FxHashMap;
 
+use self::conventions::conventions;
 use super::Image;
 use super::misreads::Misreads;
-use crate::arch::x86_64::X86_64;
+use crate::rule::Rule;
 use crate::{FrameTable, Runtime, Step, Walk};
 use emberprof_model::{Activity, FrameId, FrameKind, StackEnd};
 use emberprof_symbols::{GoFunction, GoTable};
@@ -18,12 +21,10 @@ const G_STACK_END: u64 = 8;
 const G_THREAD: u64 = 48;
 const G_SAVED_SP: u64 = 56;
 const G_SAVED_PC: u64 = 64;
+/// The saved link register, in Go 1.19 and in 1.26.
+const G_SAVED_LINK: [u64; 2] = [96, 88];
 /// Where a thread (`m`) may have its current goroutine: at 192 in Go 1.19, and at 184 in 1.26.
 const M_GOROUTINE: std::ops::Range<u64> = 160..224;
-/// The slots in which `asmcgocall` keeps the goroutine and its depth, in Go 1.19 and in 1.26.
-const C_CALL_SLOTS: [(u64, u64); 2] = [(48, 40), (8, 0)];
-/// Where a signal's `ucontext_t` has `r14`, `rbp`, `rsp` and `rip`.
-const CONTEXT: [u64; 4] = [88, 120, 160, 168];
 
 pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>> {
     let functions = GoTable::new(&image.binary);
@@ -107,7 +108,7 @@ impl Runtime for Go {
 
 impl Go {
     fn site(&mut self, walk: &mut Walk) -> Option<Site> {
-        let (address, exact) = (walk.regs.pc.wrapping_sub(self.image.bias), walk.exact);
+        let (address, exact) = (self.image.linked(walk.regs.pc), walk.exact);
         *self.sites.entry((address, exact)).or_insert_with(|| {
             // The kernel plants the start of a function as a signal handler's return address.
             let exact = exact || self.table.function_at(address).is_some_and(|at| role(&at) == Role::ReturnsFromSignal);
@@ -128,21 +129,42 @@ impl Go {
 
     fn leave(&mut self, site: Site, walk: &mut Walk) -> Result<(), StackEnd> {
         let (sp, size) = (walk.regs.sp(), site.size.ok_or(StackEnd::NoUnwindInfo)?);
+        let conventions = conventions(walk.regs.arch);
         self.progress.rescheduled |= site.role == Role::Scheduler;
         match site.role {
             Role::Outermost => Err(StackEnd::Root),
             Role::Parks if !walk.exact => Err(StackEnd::Root),
             Role::MoreStack if self.progress.rescheduled => Err(StackEnd::Root),
             Role::Plain | Role::Scheduler | Role::Parks => self.pop(sp, size, walk),
-            Role::Injected => self.pop(sp, size, walk).map(|()| walk.exact = true),
+            Role::Injected => {
+                self.pop(sp, size, walk)?;
+                walk.exact = true;
+                // The handler has pushed the link register, to make the interrupted code look like a caller.
+                if let Some(link) = walk.regs.processor().link_register {
+                    walk.regs.set(link, walk.word(walk.regs.sp())?);
+                    walk.regs.set_sp(walk.regs.sp().wrapping_add(16));
+                }
+                Ok(())
+            }
             Role::SystemStack | Role::MoreStack => {
                 let thread = Thread::of(walk)?;
-                if sp != walk.word(thread.system + G_SAVED_SP)? {
+                let depth = if site.role == Role::MoreStack { conventions.more_stack_depth } else { 0 };
+                if sp.wrapping_add(depth) != walk.word(thread.system + G_SAVED_SP)? {
                     return self.pop(sp, size, walk);
                 }
                 let goroutine = thread.goroutine.ok_or(StackEnd::Root)?;
                 let (pc, sp) = (walk.word(goroutine + G_SAVED_PC)?, walk.word(goroutine + G_SAVED_SP)?);
-                if site.role == Role::SystemStack { self.pop(sp, size, walk) } else { self.enter(pc, sp, walk) }
+                if site.role == Role::SystemStack {
+                    return self.pop(sp, size, walk);
+                }
+                self.enter(pc, sp, walk)?;
+                // The function that needs more stack has no frame yet.
+                if let Some(link) = walk.regs.processor().link_register {
+                    let mut saved = G_SAVED_LINK.into_iter().filter_map(|offset| walk.word(goroutine + offset).ok());
+                    let caller = saved.find(|&pc| walk.space.find(pc).is_some()).ok_or(StackEnd::BadMemory)?;
+                    walk.regs.set(link, caller);
+                }
+                Ok(())
             }
             Role::CallsC => {
                 walk.require_hold()?;
@@ -152,7 +174,8 @@ impl Go {
                         (goroutine, depth) => walk.moment.stack.field(goroutine, G_STACK_END)?.checked_sub(depth),
                     };
                 let unswitched = walk.exact.then_some(sp);
-                let mut candidates = unswitched.into_iter().chain(C_CALL_SLOTS.into_iter().filter_map(before_call));
+                let mut candidates =
+                    unswitched.into_iter().chain(conventions.c_call_slots.iter().copied().filter_map(before_call));
                 let sp = candidates.find(|&sp| self.returns_to_go(sp, size, walk));
                 self.pop(sp.ok_or(StackEnd::BadMemory)?, size, walk)
             }
@@ -163,18 +186,20 @@ impl Go {
                     None => Thread::of(walk).and_then(|thread| walk.word(thread.system + G_SAVED_SP))?,
                 };
                 let on_system_stack = sp.abs_diff(system_sp) < 1 << 20;
-                self.progress.callback_sp = Some(walk.word(system_sp)?);
+                self.progress.callback_sp = Some(walk.word(system_sp.wrapping_add(conventions.callback_slot))?);
                 self.pop(if on_system_stack { sp } else { system_sp }, size, walk)
             }
             Role::ReturnsFromSignal => {
-                let [r14, rbp, rsp, rip] = CONTEXT.map(|offset| walk.word(sp + offset));
-                walk.regs.set(X86_64::R14, r14?);
-                walk.regs.set_fp(rbp?);
-                self.enter(rip?, rsp?, walk).map(|()| walk.exact = true)
+                let interrupted = Rule::after_signal(walk.regs.processor()).caller(&walk.regs, walk.moment.stack);
+                let interrupted = interrupted.map_err(|_| walk.unreadable())?;
+                self.enter(interrupted.pc, interrupted.sp(), walk)?;
+                (walk.regs, walk.exact) = (interrupted, true);
+                Ok(())
             }
             Role::OtherStack => {
                 // These have the usual prologue, and the frame pointer stays on the first stack.
-                let (unswitched, linked) = (walk.exact.then_some((sp, size)), walk.regs.fp().map(|fp| (fp, 8)));
+                let unswitched = walk.exact.then_some((sp, size));
+                let linked = walk.regs.fp().map(|fp| if has_link(walk) { (fp.wrapping_add(8), size) } else { (fp, 8) });
                 let mut candidates = unswitched.into_iter().chain(linked.filter(|_| size > 0));
                 let frame = candidates.find(|&(sp, size)| self.returns_to_go(sp, size, walk));
                 frame.map_or(Err(walk.unreadable()), |(sp, size)| self.pop(sp, size, walk))
@@ -185,6 +210,17 @@ impl Go {
     /// Moves on to the caller of the frame that has `size` bytes from `sp` on.
     fn pop(&self, sp: u64, size: u64, walk: &mut Walk) -> Result<(), StackEnd> {
         let top = sp.wrapping_add(size);
+        if has_link(walk) {
+            // C code enters Go through a frame that is laid out as C's are, with its record at the top.
+            let at_top = |walk: &Walk| walk.return_address_at(top.wrapping_sub(8)).ok();
+            let pc = return_address(sp, size, walk)?;
+            let (pc, fp) = match at_top(walk).filter(|_| size > 0 && walk.space.find(pc).is_none()) {
+                Some(pc) => (pc, walk.word(top.wrapping_sub(16))?),
+                None => (pc, top.wrapping_sub(8)),
+            };
+            walk.regs.set_fp(fp);
+            return self.enter(pc, top, walk);
+        }
         if size > 0 {
             // C callers may need it.
             walk.regs.set_fp(walk.word(top.wrapping_sub(8))?);
@@ -199,8 +235,21 @@ impl Go {
     }
 
     fn returns_to_go(&self, sp: u64, size: u64, walk: &Walk) -> bool {
-        let in_go = |pc: u64| self.table.function_at(pc.wrapping_sub(self.image.bias)).is_some();
-        walk.word(sp.wrapping_add(size)).is_ok_and(|pc| in_go(pc) && walk.is_return_address(pc))
+        let in_go = |pc: u64| self.table.function_at(self.image.linked(pc)).is_some();
+        return_address(sp, size, walk).is_ok_and(|pc| in_go(pc) && walk.is_return_address(pc))
+    }
+}
+
+fn has_link(walk: &Walk) -> bool {
+    walk.regs.processor().link_register.is_some()
+}
+
+/// A call pushes it above the frame. Where there is a link register, it is saved at the bottom of any frame.
+fn return_address(sp: u64, size: u64, walk: &Walk) -> Result<u64, StackEnd> {
+    match (has_link(walk), size) {
+        (false, _) => walk.word(sp.wrapping_add(size)),
+        (true, 0) => walk.regs.link().ok_or(StackEnd::NoUnwindInfo),
+        (true, _) => walk.return_address_at(sp),
     }
 }
 
@@ -245,8 +294,10 @@ impl Thread {
         let field = |base, offset| walk.moment.stack.field(base, offset);
         let thread_of = |goroutine| field(goroutine, G_THREAD);
         // Go code keeps the running goroutine in a register, and assembly code only in thread-local storage.
-        let local = walk.regs.thread_pointer.and_then(|pointer| walk.word(pointer.wrapping_sub(8)).ok());
-        let mut running = [walk.regs.get(X86_64::R14), local].into_iter().flatten();
+        let conventions = conventions(walk.regs.arch);
+        let local = walk.regs.thread_pointer.zip(conventions.goroutine_in_tls);
+        let local = local.and_then(|(pointer, distance)| walk.word(pointer.wrapping_sub(distance)).ok());
+        let mut running = [walk.regs.get(conventions.goroutine), local].into_iter().flatten();
         let found = running.find_map(|running| {
             let thread = thread_of(running)?;
             let is_own = |&goroutine: &u64| thread_of(goroutine) == Some(thread);

@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, FlowControl};
 
-use super::heap::Heap;
-use super::positions::{Position, Row};
+use crate::runtime::v8::heap::Heap;
+use crate::runtime::v8::positions::{Position, Row};
 
 /// Where the object that holds instructions points to their relocations.
 const INSTRUCTIONS_RELOCATIONS: u64 = 16;

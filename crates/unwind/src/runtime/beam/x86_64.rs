@@ -1,18 +1,23 @@
-//! What the JIT's own machine code says about the Erlang stack.
+//! The JIT's x86-64 code, which runs on the Erlang stack.
 
 use std::collections::VecDeque;
 
 use iced_x86::{Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashMap;
 
+use super::conventions::{Conventions, ErlangStack};
 use crate::Memory;
 use crate::arch::x86_64::X86_64;
 
-/// The size of a function's frame at each of its instructions, as far as direct branches lead.
-///
-/// A frame's slots are filled some time after it is allocated. Until then they hold the return
-/// addresses of calls that have ended, which a scan would take for callers.
-pub fn frame_sizes(code: &[u8], entry: u64) -> FxHashMap<u64, u64> {
+pub static CONVENTIONS: Conventions = Conventions {
+    process: X86_64::R13,
+    stack: ErlangStack::Native { registers: X86_64::RBX, parking: parking_register },
+    frame_sizes,
+    // A function opens with a short jump over the call that a breakpoint would switch on.
+    skipped: |code| Some(2..2 + u64::from(*code.strip_prefix(&[0xeb])?.first()?)),
+};
+
+fn frame_sizes(code: &[u8], entry: u64) -> FxHashMap<u64, u64> {
     let (mut sizes, mut pending) = (FxHashMap::default(), VecDeque::from([(entry, 0)]));
     while let Some((pc, size)) = pending.pop_front() {
         let Some(rest) = code.get(pc.wrapping_sub(entry) as usize..).filter(|_| !sizes.contains_key(&pc)) else {
@@ -46,10 +51,8 @@ fn size_after(instruction: &Instruction, size: u64) -> u64 {
     }
 }
 
-/// The register in which code that has switched to the C stack keeps the Erlang stack pointer, if not in the process.
-///
 /// It is the one that `rsp` is next loaded from.
-pub fn parking_register(mut pc: u64, memory: &dyn Memory) -> Option<gimli::Register> {
+fn parking_register(mut pc: u64, memory: &dyn Memory) -> Option<gimli::Register> {
     const MAX_INSTRUCTIONS: usize = 64;
     for _ in 0..MAX_INSTRUCTIONS {
         let instruction = Decoder::with_ip(64, &memory.bytes(pc, 16)?, pc, 0).decode();
@@ -67,13 +70,6 @@ pub fn parking_register(mut pc: u64, memory: &dyn Memory) -> Option<gimli::Regis
         };
     }
     None
-}
-
-/// Every operand of some code that may be an address.
-pub fn operands(code: &[u8], address: u64) -> impl Iterator<Item = u64> {
-    let instructions = Decoder::with_ip(64, code, address, 0).into_iter();
-    instructions
-        .flat_map(|instruction| [instruction.memory_displacement64(), instruction.try_immediate(1).unwrap_or(0)])
 }
 
 #[cfg(test)]
