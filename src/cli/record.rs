@@ -1,13 +1,11 @@
 //! `emberprof record`.
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use super::recording::Recording;
 use super::values;
 #[cfg(hooks)]
 use emberprof_instrument::alloc::{self, Custom};
-use emberprof_linux::record::Request;
 use emberprof_linux::sample::{self, DEFAULT_FREQUENCY, Event};
 
 #[cfg(not(hooks))]
@@ -33,7 +31,7 @@ pub struct Args {
     #[arg(long, group = "what")]
     wall: bool,
     /// Count allocations and sample their stacks by bytes, instead of CPU time
-    #[arg(long, group = "what", conflicts_with_all = ["frequency", "period", "kernel", "hold_budget", "rotate"])]
+    #[arg(long, group = "what", conflicts_with_all = ["frequency", "period", "kernel", "hold_budget"])]
     alloc: bool,
     /// Mean bytes between sampled allocations, such as 64K; 1 takes all [default: 1 at first, growing to 512K]
     #[arg(long, value_name = "BYTES", requires = "alloc", conflicts_with_all = ["wall", "event"])]
@@ -55,9 +53,6 @@ pub struct Args {
     /// The most of a thread's time that reading it in place may take [default: 2.5; without perf events 8, or 3 with --wall]
     #[arg(long, value_name = "PERCENT", value_parser = values::budget)]
     hold_budget: Option<f64>,
-    /// Start a new file after this long, as FILE.0001, FILE.0002 and so on; each can be read alone
-    #[arg(long, value_name = "SECONDS", value_parser = values::duration)]
-    rotate: Option<Duration>,
     /// Accepted for perf's sake: stacks are always recorded
     #[arg(short = 'g', hide = true)]
     _stacks: bool,
@@ -84,5 +79,5 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         wall: args.wall,
         hold_budget: args.hold_budget,
     };
-    args.recording.run(|request| sample::record(&Request { rotate: args.rotate, ..request.clone() }, &options))
+    args.recording.run(|request| sample::record(request, &options))
 }

@@ -22,6 +22,9 @@ pub struct Recording {
     /// Stop recording after this long, such as 10, 0.5 or 2min; the program runs on
     #[arg(long, value_name = "SECONDS", value_parser = values::duration)]
     duration: Option<Duration>,
+    /// Start a new file after this long, as FILE.0001, FILE.0002 and so on; each can be read alone
+    #[arg(long, value_name = "SECONDS", value_parser = values::duration)]
+    rotate: Option<Duration>,
     /// Attach to a running process and its children, until it ends or you press Ctrl-C
     #[arg(short, long)]
     pid: Option<u32>,
@@ -44,7 +47,7 @@ impl Recording {
             target,
             output: self.output,
             duration: self.duration,
-            rotate: None,
+            rotate: self.rotate,
             naming: self.naming.options(),
         };
         conclude(recorder(&request), |path| if self.quiet { Ok(()) } else { summarise(path) })

@@ -115,6 +115,51 @@ fn sampling_keeps_the_total_exact_and_shares_leaks_and_the_peak_true() {
     }
 }
 
+/// Builds a program from the statements of its `main`.
+fn build(scratch: &Scratch, compiler: &str, functions: &str, main: &str) {
+    let headers = ["stdlib.h", "unistd.h", "sys/mman.h"].map(|name| format!("#include <{name}>\n")).concat();
+    scratch.write(
+        "own.c",
+        format!("#define _GNU_SOURCE\n{headers}{functions}\nint main(int count, char **words) {{ {main} }}"),
+    );
+    scratch.run(&format!("{compiler} -O0 -w -o own own.c"));
+}
+
+#[test]
+fn a_call_that_fails_frees_nothing_in_any_c_library() {
+    let scratch = Scratch::new();
+    let functions = "void *kept(void) { return malloc(1000); } void *freed_later(void) { return malloc(2000); }
+        void *mapped(void) { return mmap(0, 8192, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); }";
+    let main = "void *one = kept(), *other = freed_later(), *pages = mapped();
+        if (realloc(one, 1L << 60) || realloc(other, 1L << 60) || mremap(pages, 4096, 8192, 0) != MAP_FAILED) return 1;
+        free(other);";
+    for compiler in ["gcc", "musl-gcc", "musl-gcc -static"] {
+        build(&scratch, compiler, functions, main);
+        scratch.run(&format!("{EVERY} -q -- ./own"));
+        assert_sites(&scratch, &[("kept", 1000, 1000), ("freed_later", 2000, 0), ("mapped", 8192, 8192)], compiler);
+    }
+}
+
+#[test]
+fn memory_goes_with_its_process() {
+    let scratch = Scratch::new();
+    build(&scratch, "gcc", "", r#"malloc(40000000); if (count > 1) execl(words[0], "own", NULL);"#);
+    scratch.run(&format!("{RECORD} -q -- sh -c './own; ./own again; true'"));
+    let peak = scratch.json("emberprof report --json --peak")["total"].as_u64().unwrap();
+    assert!((40_000_000..41_000_000).contains(&peak), "{peak}");
+    assert_eq!(bytes(&live(&scratch), &["main"]) / 1_000_000, 120);
+}
+
+#[test]
+fn rotated_files_add_up_to_the_exact_total() {
+    let scratch = Scratch::new();
+    let main = "for (int i = 0; i < 500000; i++) { free(malloc(100)); if (i % 5000 == 0) usleep(10000); }";
+    build(&scratch, "gcc", "", main);
+    scratch.run(&format!("{RECORD} -q --rotate 0.2 -- ./own"));
+    assert!(scratch.path("emberprof.data.0003").exists());
+    assert_eq!(scratch.json("emberprof report --json emberprof.data.*")["total"], 50_000_000);
+}
+
 #[test]
 fn no_free_is_missed_among_threads_and_signal_handlers() {
     let scratch = with("exchanges.c");

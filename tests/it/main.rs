@@ -6,6 +6,7 @@ mod alloc;
 mod annotate;
 mod exports;
 mod forged;
+mod harmless;
 mod hsdis;
 mod limits;
 mod lookup;

@@ -8,10 +8,14 @@ use crate::support::{Outcome, Scratch, header, repository};
 
 const TRACE: &str = "emberprof trace";
 
-fn with(workload: &str) -> Scratch {
+pub fn with(workload: &str) -> Scratch {
     let scratch = Scratch::new();
     scratch.workload(workload);
     scratch
+}
+
+fn profile(scratch: &Scratch, name: &str) -> emberprof_model::Profile {
+    emberprof_analysis::import::open(&scratch.path(name), &Default::default()).unwrap()
 }
 
 /// The calls of a trace on one line, as `a(b c(d))`. `~` marks a call that was unwound, `<` one that was suspended
@@ -28,7 +32,7 @@ fn outline(scratch: &Scratch, flags_and_command: &str) -> String {
     words.collect::<Vec<_>>().join(" ").replace("( ", "(").replace(" )", ")")
 }
 
-fn wait_until(what: &str, holds: impl Fn() -> bool) {
+pub fn wait_until(what: &str, holds: impl Fn() -> bool) {
     let start = Instant::now();
     while !holds() {
         assert!(start.elapsed() < Duration::from_secs(120), "waited in vain for {what}");
@@ -37,13 +41,13 @@ fn wait_until(what: &str, holds: impl Fn() -> bool) {
 }
 
 /// Starts a program that runs until it is stopped with [`stop`].
-fn start(scratch: &Scratch, script: &str) -> Child {
+pub fn start(scratch: &Scratch, script: &str) -> Child {
     let child = scratch.start(script);
     wait_until("the program to start", || scratch.path("ready").exists());
     child
 }
 
-fn finish(scratch: &Scratch, child: Child) -> Outcome {
+pub fn finish(scratch: &Scratch, child: Child) -> Outcome {
     scratch.write("stop", "");
     let outcome = Outcome::of(child);
     ["ready", "stop"].iter().for_each(|name| std::fs::remove_file(scratch.path(name)).unwrap());
@@ -55,10 +59,9 @@ fn stop(scratch: &Scratch, child: Child) {
     assert_eq!(outcome.stdout, "0 wrong\n", "{}", outcome.stderr);
 }
 
-/// A tracer that is killed cannot mend the one wait that the kernel has just interrupted for its sake.
 fn stop_after_killing_its_tracer(scratch: &Scratch, child: Child) -> Outcome {
     let outcome = finish(scratch, child);
-    assert!(["0 wrong\n", "0 wrong\ninterrupted waits: 1\n"].contains(&&*outcome.stdout), "{outcome:?}");
+    assert_eq!(outcome.stdout, "0 wrong\n", "{outcome:?}");
     outcome
 }
 
@@ -146,6 +149,55 @@ fn threads_and_processes_begin_and_end_as_they_do_alone() {
 fn a_library_call_that_is_jumped_to_keeps_its_time() {
     let scratch = with("nesting.c");
     assert_eq!(outline(&scratch, "-F tail -t 25ms -N 'ping;after' -- ./nesting tail"), "tail(nap(usleep))");
+}
+
+#[test]
+fn constructors_resolvers_and_packed_arguments_are_told_right() {
+    let scratch = with("corners.c");
+    for flags in ["--no-libcall -- ./corners", "-U puts -- ./corners"] {
+        assert_eq!(outline(&scratch, flags), "early main(take chosen)", "{flags}");
+    }
+    assert!(scratch.run("emberprof info").contains("it is a resolver"));
+    let replay = scratch.run(&format!("{TRACE} -q -a -- ./corners-O0 && emberprof replay"));
+    assert!(replay.contains("take({...}, 7, 8)"), "{replay}");
+}
+
+#[test]
+fn library_calls_are_seen_however_they_are_made() {
+    let scratch = with("pointers.c");
+    let expected = "main(direct(usleep) variable(usleep) argument(usleep own) table(strlen labs) \
+                    looked_up(dlsym atoi) sorts(qsort(compare(strcmp))) own)";
+    for build in ["gcc -O1", "gcc -O0 -no-pie -fno-pie", "clang -O1 -fno-plt", "gcc -O1 -fuse-ld=mold"] {
+        scratch.run(&format!("{build} -fno-builtin -fno-optimize-sibling-calls -o pointers pointers.c"));
+        assert_eq!(outline(&scratch, "-F main -- ./pointers"), expected, "{build}");
+    }
+    assert_eq!(outline(&scratch, "-P usleep -- ./pointers"), "usleep usleep usleep");
+}
+
+#[test]
+fn a_trace_lists_its_processes_and_says_what_its_hooks_cost() {
+    let scratch = with("calls.c");
+    let said = scratch.attempt(&format!("{TRACE} -- sh -c './calls 20; (exit 3); exit 0'")).stderr;
+    assert!(said.contains("of this time is the hooks' own"), "{said}");
+    let profile = profile(&scratch, "emberprof.data");
+    let ended = |status| profile.processes.iter().find(|process| process.exit_status == Some(status));
+    let calls = profile.processes.iter().find(|process| process.arguments == ["./calls", "20"]).unwrap();
+    assert!(calls.parent.is_some() && calls.life.start < calls.life.end && calls.exit_status == Some(0), "{calls:?}");
+    assert!(ended(3).is_some_and(|process| process.name == "sh"), "{:?}", profile.processes);
+}
+
+#[test]
+fn rotated_files_hold_each_call_once_and_only_the_functions_that_they_use() {
+    let scratch = with("calls.c");
+    scratch
+        .run(&format!("{TRACE} -q --rotate 0.2 -P 'main;fib' -- sh -c './calls 10; sleep 1; ./calls 24; sleep 0.5'"));
+    let report = scratch.json("emberprof report --json emberprof.data.*");
+    let fib = report["functions"].as_array().unwrap().iter().find(|row| row["name"] == "fib").unwrap();
+    assert_eq!(fib["calls"], 177 + 150_049);
+    let listed = scratch.run("for file in emberprof.data.*; do emberprof replay $file; done | grep -c 'fib() *[{;]$'");
+    assert_eq!(listed.trim(), (177 + 150_049).to_string());
+    let last = scratch.run("ls emberprof.data.* | tail -1");
+    assert!(profile(&scratch, last.trim()).functions.iter().all(|function| function.name != "fib"));
 }
 
 #[test]
@@ -278,6 +330,10 @@ fn status_has(pid: u32, line: &str) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains(line)
 }
 
+fn has_hooks(pid: u32) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/maps")).unwrap().contains("emberprof")
+}
+
 #[test]
 fn ctrl_z_reaches_the_program_before_the_tracer_stops() {
     let scratch = Scratch::new();
@@ -300,10 +356,10 @@ fn ctrl_z_lets_go_of_a_program_that_was_attached_to() {
     let scratch = with("blocked.c");
     let program = start(&scratch, "exec ./blocked until-stopped");
     let tracer = scratch.start(&format!("exec {TRACE} -q -p {}", program.id()));
-    wait_until("the tracer to attach", || !status_has(program.id(), "TracerPid:\t0"));
+    wait_until("the tracer to attach", || has_hooks(program.id()));
     scratch.run(&format!("kill -TSTP {}", tracer.id()));
-    wait_until("the tracer to let go", || status_has(program.id(), "TracerPid:\t0"));
     assert_eq!(Outcome::of(tracer).status, 0);
+    assert!(status_has(program.id(), "TracerPid:\t0"));
     stop(&scratch, program);
 }
 
@@ -388,11 +444,16 @@ fn the_program_outlives_a_tracer_that_is_killed_at_any_moment() {
     for delay in [0, 2, 4, 8, 12, 16, 24, 40, 80, 300] {
         let program = start(&scratch, "exec ./storm");
         let mut tracer = scratch.start(&format!("exec {TRACE} -q -p {}", program.id()));
-        wait_until("the tracer to attach", || !status_has(program.id(), "TracerPid:\t0"));
+        wait_until("the tracer to attach", || !status_has(program.id(), "TracerPid:\t0") || has_hooks(program.id()));
         std::thread::sleep(Duration::from_millis(delay));
         tracer.kill().and_then(|()| tracer.wait()).unwrap();
         std::thread::sleep(Duration::from_millis(20));
-        assert_eq!(stop_after_killing_its_tracer(&scratch, program).status, 0, "after {delay} ms");
+        let outcome = match has_hooks(program.id()) {
+            true => stop_after_killing_its_tracer(&scratch, program),
+            // Between the request for a thread's first stop and that stop, the kernel has failed its wait already.
+            false => finish(&scratch, program),
+        };
+        assert!(outcome.status == 0 && outcome.stdout.starts_with("0 wrong\n"), "after {delay} ms: {outcome:?}");
     }
 }
 

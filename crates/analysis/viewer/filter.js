@@ -68,8 +68,13 @@ export function chosenTracks(page) {
 }
 
 /** When an allocation was freed. @param {Page} page @param {Track} track @param {number} at */
-export function freedAt(page, { time, life }, at) {
+function freedAt(page, { time, life }, at) {
   return life[at] > 0 ? time[at] + (life[at] - 1) * page.tick : Infinity;
+}
+
+/** When its memory went, be it with its process. @param {Page} page @param {Track} track @param {number} at */
+export function goneAt(page, track, at) {
+  return track.life[at] > 0 ? freedAt(page, track, at) : Math.max(track.time[at], track.released ?? Infinity);
 }
 
 /**
@@ -80,6 +85,7 @@ export function freedAt(page, { time, life }, at) {
  */
 export function forEachSample(page, { tracks, range, measure, kinds, liveAt }, visit) {
   const [start, end] = range ?? [0, Infinity];
+  const endOf = measure.key === "live" ? freedAt : goneAt;
   for (const track of tracks) {
     const { time, reach, offset, span, kind } = track;
     const weights = measure.counts ? track.count : track.weight;
@@ -88,7 +94,7 @@ export function forEachSample(page, { tracks, range, measure, kinds, liveAt }, v
     const past = firstWhere(time.length, (at) => time[at] >= end);
     for (let at = firstWhere(past, (at) => reach[at] >= start); at < past; at++) {
       if (!kinds[hasKinds ? kind[at] : 0]) continue;
-      if (liveAt !== null && (time[at] > liveAt || freedAt(page, track, at) <= liveAt)) continue;
+      if (liveAt !== null && (time[at] > liveAt || endOf(page, track, at) <= liveAt)) continue;
       if (!hasSpans || span[at] === 0) {
         if (time[at] >= start) visit(track, at, weights[at]);
         continue;

@@ -1,6 +1,6 @@
 // Live memory over time, from when sampled allocations were made and freed.
 
-import { forEachSample, freedAt } from "viewer/filter.js";
+import { forEachSample, goneAt } from "viewer/filter.js";
 
 /** @import { Model } from "viewer/model.js" */
 /** @import { Track } from "viewer/page.js" */
@@ -11,7 +11,7 @@ export function liveLevels({ page, everything }, tracks, range) {
   /** @type {Map<number, number>} */
   const changes = new Map();
   forEachSample(page, { ...everything, tracks, range }, (track, at, bytes) => {
-    const freed = freedAt(page, track, at);
+    const freed = goneAt(page, track, at);
     changes.set(track.time[at], (changes.get(track.time[at]) ?? 0) + bytes);
     if (freed < Infinity) changes.set(freed, (changes.get(freed) ?? 0) - bytes);
   });

@@ -83,6 +83,7 @@
  * @property {number[]} count Calls or allocations.
  * @property {number[]} kind
  * @property {number[]} life One more than the ticks until the allocation was freed, or 0 if it never was.
+ * @property {number | null} released When its process's memory went, if others allocated after that.
  * @property {number[]} instruction Counted from 1 through all listings, or 0.
  */
 

@@ -4,6 +4,8 @@
 mod abi;
 pub mod alloc;
 mod arch;
+mod clock;
 mod image;
+mod recording;
 mod supervisor;
 pub mod trace;

@@ -195,7 +195,7 @@ impl<'a> Writer<'a> {
         let process = self.processes[&self.profile.threads[first.thread].pid];
         let counter = self.document.add_counter(process, "malloc", "Memory", "Live memory, estimated from samples");
         let mut before = 0.0;
-        for level in heap::levels(&self.profile.samples) {
+        for level in heap::levels(self.profile, &self.profile.samples) {
             self.document.add_counter_sample(counter, at(level.time), level.bytes as f64 - before, 1);
             before = level.bytes as f64;
         }

@@ -128,8 +128,12 @@ pub struct HeapFacts {
 impl HeapFacts {
     pub fn of(profile: &Profile) -> Option<Self> {
         profile.run.heap?;
-        let levels = heap::levels(&profile.samples);
-        let never_freed = levels.last().map_or(0, |level| level.bytes);
+        let levels = heap::levels(profile, &profile.samples);
+        let never_freed = profile
+            .samples
+            .iter()
+            .filter(|it| it.freed.is_none())
+            .fold(0, |sum: u64, it| sum.saturating_add(it.weight));
         Some(Self { never_freed, peak: has_times(profile).then(|| heap::peak(&levels)) })
     }
 }

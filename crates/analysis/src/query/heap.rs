@@ -1,6 +1,6 @@
 //! Live memory over time, estimated from when sampled allocations were made and freed.
 
-use emberprof_model::Sample;
+use emberprof_model::{Profile, Sample, ThreadId};
 
 /// The bytes that are live from one moment on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -9,17 +9,39 @@ pub struct Level {
     pub bytes: u64,
 }
 
-/// Whether an allocation had been made and not yet freed at `time`.
-pub fn is_live_at(sample: &Sample, time: u64) -> bool {
+/// When a thread's process ended or ran another program, which releases all of its memory.
+///
+/// What a process holds past the `last` allocation of all stays live, so that a profile ends with what was left.
+pub fn released(profile: &Profile, thread: ThreadId, last: u64) -> Option<u64> {
+    profile.processes.get(profile.threads.get(thread)?.process_id?)?.life.end.filter(|&end| end < last)
+}
+
+/// When an allocation's memory went.
+fn gone(profile: &Profile, sample: &Sample, last: u64) -> Option<u64> {
+    sample.freed.or_else(|| released(profile, sample.thread, last))
+}
+
+pub fn last_allocation(samples: &[Sample]) -> u64 {
+    samples.iter().map(|sample| sample.time).max().unwrap_or(0)
+}
+
+/// Whether an allocation had been made and not yet freed at `time`, whatever became of its process.
+pub fn is_unfreed_at(sample: &Sample, time: u64) -> bool {
     sample.time <= time && sample.freed.is_none_or(|freed| freed > time)
 }
 
-/// Every change in live memory, in order of time.
-pub fn levels(samples: &[Sample]) -> Vec<Level> {
+/// Whether it took up memory then.
+pub fn is_live_at(profile: &Profile, sample: &Sample, time: u64) -> bool {
+    sample.time <= time && gone(profile, sample, u64::MAX).is_none_or(|gone| gone > time)
+}
+
+/// Every change in the live memory of some of a profile's samples, in order of time.
+pub fn levels(profile: &Profile, samples: &[Sample]) -> Vec<Level> {
+    let last = last_allocation(samples);
     let mut changes: Vec<(u64, i128)> = Vec::with_capacity(samples.len() * 2);
     for sample in samples {
         changes.push((sample.time, sample.weight.into()));
-        changes.extend(sample.freed.map(|freed| (freed.max(sample.time), -i128::from(sample.weight))));
+        changes.extend(gone(profile, sample, last).map(|gone| (gone.max(sample.time), -i128::from(sample.weight))));
     }
     changes.sort_unstable();
     let mut live = 0;

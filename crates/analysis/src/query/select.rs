@@ -171,14 +171,12 @@ impl Selection {
         samples
             .retain_mut(|sample| threads[sample.thread] && self.time.clip(sample).map(|part| *sample = part).is_some());
         // The peak is that of the heap, so it is found before stacks are left out.
-        let live_at = self.live.map(|moment| match moment {
-            Moment::End => self.time.end,
-            Moment::Peak => heap::peak(&heap::levels(&samples)).time,
-        });
+        let peak = (self.live == Some(Moment::Peak)).then(|| heap::peak(&heap::levels(profile, &samples)).time);
         samples.retain(|sample| {
             self.keeps_stack(stacks[sample.stack])
                 && self.keeps_state_and_labels(profile, sample)
-                && live_at.is_none_or(|time| heap::is_live_at(sample, time))
+                && peak.is_none_or(|time| heap::is_live_at(profile, sample, time))
+                && (self.live != Some(Moment::End) || heap::is_unfreed_at(sample, self.time.end))
         });
         profile.samples = samples;
         profile.trace.totals.retain(|total| threads[total.thread] && self.keeps_stack(stacks[total.stack]));

@@ -206,7 +206,7 @@ fn skipped_frames_are_charged_to_their_callers() {
 #[test]
 fn live_memory_has_a_peak_an_end_and_a_timeline() {
     let whole = allocations(&[("leak", 10, 1, None), ("big", 100, 2, Some(4)), ("late", 50, 4, Some(9))]);
-    assert_eq!(heap::peak(&heap::levels(&whole.samples)), heap::Level { time: 2 * MS, bytes: 110 });
+    assert_eq!(heap::peak(&heap::levels(&whole, &whole.samples)), heap::Level { time: 2 * MS, bytes: 110 });
     for (moment, end, bytes) in [(Moment::Peak, u64::MAX, 110), (Moment::End, u64::MAX, 10), (Moment::End, 5 * MS, 60)]
     {
         let mut profile = whole.clone();

@@ -54,7 +54,7 @@ pub fn slices(profile: &Profile, most: u64) -> Vec<Slice> {
     }
 
     if profile.run.mode == Mode::Alloc {
-        let mut levels = heap::levels(&profile.samples).into_iter().peekable();
+        let mut levels = heap::levels(profile, &profile.samples).into_iter().peekable();
         let mut live = 0;
         for (at, slice) in slices.iter_mut().enumerate() {
             slice.live = Some(if levels.peek().is_some_and(|level| level.time == slice.start) { 0 } else { live });

@@ -1,5 +1,9 @@
 //! The records that the hooks of a trace write, one to a cell.
 
+/// A field of the area: the stack pointer at the outermost call that has left its binary through a pointer, or 0. Only
+/// while there is one do the returns of calls through pointers get an event.
+pub const POINTER_CALL: usize = super::area::SPARE;
+
 /// The most aligned words that are recorded of one string.
 pub const TEXT_WORDS: usize = 17;
 

@@ -15,10 +15,15 @@ pub struct Image<'a> {
     pub landing_pads: Vec<u64>,
     /// Where a running program may resume code that it has interrupted.
     pub interrupted: Vec<u64>,
+    /// The section that holds the functions, without the stubs of other binaries'.
+    pub own_code: Range<u64>,
     /// The instructions that get a hook of the supervisor's, by rising address.
     pub system_calls: Vec<SystemCallSite>,
     /// Code that must run where it is, unbroken: the kernel knows a restartable sequence by its addresses.
     pub immovable: Vec<Range<u64>>,
+    /// The addresses that follow a sequence's signature, but that no descriptor names. If code takes one, it fills in a
+    /// descriptor at run time, which could name any part of that function.
+    pub possible_aborts: Vec<u64>,
 }
 
 impl<'a> Image<'a> {
@@ -79,6 +84,12 @@ pub enum Point {
     Call(Callee),
     /// A call that it made has returned. Hooked only where there is room.
     AfterCall(Callee),
+    /// It is about to call what a register or memory points at. Hooked only where there is room.
+    PointerCall(Callee),
+    /// Such a call has returned. Hooked only where there is room, and where [`Point::AfterCall`] is not wanted.
+    AfterPointerCall,
+    /// It is about to leave by a jump through a pointer, and has run its hook for [`Point::TailCall`].
+    PointerJump(Callee),
     /// An exception has reached it. Hooked only where there is room.
     Landing,
 }

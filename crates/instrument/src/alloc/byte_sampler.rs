@@ -70,7 +70,9 @@ impl ByteSampler {
 
     /// The weight of the sample at a new mark.
     pub fn mark(&mut self, position: u64) -> u64 {
-        position.saturating_sub(std::mem::replace(&mut self.marked, position))
+        let weight = position.saturating_sub(self.marked);
+        self.marked += weight;
+        weight
     }
 
     /// The bytes after the last mark, as of the last [`ByteSampler::take_from`].
@@ -80,8 +82,8 @@ impl ByteSampler {
     }
 
     /// A sample that gives those bytes to the nearest stack. Nothing says that they stayed live, so they never are.
-    pub fn rest(&self) -> Option<Sample> {
-        let last = self.last.filter(|_| self.unmarked() > 0)?;
-        Some(Sample { weight: self.unmarked(), count: 0, freed: Some(last.time), ..last })
+    pub fn take_rest(&mut self) -> Option<Sample> {
+        let last = self.last.take().filter(|_| self.unmarked() > 0)?;
+        Some(Sample { weight: self.mark(self.state[0]), count: 0, freed: Some(last.time), ..last })
     }
 }

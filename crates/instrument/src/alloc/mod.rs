@@ -15,7 +15,6 @@ mod thread_state;
 
 pub use functions::Custom;
 
-use super::trace::supervised;
 use emberprof_linux::record::{Error, Outcome, Request};
 use emberprof_model::{HeapTotals, Mode, Run, Unit};
 
@@ -40,5 +39,5 @@ pub fn record(request: &Request, options: &Options) -> Result<Outcome, Error> {
         heap: Some(HeapTotals::default()),
         ..Run::default()
     };
-    supervised::record(request, run, |session| Ok(recorder::AllocRecorder::new(session, options)))
+    crate::recording::record(request, run, |session| Ok(recorder::AllocRecorder::new(session, options)))
 }

@@ -39,7 +39,7 @@ pub struct Plan {
 pub struct Planner<'a> {
     /// Each with whether it has been found.
     custom: Vec<(&'a Custom, bool)>,
-    plans: FxHashMap<*const Binary, Option<Plan>>,
+    plans: FxHashMap<*const Binary, (Arc<Binary>, Option<Plan>)>,
 }
 
 impl<'a> Planner<'a> {
@@ -48,12 +48,12 @@ impl<'a> Planner<'a> {
     }
 
     pub fn plan(&mut self, binary: &Arc<Binary>, builder: &mut Builder) -> Option<Plan> {
-        if let Some(plan) = self.plans.get(&Arc::as_ptr(binary)) {
+        if let Some((_, plan)) = self.plans.get(&Arc::as_ptr(binary)) {
             return plan.clone();
         }
         let named = self.find(binary);
         let plan = (!named.is_empty()).then(|| self.hook(binary, &named, builder));
-        self.plans.insert(Arc::as_ptr(binary), plan.clone());
+        self.plans.insert(Arc::as_ptr(binary), (Arc::clone(binary), plan.clone()));
         plan
     }
 

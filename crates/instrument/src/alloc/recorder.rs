@@ -15,13 +15,11 @@ use super::thread_state::ThreadState;
 use crate::abi::allocation::WATCH_LIST_SIZE;
 use crate::abi::area::CELLS;
 use crate::arch::Patch;
-use crate::supervisor::{Began, Client, Ending, Module, Piece, SpaceId};
-use crate::trace::clock::Clock;
-use crate::trace::supervised::Recorder;
-use emberprof_linux::maps::Mapping;
-use emberprof_linux::record::{Session, Walker};
-use emberprof_model::{HeapTotals, Sample};
-use emberprof_pipeline::{Snapshot, Task, Timestamp};
+use crate::clock::Clock;
+use crate::recording::Recorder;
+use crate::supervisor::{Began, Client, Module, Piece, SpaceId};
+use emberprof_model::{Builder, HeapTotals, Sample};
+use emberprof_pipeline::{Session, Snapshot};
 use emberprof_symbols::binary::Binary;
 
 /// A call that has not failed this many nanoseconds after its free was reported is taken to have succeeded.
@@ -43,17 +41,18 @@ struct Shared {
     clock: Clock,
     /// The mean interval between samples, if the user has set it.
     interval: Option<u64>,
-    /// The bytes of the samples so far, and the calls of the threads that have ended.
+    /// Those of the present part of the profile.
     totals: HeapTotals,
+    /// The samples of all parts.
+    sampled: u64,
 }
 
 /// The threads that share one heap.
 struct Process {
-    pid: u32,
     threads: FxHashMap<u32, ThreadState>,
     heap: Heap,
     watch_list: Rc<Piece>,
-    /// Each module and its bias, as they were when the mappings were last read.
+    /// Each module and its bias, as they were when we last heard of them.
     modules: Vec<(*const Binary, u64)>,
 }
 
@@ -67,6 +66,7 @@ impl<'a> AllocRecorder<'a> {
                 clock,
                 interval: options.interval,
                 totals: HeapTotals::default(),
+                sampled: 0,
             },
             planner: Planner::new(&options.custom),
             processes: FxHashMap::default(),
@@ -82,11 +82,8 @@ impl<'a> AllocRecorder<'a> {
         if std::mem::replace(&mut process.modules, modules) == process.modules {
             return None;
         }
-        // Older stacks may lead through a library whose place a new one has taken.
-        process.drain(&mut self.shared, None);
         let session = &mut self.shared.session;
-        let task = Task { pid: process.pid, tid };
-        Walker::rescan(session, task);
+        let task = process.threads.get(&tid)?.task;
         let has_runtime = session.table().target(task).has_runtime();
         let (builder, program) = (&mut session.builder, all.iter().find(|module| module.is_program)?.binary.name());
         if has_runtime {
@@ -127,12 +124,20 @@ impl Process {
             urgent |= matches!(&event, Event::Allocated(block) if block.stack.is_none());
             self.apply(shared, tid, shared.clock.time(ticks.wrapping_sub(now) as i64), event);
         }
-        let floor = if shared.interval.is_none() { byte_sampler::floor(shared.totals.sampled) } else { 0 };
+        let floor = if shared.interval.is_none() { byte_sampler::floor(shared.sampled) } else { 0 };
         for thread in self.threads.values() {
             byte_sampler::raise(&thread.area, floor);
             thread.area.release();
         }
         urgent
+    }
+
+    /// Writes what is still held of its blocks, and follows them no further.
+    fn forget_blocks(&mut self, builder: &mut Builder) {
+        self.threads.values_mut().for_each(|thread| std::mem::take(&mut thread.removed).commit(builder));
+        // The next to use the list should find it empty.
+        self.heap.blocks().for_each(|address| records::unwatch(self.watch_list.words(), address));
+        std::mem::take(&mut self.heap).finish(builder);
     }
 
     fn apply(&mut self, shared: &mut Shared, tid: u32, time: u64, event: Event) -> Option<()> {
@@ -141,7 +146,7 @@ impl Process {
         let (address, removed, is_listed) = match event {
             Event::Allocated(block) => {
                 std::mem::take(&mut thread.removed).commit(&mut shared.session.builder);
-                let sample = shared.sample(thread, (self.pid, tid), time, &block);
+                let sample = shared.sample(thread, time, &block);
                 if block.is_mapping {
                     self.heap.map(&mut shared.session.builder, block.address, block.size, sample);
                 } else if self.heap.allocate(&mut shared.session.builder, block.address, sample) {
@@ -170,29 +175,22 @@ impl Process {
 }
 
 impl Shared {
-    fn sample(
-        &mut self,
-        thread_state: &mut ThreadState,
-        (pid, tid): (u32, u32),
-        time: u64,
-        block: &Allocation,
-    ) -> Sample {
-        let clock = self.session.builder.profile.run.clock_origin.saturating_add(time);
-        let at = Snapshot { time: Timestamp(clock), registers: block.registers.clone() };
-        let mut stack =
-            self.stacks.walk(&mut self.session, thread_state, Task { pid, tid }, &at, block.stack.as_deref());
+    fn sample(&mut self, thread_state: &mut ThreadState, time: u64, block: &Allocation) -> Sample {
+        let at = Snapshot { time: self.session.origin() + time, registers: block.registers.clone() };
+        let mut stack = self.stacks.walk(&mut self.session, thread_state, &at, block.stack.as_deref());
         // Bytes belong to the function that asked for them. A mapping keeps its frame, which tells it from the heap.
         if !block.is_mapping && stack.unwound.frames.len() > 1 {
             stack.unwound.frames.remove(0);
         }
         let weight = block.position.map_or(block.size, |position| thread_state.byte_sampler.mark(position));
         let count = weight.saturating_add(block.size / 2).checked_div(block.size).unwrap_or(1).max(1);
-        let thread = thread_state.id(&mut self.session.builder);
+        let thread = self.session.thread(thread_state.task);
         let sample = Sample::new(thread, time, self.session.stack(&stack), weight);
         let sample = Sample { count, end: stack.unwound.end, ..sample };
         thread_state.byte_sampler.last = block.position.and(Some(sample)).or(thread_state.byte_sampler.last);
         self.totals.bytes = self.totals.bytes.saturating_add(weight);
         self.totals.sampled += 1;
+        self.sampled += 1;
         sample
     }
 }
@@ -200,11 +198,11 @@ impl Shared {
 impl Client for AllocRecorder<'_> {
     const TABLE_SIZE: usize = WATCH_LIST_SIZE;
 
-    fn open(&mut self, tid: u32, mapping: &Mapping) -> Option<Arc<Binary>> {
-        self.shared.session.host().open(Task::leader(tid), mapping)
+    fn session(&mut self) -> &mut Session {
+        &mut self.shared.session
     }
 
-    fn prepare(&mut self, _: u32, module: &Module, _: &[Module]) -> bool {
+    fn prepare(&mut self, module: &Module, _: &[Module]) -> bool {
         self.planner.plan(&module.binary, &mut self.shared.session.builder).is_some()
     }
 
@@ -214,78 +212,78 @@ impl Client for AllocRecorder<'_> {
     }
 
     fn began(&mut self, thread: Began) {
-        let Began { pid, tid, space, .. } = thread;
+        let Began { task, space, .. } = thread;
         let process = self.processes.entry(space).or_insert_with(|| {
-            Walker::rescan(&self.shared.session, Task { pid, tid });
             let (threads, heap, modules) = Default::default();
-            Process { pid, threads, heap, watch_list: Rc::clone(&thread.table), modules }
+            Process { threads, heap, watch_list: Rc::clone(&thread.table), modules }
         });
         let byte_sampler =
             self.byte_samplers.pop().unwrap_or_else(|| ByteSampler::new(self.shared.interval, self.spaces.len()));
-        process.threads.insert(tid, ThreadState::new(thread, byte_sampler));
-        self.spaces.insert(tid, space);
+        process.threads.insert(task.tid, ThreadState::new(thread, byte_sampler));
+        self.spaces.insert(task.tid, space);
     }
 
-    fn ended(&mut self, tid: u32, ending: Ending) {
+    fn ended(&mut self, tid: u32) {
         let Some(space) = self.spaces.remove(&tid) else { return };
         let Some(process) = self.processes.get_mut(&space) else { return };
         process.drain(&mut self.shared, Some(tid));
         let Shared { session, clock, totals, .. } = &mut self.shared;
-        let builder = &mut session.builder;
-        if let Some(mut thread_state) = process.threads.remove(&tid) {
-            std::mem::take(&mut thread_state.removed).commit(builder);
-            if ending == Ending::Left {
-                thread_state.rename(builder);
-            }
-            thread_state.count(totals);
-            self.byte_samplers.push(thread_state.into_byte_sampler(builder, clock.time(0)));
+        if let Some(mut thread) = process.threads.remove(&tid) {
+            thread.count(totals);
+            thread.update_byte_sampler(session, clock.time(0));
+            thread.removed.commit(&mut session.builder);
+            self.byte_samplers.push(thread.byte_sampler);
         }
         if process.threads.is_empty() {
-            let pid = process.pid;
-            // The next process to get the list should find it empty.
-            process.heap.blocks().for_each(|address| records::unwatch(process.watch_list.words(), address));
-            self.processes.remove(&space).into_iter().for_each(|process| process.heap.finish(builder));
-            session.table().remove_process(emberprof_linux::timestamp(), pid);
+            process.forget_blocks(&mut session.builder);
+            self.processes.remove(&space);
         }
-    }
-
-    fn exiting(&mut self, tid: u32) {
-        let thread = self.spaces.get(&tid).and_then(|space| self.processes.get(space)?.threads.get(&tid));
-        thread.into_iter().for_each(|thread| thread.rename(&mut self.shared.session.builder));
     }
 
     fn poll(&mut self) -> bool {
         self.processes.values_mut().fold(false, |busy, process| process.drain(&mut self.shared, None) | busy)
     }
-
-    fn warn(&mut self, warning: String) {
-        self.shared.session.builder.warn(warning);
-    }
 }
 
 impl Recorder for AllocRecorder<'_> {
-    fn session(&mut self) -> &mut Session {
-        &mut self.shared.session
+    fn flush(&mut self) {
+        self.poll();
+        let Shared { session, clock, totals, .. } = &mut self.shared;
+        for thread in self.processes.values_mut().flat_map(|process| process.threads.values_mut()) {
+            if thread.removed.time() + MAX_CALL < clock.time(0) {
+                std::mem::take(&mut thread.removed).commit(&mut session.builder);
+            }
+            thread.count(totals);
+        }
+        session.builder.profile.run.heap = Some(*totals);
     }
 
-    fn flush(&mut self) {
-        let (builder, mut totals) = (&mut self.shared.session.builder, self.shared.totals);
-        for thread_state in self.processes.values_mut().flat_map(|process| process.threads.values_mut()) {
-            if thread_state.removed.time() + MAX_CALL < self.shared.clock.time(0) {
-                std::mem::take(&mut thread_state.removed).commit(builder);
-            }
-            thread_state.rename(builder);
-            thread_state.count(&mut totals);
+    fn end_part(&mut self) {
+        let Shared { session, clock, totals, .. } = &mut self.shared;
+        self.processes.values_mut().for_each(|process| process.forget_blocks(&mut session.builder));
+        let threads = self.processes.values_mut().flat_map(|process| process.threads.values_mut());
+        let in_use = threads.filter_map(|thread| {
+            thread.update_byte_sampler(session, clock.time(0));
+            thread.byte_sampler.take_rest()
+        });
+        let rests: Vec<_> = in_use.chain(self.byte_samplers.iter_mut().filter_map(ByteSampler::take_rest)).collect();
+        for sample in rests {
+            totals.bytes = totals.bytes.saturating_add(sample.weight);
+            session.builder.sample(sample);
         }
-        builder.profile.run.heap = Some(totals);
+        session.builder.profile.run.heap = Some(std::mem::take(totals));
+    }
+
+    fn begin_part(&mut self) {
+        self.shared.clock.set_origin(self.shared.session.origin().0);
+        self.shared
+            .session
+            .builder
+            .note("only the blocks that were allocated during this file's time can be live in it");
     }
 
     fn into_session(mut self) -> Session {
-        for sample in self.byte_samplers.iter().filter_map(ByteSampler::rest) {
-            self.shared.totals.bytes = self.shared.totals.bytes.saturating_add(sample.weight);
-            self.shared.session.builder.sample(sample);
-        }
-        self.flush();
+        self.end_part();
         for name in self.planner.missing() {
             let warning = format!("--allocator `{name}` matches no function; it may be misspelt, inlined or stripped");
             self.shared.session.builder.warn(warning);

@@ -34,10 +34,10 @@ impl Stacks {
         &mut self,
         session: &mut Session,
         thread_state: &mut ThreadState,
-        task: Task,
         at: &Snapshot,
         copy: Option<&[u8]>,
     ) -> Stack {
+        let task = thread_state.task;
         let walk = |walker: &mut Walker, session: &mut Session| match copy {
             Some(bytes) => walker.walk_copy(session, task, at, &StackCopy { address: at.registers.sp(), bytes }),
             None => walker.walk_held(session, task, at),

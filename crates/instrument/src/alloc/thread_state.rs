@@ -1,4 +1,4 @@
-//! One thread: its area and its entry in the profile.
+//! One thread: its area, and what has been read of it.
 
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,8 +9,8 @@ use super::records::{Event, Record};
 use crate::abi::allocation::{ALLOCATIONS, FREES, READS_THREAD_POINTER, SLOT_MASK, WATCH_LIST, WATCH_MASK};
 use crate::arch;
 use crate::supervisor::{Area, Began};
-use emberprof_linux::procfs;
-use emberprof_model::{Builder, HeapTotals, Sample, StackId, Thread, ThreadId};
+use emberprof_model::{HeapTotals, Sample, StackId};
+use emberprof_pipeline::{Session, Task};
 
 pub struct ThreadState {
     pub area: Rc<Area>,
@@ -19,42 +19,21 @@ pub struct ThreadState {
     pub holds: u64,
     /// What its last free has taken from the heap. A `realloc` reports that before it is known to succeed.
     pub removed: Removed,
-    thread: Thread,
-    /// A thread enters the profile only with its first sample.
-    id: Option<ThreadId>,
+    pub task: Task,
+    /// Its allocations and frees when they were last counted.
+    counted: [u64; 2],
 }
 
 impl ThreadState {
     /// Sets up the area of a thread that has yet to run a hook.
     pub fn new(began: Began, byte_sampler: ByteSampler) -> Self {
-        let Began { pid, tid, area, table, .. } = began;
+        let Began { task, area, table, .. } = began;
         byte_sampler.give_to(&area);
         let watch_list = table.address().wrapping_sub(area.address());
         area.field(WATCH_LIST).store(watch_list, Relaxed);
         area.field(WATCH_MASK).store(SLOT_MASK, Relaxed);
         area.field(READS_THREAD_POINTER).store(arch::reads_thread_pointer().into(), Relaxed);
-        let [name, process] = [tid, pid].map(|tid| procfs::name(pid, tid).unwrap_or_default());
-        Self {
-            area,
-            byte_sampler,
-            holds: 0,
-            removed: Removed::default(),
-            thread: Thread::new(pid, tid, name, process),
-            id: None,
-        }
-    }
-
-    pub fn id(&mut self, builder: &mut Builder) -> ThreadId {
-        *self.id.get_or_insert_with(|| builder.thread(self.thread.clone()))
-    }
-
-    /// Takes the name that the thread has now.
-    pub fn rename(&self, builder: &mut Builder) {
-        if let Some(id) = self.id
-            && let Some(name) = procfs::name(self.thread.pid, self.thread.tid)
-        {
-            builder.update_thread(id, Thread { name, ..self.thread.clone() });
-        }
+        Self { area, byte_sampler, holds: 0, removed: Removed::default(), task, counted: [0; 2] }
     }
 
     /// Takes the new records up to the count `until` of the processor's clock, and gives `each` the count and the
@@ -71,18 +50,19 @@ impl ThreadState {
         std::iter::repeat_with(|| self.area.read(&mut take_first)).take_while(|&cells| cells > 0).sum()
     }
 
-    /// Adds the thread's calls so far.
-    pub fn count(&self, totals: &mut HeapTotals) {
-        totals.allocations = totals.allocations.saturating_add(self.area.field(ALLOCATIONS).load(Relaxed));
-        totals.frees = totals.frees.saturating_add(self.area.field(FREES).load(Relaxed));
+    /// Adds the thread's calls since the last time.
+    pub fn count(&mut self, totals: &mut HeapTotals) {
+        let counts = [ALLOCATIONS, FREES].map(|field| self.area.field(field).load(Relaxed));
+        let before = std::mem::replace(&mut self.counted, counts);
+        totals.allocations = totals.allocations.saturating_add(counts[0].saturating_sub(before[0]));
+        totals.frees = totals.frees.saturating_add(counts[1].saturating_sub(before[1]));
     }
 
-    /// The byte sampler of a thread that has ended at `time`.
-    pub fn into_byte_sampler(mut self, builder: &mut Builder, time: u64) -> ByteSampler {
+    /// Brings the byte sampler up to `time`, and sees to it that the bytes after its last mark have an owner.
+    pub fn update_byte_sampler(&mut self, session: &mut Session, time: u64) {
         self.byte_sampler.take_from(&self.area);
         if self.byte_sampler.last.is_none() && self.byte_sampler.unmarked() > 0 {
-            self.byte_sampler.last = Some(Sample::new(self.id(builder), time, StackId::EMPTY, 0));
+            self.byte_sampler.last = Some(Sample::new(session.thread(self.task), time, StackId::EMPTY, 0));
         }
-        self.byte_sampler
     }
 }

@@ -16,8 +16,8 @@ pub use processor::system_calls::find_system_calls;
 // Hooks.
 pub use processor::alloc::{ARGUMENTS, emit_allocation_hook, reads_thread_pointer, sampled_registers};
 pub use processor::loader::LoaderHook;
-pub use processor::probe::{Capture, Probe, Source};
-pub use processor::routines::{ticks, ticks_are_trusted};
+pub use processor::probe::{CallTarget, Capture, Probe, Source};
+pub use processor::routines::{ticks, ticks_are_trusted, time_readings};
 
 // Stopped threads.
 pub use processor::remote::{

@@ -84,7 +84,8 @@ fn candidate(evidence: Evidence, range: Range<u64>, fragment: Option<bool>) -> (
 fn with_system_calls<'a>(binary: &'a Binary, go: Option<&GoTable>) -> (Image<'a>, Candidates) {
     let segments = binary.segments().iter().map(|segment| segment.address);
     let segments = segments.filter_map(|address| Some((address, binary.bytes_at(address)?)));
-    let mut image = Image { segments: segments.collect(), ..Image::default() };
+    let own_code = binary.code_ranges().max_by_key(|section| section.end - section.start).unwrap_or_default();
+    let mut image = Image { segments: segments.collect(), own_code, ..Image::default() };
     let go_function = |address| Some(go?.function_at(address)?.range);
     let symbol =
         |address| Some(binary.symbol_at(address).filter(|symbol| symbol.kind == SymbolKind::Function)?.range());
@@ -139,6 +140,6 @@ fn choose(binary: &Binary, image: &mut Image, mut found: Candidates) -> Vec<Evid
         evidences.push(evidence);
         image.functions.push(extent);
     }
-    image.immovable = restartable::find(binary, image);
+    restartable::find(binary, image);
     evidences
 }

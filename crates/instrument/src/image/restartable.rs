@@ -1,7 +1,5 @@
 //! Finds a binary's restartable sequences, which the kernel protects only at the addresses that it is told.
 
-use std::ops::Range;
-
 use object::{Object, RelocationTarget};
 use rustc_hash::FxHashMap;
 
@@ -14,12 +12,12 @@ const DESCRIPTOR: usize = 32;
 /// Where sequences with a signature of their own are described, by convention.
 const SECTION: &str = "__rseq_cs";
 
-/// The code that must stay in place: each sequence with the instruction that arms it, and its signature.
-pub fn find(binary: &Binary, image: &Image) -> Vec<Range<u64>> {
+/// Tells an image what must stay in place: each sequence with the instruction that arms it, and its signature.
+pub fn find(binary: &Binary, image: &mut Image) {
     let mut signatures = signatures(binary, image);
     let section = binary.section(SECTION).map(|section| section.address..section.address + section.data.len() as u64);
     if signatures.is_empty() && section.is_none() {
-        return Vec::new();
+        return;
     }
     let is_listed = |address| section.as_ref().is_some_and(|section| section.contains(&address));
     let mut immovable = Vec::new();
@@ -31,12 +29,10 @@ pub fn find(binary: &Binary, image: &Image) -> Vec<Range<u64>> {
             aborts.push(signature);
         }
     }
-    // A descriptor that is filled in at run time could name any part of the function.
     aborts.sort_unstable();
     signatures.retain(|signature| aborts.binary_search(signature).is_err());
-    let functions = signatures.into_iter().filter_map(|signature| image.function_at(signature));
-    immovable.extend(functions.map(|function| image.functions[function].range.clone()));
-    immovable
+    image.immovable = immovable;
+    image.possible_aborts = signatures.into_iter().map(|signature| signature + RSEQ_SIGNATURE.len() as u64).collect();
 }
 
 /// The addresses of the usual signature in code, rising.

@@ -6,9 +6,10 @@ use super::job::OnSuspend;
 use super::seccomp::Filters;
 use super::space::Space;
 use super::waiting::{is_dead, is_kernel_worker};
-use super::{Client, HookError, PendingAction, SpaceId, Supervisor, Thread, complain, modules, permission};
+use super::{Client, HookError, PendingAction, SpaceId, Supervisor, Thread, announce, complain, modules, permission};
 use emberprof_linux::record::why_untraceable;
-use emberprof_linux::{procfs, ptrace};
+use emberprof_linux::{procfs, ptrace, timestamp};
+use emberprof_pipeline::{EventKind, Task};
 
 const OPTIONS: i32 = libc::PTRACE_O_TRACECLONE
     | libc::PTRACE_O_TRACEFORK
@@ -46,6 +47,10 @@ impl Supervisor {
         }
         supervisor.keeps_all = false;
         supervisor.resume_all();
+        // Some may have ended while we planned.
+        let ended: Vec<_> =
+            client.session().table().tasks().filter(|task| !supervisor.processes.contains_key(&task.pid)).collect();
+        ended.into_iter().for_each(|task| client.session().table().remove_process(timestamp(), task.pid));
         Ok(supervisor)
     }
 
@@ -53,8 +58,9 @@ impl Supervisor {
     fn prepare(&mut self, pid: u32, client: &mut impl Client) -> Result<(), HookError> {
         check_filters(pid)?;
         let tid = procfs::threads(pid).into_iter().find(|&tid| !is_dead(tid)).ok_or(HookError::Gone)?;
-        let all: Vec<_> = modules::find(tid, &[], client)?.into_iter().map(|(_, module)| module).collect();
-        for module in all.iter().filter(|module| !client.prepare(tid, module, &all)) {
+        announce(client, pid, tid, EventKind::Found { parent: procfs::status(pid, "PPid") });
+        let all = modules::find(Task { pid, tid }, client)?;
+        for module in all.iter().filter(|module| !client.prepare(module, &all)) {
             self.own_patches.of(&module.binary);
         }
         Ok(())
@@ -67,7 +73,7 @@ impl Supervisor {
                 continue;
             }
             let space = self.add_space(Space::new(self.table_size));
-            match check_filters(member).and_then(|()| self.seize_process(member, space)) {
+            match check_filters(member).and_then(|()| self.seize_process(member, space, client)) {
                 Err(error) if member == self.root => return Err(error),
                 seized => seized.unwrap_or_else(|error| complain(client, member, error)),
             }
@@ -90,7 +96,7 @@ impl Supervisor {
         let processes = self.threads.values().filter(is_complete).map(|thread| (thread.pid, thread.space));
         let processes: FxHashSet<_> = processes.collect();
         for (pid, space) in processes {
-            if let Err(error) = self.seize_process(pid, space) {
+            if let Err(error) = self.seize_process(pid, space, client) {
                 client.warn(format!("process {pid} keeps its hooks, which now do nothing: {error}"));
             }
         }
@@ -122,7 +128,7 @@ impl Supervisor {
     }
 
     /// Goes on until no new thread turns up. Those that a seized thread starts come to us by themselves.
-    fn seize_process(&mut self, pid: u32, space: SpaceId) -> Result<(), HookError> {
+    fn seize_process(&mut self, pid: u32, space: SpaceId, client: &mut impl Client) -> Result<(), HookError> {
         let mut tried = FxHashSet::default();
         loop {
             let new: Vec<_> = procfs::threads(pid).into_iter().filter(|&tid| tried.insert(tid)).collect();
@@ -130,8 +136,11 @@ impl Supervisor {
                 return Ok(());
             }
             for tid in new {
-                let seized =
-                    if self.threads.contains_key(&tid) { self.seize(tid) } else { self.seize_new(pid, tid, space) };
+                let seized = if self.threads.contains_key(&tid) {
+                    self.seize(tid)
+                } else {
+                    self.seize_new(pid, tid, space, client)
+                };
                 if let Err(error @ HookError::Untraceable(_)) = seized
                     && procfs::status(tid, "TracerPid") != Some(rustix::thread::gettid().as_raw_pid())
                 {
@@ -143,13 +152,16 @@ impl Supervisor {
         }
     }
 
-    fn seize_new(&mut self, pid: u32, tid: u32, space: SpaceId) -> Result<(), HookError> {
+    fn seize_new(&mut self, pid: u32, tid: u32, space: SpaceId, client: &mut impl Client) -> Result<(), HookError> {
         if is_kernel_worker(tid) {
             return Ok(());
         }
         seize(tid)?;
         // One that has yet to be given an area has its creator's.
         let is_departing = self.departing.iter().any(|&(_, departing, _)| departing == tid);
+        if !is_departing {
+            announce(client, pid, tid, EventKind::Found { parent: procfs::status(pid, "PPid") });
+        }
         let pending_action = (!is_departing).then_some(PendingAction::Join { creator: None, continues_stack: false });
         self.add_thread(tid, Thread { pending_action, ..Thread::attached(pid, space, Filters::of_running(tid)) });
         Ok(())

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::area::Area;
 use super::chunk::Piece;
 use crate::arch::Patch;
-use emberprof_linux::maps::Mapping;
+use emberprof_pipeline::{Session, Task};
 use emberprof_symbols::binary::Binary;
 
 /// What a recorder does with a supervised program.
@@ -14,11 +14,11 @@ pub trait Client {
     /// The bytes of shared memory that its hooks need for each address space.
     const TABLE_SIZE: usize = 0;
 
-    /// The binary behind an executable mapping.
-    fn open(&mut self, tid: u32, mapping: &Mapping) -> Option<Arc<Binary>>;
+    /// The session whose table of processes the supervisor keeps up to date.
+    fn session(&mut self) -> &mut Session;
 
     /// Plans for a module of a process that still runs, so that [`Client::patch`] is quick. Tells whether it wants hooks.
-    fn prepare(&mut self, tid: u32, module: &Module, all: &[Module]) -> bool;
+    fn prepare(&mut self, module: &Module, all: &[Module]) -> bool;
 
     /// The patch for a module that is new in the address space of `tid`. `all` holds it and its neighbours.
     fn patch(&mut self, tid: u32, module: &Module, all: &[Module]) -> Option<Rc<Patch>>;
@@ -27,10 +27,7 @@ pub trait Client {
     fn began(&mut self, thread: Began);
 
     /// A thread will run no more hooks. Its area still holds what it wrote.
-    fn ended(&mut self, tid: u32, ending: Ending);
-
-    /// A thread's process is about to end, and its name with it.
-    fn exiting(&mut self, tid: u32);
+    fn ended(&mut self, tid: u32);
 
     /// A thread's seccomp filter keeps its hooks from checking the addresses that they would read.
     fn cannot_follow_pointers(&mut self, _tid: u32) {}
@@ -39,13 +36,14 @@ pub trait Client {
     fn poll(&mut self) -> bool;
 
     /// Something cannot be hooked, and runs on as it is.
-    fn warn(&mut self, warning: String);
+    fn warn(&mut self, warning: String) {
+        self.session().builder.warn(warning);
+    }
 }
 
 /// A thread that is new to a client. After an `exec` the same thread is new again.
 pub struct Began {
-    pub pid: u32,
-    pub tid: u32,
+    pub task: Task,
     /// Threads with the same number share their memory.
     pub space: SpaceId,
     pub area: Rc<Area>,
@@ -53,15 +51,6 @@ pub struct Began {
     pub table: Rc<Piece>,
     /// The thread whose stack it continues, after `fork` or `vfork`. That thread waits meanwhile.
     pub forked_from: Option<u32>,
-}
-
-/// Why a thread is no longer a client's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    /// It has exited or is being let go. `/proc` may still have its name.
-    Left,
-    /// It runs another program by now.
-    Replaced,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -75,4 +64,10 @@ pub struct Module {
     pub bias: u64,
     /// Whether it is the executable and not a library.
     pub is_program: bool,
+}
+
+impl Module {
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.binary, &other.binary) && self.bias == other.bias
+    }
 }

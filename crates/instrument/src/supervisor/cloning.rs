@@ -8,12 +8,13 @@ use std::sync::atomic::Ordering::Release;
 use super::area::Request;
 use super::held::ProcessMemory;
 use super::waiting::{is_dead, is_kernel_worker};
-use super::{Client, Ending, HookError, JobControl, PendingAction, Supervisor, Thread};
+use super::{Client, HookError, JobControl, PendingAction, Supervisor, Thread, announce};
 use crate::abi::area::CLONING;
 use crate::abi::system_call::Watched;
 use crate::arch;
 use emberprof_linux::procfs;
 use emberprof_linux::ptrace::{self, Report};
+use emberprof_pipeline::{EventKind, Task};
 
 /// Where `stack` is in `struct clone_args`.
 const STACK: u64 = 40;
@@ -145,7 +146,7 @@ impl Supervisor {
             let _ = ptrace::detach(tid, 0);
             return Ok(false);
         }
-        self.add_child(parent, tid, arguments);
+        self.add_child(parent, tid, arguments, client);
         self.stopped(tid, job, client);
         Ok(true)
     }
@@ -169,7 +170,7 @@ impl Supervisor {
         let arguments = CloneArguments::read(parent, arch::watched(number).unwrap_or(Watched::Fork), arguments);
         let creator = self.threads.get_mut(&parent)?;
         let announced = creator.clonings.pop();
-        self.add_child(parent, tid, arguments.unwrap_or_else(|| CloneArguments::presumed(tid)))?;
+        self.add_child(parent, tid, arguments.unwrap_or_else(|| CloneArguments::presumed(tid)), client)?;
         // Its creator waits meanwhile, so that the two stacks are still the same.
         let job = self.early.remove(&tid).or_else(|| match self.waker.next_stop(tid)? {
             Report::Event { event: libc::PTRACE_EVENT_STOP, signal } => Some(JobControl::of(signal)),
@@ -178,16 +179,17 @@ impl Supervisor {
         match job {
             Some(job) => self.stopped(tid, job, client),
             // It was killed at birth, and its end may have been reported already.
-            None => self.forget(tid, Ending::Left, client),
+            None => self.end_thread(tid, None, client),
         }
         announced.and(self.threads.get(&parent)).map(Thread::show_clonings)
     }
 
     /// Takes in a new thread, which we are attached to.
-    fn add_child(&mut self, parent: u32, tid: u32, arguments: CloneArguments) -> Option<()> {
+    fn add_child(&mut self, parent: u32, tid: u32, arguments: CloneArguments, client: &mut impl Client) -> Option<()> {
         let creator = self.threads.get(&parent)?;
         let pid = if arguments.has(libc::CLONE_THREAD) { creator.pid } else { tid };
         let filters = creator.filters.clone();
+        announce(client, pid, tid, EventKind::Fork { parent: Task { pid: creator.pid, tid: parent } });
         let space = match arguments.has(libc::CLONE_VM) {
             true => creator.space,
             false => self.add_space(self.spaces.get(&creator.space)?.fork()),

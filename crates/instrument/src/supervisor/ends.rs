@@ -3,12 +3,13 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::waiting::{is_dead, peek, status_of_zombie};
-use super::{Client, Ending, HookError, Supervisor};
-use emberprof_linux::procfs;
+use super::waiting::{is_dead, peek, status_of_collected, status_of_zombie};
+use super::{Client, HookError, Supervisor, announce};
 use emberprof_linux::ptrace::Report;
+use emberprof_linux::{procfs, timestamp};
+use emberprof_pipeline::EventKind;
 
-/// How often we look for threads that have ended unannounced, as one does that a seccomp filter kills.
+/// How often we look for new names, and for threads that have ended unannounced, as one does that a seccomp filter kills.
 const ROLL_CALL_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Supervisor {
@@ -31,12 +32,13 @@ impl Supervisor {
     }
 
     fn call_roll(&mut self, client: &mut impl Client) {
+        self.read_names(self.threads.keys().copied().collect(), client);
         let unattached = self.threads.iter().filter(|(_, thread)| !thread.is_attached);
         for (tid, pid, area) in
             unattached.map(|(&tid, thread)| (tid, thread.pid, thread.area.clone())).collect::<Vec<_>>()
         {
             if !is_listed(pid, tid) {
-                self.forget(tid, Ending::Left, client);
+                self.end_thread(tid, None, client);
             } else if area.is_some_and(|area| !area.is_sound()) {
                 self.abandon(tid, HookError::Overwritten, client);
             }
@@ -50,24 +52,50 @@ impl Supervisor {
     /// Does nothing for an id that is not a process's.
     pub(super) fn end_process(&mut self, pid: u32, status: Option<i32>, client: &mut impl Client) {
         let Some(process) = self.processes.remove(&pid) else { return };
-        self.threads_of(pid).into_iter().for_each(|tid| self.forget(tid, Ending::Left, client));
+        let status = status.or(process.status).or_else(|| status_of_collected(process.handle.as_ref()?));
+        self.threads_of(pid).into_iter().for_each(|tid| self.end_thread(tid, status, client));
+        // The table also has the processes that run without hooks.
+        announce(client, pid, pid, EventKind::Exit { status });
+        client.session().table().remove_process(timestamp(), pid);
         self.departing.retain(|(owner, ..)| *owner != pid);
         if pid == self.root {
-            self.status = status.or(process.status);
+            self.status = status;
         }
     }
 
-    pub(super) fn forget(&mut self, tid: u32, ending: Ending, client: &mut impl Client) {
+    /// Tells the table of the names that have changed.
+    pub(super) fn read_names(&mut self, threads: Vec<u32>, client: &mut impl Client) {
+        for tid in threads {
+            if let Some(thread) = self.threads.get_mut(&tid)
+                && let Some(name) = procfs::name(thread.pid, tid).filter(|name| *name != thread.name)
+            {
+                thread.name.clone_from(&name);
+                announce(client, thread.pid, tid, EventKind::Rename { name });
+            }
+        }
+    }
+
+    /// The `status` counts if the thread is its process's last.
+    pub(super) fn end_thread(&mut self, tid: u32, status: Option<i32>, client: &mut impl Client) {
+        self.read_names(vec![tid], client);
+        if let Some(pid) = self.forget(tid, client) {
+            announce(client, pid, tid, EventKind::Exit { status });
+        }
+    }
+
+    /// Stops following a thread, and gives the id of its process.
+    pub(super) fn forget(&mut self, tid: u32, client: &mut impl Client) -> Option<u32> {
         self.early.remove(&tid);
-        let Some(thread) = self.remove_thread(tid) else { return };
-        let Some(area) = &thread.area else { return };
+        let thread = self.remove_thread(tid)?;
+        let Some(area) = &thread.area else { return Some(thread.pid) };
         if !self.leaving {
-            client.ended(tid, ending);
+            client.ended(tid);
         }
         // A child that we have yet to find has the same area.
         if !thread.clonings.is_empty() {
             area.retire();
         }
+        Some(thread.pid)
     }
 
     /// Records no more of a thread that lives on, nor of the threads that it starts.
@@ -76,7 +104,7 @@ impl Supervisor {
         let Some(area) = thread.area.take() else { return };
         area.retire();
         thread.clonings.clear();
-        client.ended(tid, Ending::Left);
+        client.ended(tid);
         if !matches!(reason, HookError::Gone) {
             let name = procfs::name(thread.pid, tid).unwrap_or_default();
             client.warn(format!("a thread of {name} was recorded only in part: {reason}"));

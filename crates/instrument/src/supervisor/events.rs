@@ -4,10 +4,11 @@ use super::held::{Held, change_registers};
 use super::space::Space;
 use super::transfer::is_ignored;
 use super::waiting::{consume, peek};
-use super::{Client, Ending, HookError, JobControl, Mode, PendingAction, Supervisor, Thread};
+use super::{Client, HookError, JobControl, Mode, PendingAction, Supervisor, Thread, announce};
 use crate::arch::Registers;
-use emberprof_linux::interrupted;
 use emberprof_linux::ptrace::{self, Report};
+use emberprof_linux::{interrupted, procfs};
+use emberprof_pipeline::{EventKind, Task};
 
 /// How many reports are handled before the blocks are read again.
 const MAX_REPORTS: usize = 32;
@@ -25,7 +26,7 @@ impl Supervisor {
         match report {
             Report::Ended(status) => {
                 // Until it is consumed, the client can still read the thread's name.
-                self.forget(tid, Ending::Left, client);
+                self.end_thread(tid, Some(status), client);
                 self.end_process(tid, Some(status), client);
                 consume(tid);
                 return;
@@ -58,8 +59,9 @@ impl Supervisor {
         // Whichever thread calls `exec` takes over the id of the first, and all others end.
         let former = ptrace::event_message(pid).map_or(pid, |former| former as u32);
         let filters = self.threads.get(&former).map(|thread| thread.filters.clone()).unwrap_or_default();
-        self.threads_of(pid).into_iter().for_each(|tid| self.forget(tid, Ending::Replaced, client));
+        self.threads_of(pid).into_iter().for_each(|tid| _ = self.forget(tid, client));
         self.departing.retain(|(owner, ..)| *owner != pid);
+        announce(client, pid, pid, EventKind::Exec { name: procfs::name(pid, pid).unwrap_or_default() });
         self.has_executed |= pid == self.root;
         let space = self.add_space(Space::new(self.table_size));
         let thread = Thread { pending_action: Some(PendingAction::Patch), ..Thread::attached(pid, space, filters) };
@@ -136,7 +138,7 @@ impl Supervisor {
         let thread = self.threads.get_mut(&tid).ok_or(HookError::Gone)?;
         let space = self.spaces.get_mut(&thread.space).ok_or(HookError::Gone)?;
         let job = thread.held.as_mut().ok_or(HookError::Unstoppable)?;
-        work(space, &mut Held::new(tid, job, &thread.filters, &self.waker)?)
+        work(space, &mut Held::new(Task { pid: thread.pid, tid }, job, &thread.filters, &self.waker)?)
     }
 }
 

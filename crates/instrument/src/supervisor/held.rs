@@ -14,6 +14,7 @@ use crate::arch::{self, Registers};
 use emberprof_linux::interrupted::Remainder;
 use emberprof_linux::maps;
 use emberprof_linux::ptrace::{self, Report};
+use emberprof_pipeline::Task;
 
 /// Where the address of the current sequence's descriptor is in a `struct rseq`.
 const CURRENT_SEQUENCE: u64 = 8;
@@ -70,6 +71,7 @@ impl ProcessMemory {
 
 /// A thread that is at a `PTRACE_EVENT_STOP`, as it is again after each method.
 pub(super) struct Held<'a> {
+    pid: u32,
     pub tid: u32,
     pub memory: ProcessMemory,
     job: &'a mut JobControl,
@@ -80,8 +82,17 @@ pub(super) struct Held<'a> {
 }
 
 impl<'a> Held<'a> {
-    pub fn new(tid: u32, job: &'a mut JobControl, filters: &'a Filters, waker: &'a Waker) -> Result<Self, HookError> {
-        Ok(Self { tid, memory: ProcessMemory::open(tid)?, job, filters, waker, routine: None })
+    pub fn new(
+        Task { pid, tid }: Task,
+        job: &'a mut JobControl,
+        filters: &'a Filters,
+        waker: &'a Waker,
+    ) -> Result<Self, HookError> {
+        Ok(Self { pid, tid, memory: ProcessMemory::open(tid)?, job, filters, waker, routine: None })
+    }
+
+    pub fn task(&self) -> Task {
+        Task { pid: self.pid, tid: self.tid }
     }
 
     /// Fails unless the thread's filters are known to allow a call.

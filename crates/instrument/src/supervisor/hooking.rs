@@ -8,6 +8,7 @@ use super::{Began, Client, HookError, Mode, SpaceId, Supervisor, complain};
 use crate::abi::area::{MAY_PROBE, MAY_SLEEP};
 use crate::arch;
 use emberprof_linux::procfs;
+use emberprof_pipeline::Task;
 
 impl Supervisor {
     /// Hooks a space that is new to us, whose threads are all stopped.
@@ -92,7 +93,7 @@ impl Supervisor {
         let thread = self.threads.get_mut(&tid).ok_or(HookError::Gone)?;
         thread.area = Some(Rc::clone(&area));
         let may_probe = thread.filters.allow_probe();
-        client.began(Began { pid: thread.pid, tid, space: id, area, table, forked_from });
+        client.began(Began { task: Task { pid: thread.pid, tid }, space: id, area, table, forked_from });
         if !may_probe {
             client.cannot_follow_pointers(tid);
         }

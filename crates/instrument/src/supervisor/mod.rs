@@ -41,7 +41,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::area::{Area, RecordCell};
 pub use self::chunk::Piece;
-pub use self::client::{Began, Client, Ending, Module, SpaceId};
+pub use self::client::{Began, Client, Module, SpaceId};
 pub use self::error::HookError;
 
 use self::area::Request;
@@ -53,8 +53,9 @@ use self::seccomp::Filters;
 use self::space::Space;
 use self::transfer::Transfer;
 use self::waiting::Waker;
-use emberprof_linux::procfs;
 use emberprof_linux::signals::Suspension;
+use emberprof_linux::{procfs, timestamp};
+use emberprof_pipeline::{Event, EventKind, Task};
 
 /// A thread fills its blocks in about this time, and does not wake us when it has.
 const MAX_NAP: Duration = Duration::from_micros(600);
@@ -62,6 +63,8 @@ const MIN_NAP: Duration = Duration::from_micros(20);
 
 struct Thread {
     pid: u32,
+    /// The name that the table was last told of.
+    name: String,
     space: SpaceId,
     area: Option<Rc<Area>>,
     filters: Filters,
@@ -84,6 +87,7 @@ impl Thread {
     fn attached(pid: u32, space: SpaceId, filters: Filters) -> Self {
         Self {
             pid,
+            name: String::new(),
             space,
             area: None,
             filters,
@@ -243,6 +247,11 @@ impl Supervisor {
     fn threads_of(&self, pid: u32) -> Vec<u32> {
         self.threads.iter().filter(|(_, thread)| thread.pid == pid).map(|(&tid, _)| tid).collect()
     }
+}
+
+/// Tells the table of processes what has just happened to a thread.
+fn announce(client: &mut impl Client, pid: u32, tid: u32, kind: EventKind) {
+    client.session().push(Event { time: timestamp(), task: Task { pid, tid }, kind });
 }
 
 /// Tells the client that a process is left alone.

@@ -9,7 +9,8 @@ use super::{Client, HookError, Module};
 use crate::abi::patch::{Extent, Image, Point, Site};
 use crate::arch::{self, Code, Hooks, LoaderHook, Patch, Survey};
 use crate::image::{self, LOADER_HOOK};
-use emberprof_linux::maps::{self, Mapping};
+use emberprof_linux::maps;
+use emberprof_pipeline::Task;
 use emberprof_symbols::binary::Binary;
 
 /// Where `r_state` is in the loader's `_r_debug`.
@@ -40,30 +41,21 @@ impl Hooks for NoHooks {
     fn emit(&mut self, _: Site, _: &mut Code) {}
 }
 
-pub(super) fn same_place(one: &Mapping, other: &Mapping) -> bool {
-    (one.inode, one.start.wrapping_sub(one.offset)) == (other.inode, other.start.wrapping_sub(other.offset))
-}
-
-/// The binaries that a process has mapped as code. Those that are `known` are not opened again.
-pub(super) fn find(
-    tid: u32,
-    known: &[(Mapping, Module)],
-    client: &mut impl Client,
-) -> Result<Vec<(Mapping, Module)>, HookError> {
-    let mut mappings = maps::read(tid).map_err(HookError::system("read its mappings"))?;
-    mappings.retain(|mapping| mapping.executable && !mapping.shared && mapping.path().is_some());
-    let entry = auxiliary_value(tid, libc::AT_ENTRY);
-    let mut modules: Vec<(Mapping, Module)> = Vec::new();
-    for mapping in mappings {
-        let old = known.iter().find(|(other, _)| same_place(other, &mapping)).map(|(_, module)| module.clone());
-        let module = old.or_else(|| {
-            let binary = client.open(tid, &mapping)?;
-            let bias = mapping.bias_of(&binary)?.0;
-            Some(Module { is_program: entry == Some(binary.entry().wrapping_add(bias)), binary, bias })
-        });
-        let is_new = |module: &Module| modules.last().is_none_or(|(_, last)| last.bias != module.bias);
-        modules.extend(module.filter(is_new).map(|module| (mapping, module)));
-    }
+/// Brings the table up to date with the code that a thread's process has mapped, and gives the files among it.
+pub(super) fn find(task: Task, client: &mut impl Client) -> Result<Vec<Module>, HookError> {
+    let mut mappings = maps::read(task.tid).map_err(HookError::system("read its mappings"))?;
+    mappings.retain(|mapping| mapping.executable);
+    let mut table = client.session().table();
+    table.replace_mappings(task, &mappings);
+    let entry = auxiliary_value(task.tid, libc::AT_ENTRY);
+    let files = mappings.iter().filter(|mapping| !mapping.shared && mapping.path().is_some());
+    let modules = files.filter_map(|mapping| {
+        let region = table.space(task.pid)?.find(mapping.start)?;
+        let binary = Arc::clone(&region.module.as_ref()?.binary);
+        Some(Module { is_program: entry == Some(binary.entry().wrapping_add(region.bias)), binary, bias: region.bias })
+    });
+    let mut modules: Vec<_> = modules.collect();
+    modules.dedup_by_key(|module| module.bias);
     Ok(modules)
 }
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use rustix::fs::{StatVfsMountFlags, getxattr, statvfs};
 
 use super::held::registers;
-use super::{Client, Ending, Supervisor, permission};
+use super::{Client, Supervisor, permission};
 use crate::abi::system_call::Injected;
 use emberprof_linux::{procfs, ptrace};
 
@@ -24,7 +24,7 @@ impl Supervisor {
         });
         let outcome = if restarted.is_ok() { "was not recorded" } else { "ran without its privileges" };
         client.warn(format!("{} {what}, and {outcome}; record it as root", path.display()));
-        self.forget(tid, Ending::Left, client);
+        self.forget(tid, client);
         let _ = ptrace::detach(tid, 0);
         true
     }

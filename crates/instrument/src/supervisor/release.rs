@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::held::{Held, registers};
 use super::space::Space;
 use super::waiting::is_dead;
-use super::{Client, Ending, HookError, Mode, Supervisor};
+use super::{Client, HookError, Mode, Supervisor};
 use crate::arch;
 use emberprof_linux::{procfs, ptrace};
 
@@ -31,10 +31,7 @@ impl Supervisor {
                 }
             }
             // A first thread that has exited neither stops nor is reported, while others live.
-            self.running()
-                .into_iter()
-                .filter(|&tid| is_dead(tid))
-                .for_each(|tid| self.forget(tid, Ending::Left, client));
+            self.running().into_iter().filter(|&tid| is_dead(tid)).for_each(|tid| self.end_thread(tid, None, client));
             if self.running().is_empty() || attempt == ATTEMPTS {
                 return;
             }
@@ -56,6 +53,7 @@ impl Supervisor {
     /// Restores the code of all that still runs, and lets it go. Gives the first process's status if it has ended.
     pub fn detach(mut self, client: &mut impl Client) -> Option<i32> {
         self.notice_ends(client);
+        self.read_names(self.threads.keys().copied().collect(), client);
         self.attach_to_all(client);
         self.hold_all(client);
         self.leaving = true;
@@ -66,7 +64,7 @@ impl Supervisor {
         }
         self.spaces.values().for_each(|space| space.memory.cut_lifelines());
         for (&tid, area) in self.threads.iter().filter_map(|(tid, thread)| Some((tid, thread.area.as_ref()?))) {
-            client.ended(tid, Ending::Left);
+            client.ended(tid);
             area.wake();
         }
         for _ in 0..ATTEMPTS {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::area::Request;
 use super::held::ProcessMemory;
-use super::{Area, Client, Ending, HookError, PendingAction, Supervisor, complain, permission};
+use super::{Area, Client, HookError, PendingAction, Supervisor, complain, permission};
 use crate::abi::area::{CALLED, CALLING, IN_SYSTEM_CALL, LOADED, WRITER};
 use crate::abi::system_call::Watched;
 use crate::arch;
@@ -77,11 +77,16 @@ impl Supervisor {
             call @ (Watched::Clone | Watched::Clone3 | Watched::Fork | Watched::VFork) => {
                 self.expect_clone(tid, call, request)?;
             }
-            Watched::Exec => self.follow_exec(tid, client)?,
-            Watched::Exit => self.depart(tid, area, client)?,
+            Watched::Exec => {
+                client.poll();
+                self.follow_exec(tid, client)?;
+            }
+            Watched::Exit => self.depart(tid, area, first as i32 & 0xff, client)?,
             Watched::ExitGroup => {
                 self.processes.get_mut(&pid)?.status = Some(first as i32 & 0xff);
-                self.threads_of(pid).into_iter().for_each(|tid| client.exiting(tid));
+                // Its names and its memory go with it.
+                self.read_names(self.threads_of(pid), client);
+                client.poll();
             }
             Watched::SetIds(count) => {
                 let changes = [first, second, third][..count].iter().any(|&id| ![0, u32::MAX].contains(&(id as u32)));
@@ -120,10 +125,10 @@ impl Supervisor {
     }
 
     /// A thread that we are attached to reports its own end. The area of any other stays its own until it has gone.
-    fn depart(&mut self, tid: u32, area: &Rc<Area>, client: &mut impl Client) -> Option<()> {
+    fn depart(&mut self, tid: u32, area: &Rc<Area>, status: i32, client: &mut impl Client) -> Option<()> {
         let thread = self.threads.get(&tid).filter(|thread| !thread.is_attached)?;
         self.departing.push((thread.pid, tid, Rc::clone(area)));
-        self.forget(tid, Ending::Left, client);
+        self.end_thread(tid, Some(status), client);
         Some(())
     }
 

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::chunk;
 use super::held::{Held, ProcessMemory, registers};
-use super::modules::{self, SystemCallPatches, plan_loader_hook, same_place};
+use super::modules::{self, SystemCallPatches, plan_loader_hook};
 use super::pool::Pool;
 use super::text::{Installed, SEARCHED_STACK};
 use super::{Client, HookError, Module};
@@ -31,8 +31,8 @@ pub(super) struct Space {
     pub misses_calls: bool,
     has_reserve: bool,
     pub memory: Pool,
-    /// The modules that the client has been asked about, each with its first executable mapping.
-    modules: Vec<(Mapping, Module)>,
+    /// The modules that the client has been asked about.
+    modules: Vec<Module>,
     /// Each with the bias of its module.
     patches: Vec<(u64, Installed)>,
 }
@@ -81,9 +81,8 @@ impl Space {
         stopped: &[u32],
         client: &mut impl Client,
     ) -> Result<bool, HookError> {
-        let modules = modules::find(held.tid, &[], client)?;
-        let Some((module, patch)) = modules.iter().find_map(|(_, module)| Some((module, plan_loader_hook(module)?)))
-        else {
+        let modules = modules::find(held.task(), client)?;
+        let Some((module, patch)) = modules.iter().find_map(|module| Some((module, plan_loader_hook(module)?))) else {
             return Ok(false);
         };
         self.install(held, module, Rc::new(patch), stopped).map(|()| true)
@@ -97,19 +96,20 @@ impl Space {
         own_patches: &mut SystemCallPatches,
         client: &mut impl Client,
     ) -> Result<(), HookError> {
-        let present = modules::find(held.tid, &self.modules, client)?;
+        // Older stacks may lead through a library whose place a new one has taken.
+        client.poll();
+        let present = modules::find(held.task(), client)?;
         let before = std::mem::replace(&mut self.modules, present.clone());
-        let is_among = |list: &[(Mapping, Module)], mapping| list.iter().any(|(other, _)| same_place(other, mapping));
-        for (_, gone) in before.iter().filter(|(mapping, _)| !is_among(&present, mapping)) {
+        let is_among = |list: &[Module], module: &Module| list.iter().any(|other| other.is(module));
+        for gone in before.iter().filter(|module| !is_among(&present, module)) {
             for (_, installed) in self.patches.extract_if(.., |(bias, _)| *bias == gone.bias) {
                 // Where this is forbidden, a few pages stay that nothing leads to.
                 let _ = unmap(held, &installed.region);
             }
         }
-        let all: Vec<_> = present.iter().map(|(_, module)| module.clone()).collect();
         let mut outcome = Ok(());
-        for (_, module) in present.iter().filter(|(mapping, _)| !is_among(&before, mapping)) {
-            let wanted = client.patch(held.tid, module, &all);
+        for module in present.iter().filter(|module| !is_among(&before, module)) {
+            let wanted = client.patch(held.tid, module, &present);
             let patch = wanted.clone().unwrap_or_else(|| own_patches.of(&module.binary));
             let installed =
                 if patch.is_empty() { Ok(()) } else { self.install(held, module, Rc::clone(&patch), stopped) };
@@ -147,10 +147,7 @@ impl Space {
     /// Restores the code, while all threads are stopped.
     pub fn revert(&mut self, held: &Held, stopped: &[u32]) -> Result<(), HookError> {
         // A library may have been unmapped without the loader having told us yet.
-        let mappings = maps::read(held.tid).map_err(HookError::system("read its mappings"))?;
-        let gone = self.modules.iter().filter(|(known, _)| !mappings.iter().any(|mapping| same_place(known, mapping)));
-        let gone: Vec<_> = gone.map(|(_, module)| module.bias).collect();
-        let mut present = self.patches.iter().rev().filter(|(bias, _)| !gone.contains(bias));
+        let mut present = self.patches.iter().rev().filter(|(_, installed)| installed.is_applied(held));
         present.try_for_each(|(_, installed)| installed.revert(held, stopped))
     }
 

@@ -67,6 +67,14 @@ impl Installed {
         stages.iter().try_for_each(|edits| self.write(held, edits))
     }
 
+    /// Whether the code that it was made for is still there, with its first edit.
+    pub fn is_applied(&self, held: &Held) -> bool {
+        self.patch.first_edit(self.origin()).is_some_and(|edit| {
+            let found = held.memory.read(edit.address.wrapping_add(self.module.bias), edit.bytes.len());
+            found.is_ok_and(|found| found == edit.bytes)
+        })
+    }
+
     /// Restores the code. All threads must be among the `stopped`; some may be in the trampolines afterwards.
     pub fn revert(&self, held: &Held, stopped: &[u32]) -> Result<(), HookError> {
         self.redirect(held, stopped, self.patch.slots())?;

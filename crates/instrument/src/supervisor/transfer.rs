@@ -8,6 +8,7 @@ use super::{HookError, JobControl, Supervisor};
 use crate::arch::Registers;
 use emberprof_linux::interrupted::Remainder;
 use emberprof_linux::procfs;
+use emberprof_pipeline::Task;
 
 /// A thread's visit to the routine.
 #[derive(Clone, Copy)]
@@ -34,7 +35,8 @@ impl Supervisor {
             }
         }
         let Some(rest) = Remainder::of(tid, &now.0).filter(|_| !would_notice()) else { return Ok(()) };
-        let sent = Held::new(tid, &mut JobControl::Running, &thread.filters, &self.waker)?.prepare_transfer(&rest)?;
+        let sent = Held::new(Task { pid: thread.pid, tid }, &mut JobControl::Running, &thread.filters, &self.waker)?
+            .prepare_transfer(&rest)?;
         thread.transfer = Some(Transfer { cut_short: now, sent });
         Ok(())
     }

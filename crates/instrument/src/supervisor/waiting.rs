@@ -1,7 +1,7 @@
 //! Waits for tracees without ever blocking for good.
 
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -110,6 +110,19 @@ fn blocks_all(tid: u32) -> bool {
 pub(super) fn status_of_zombie(pid: u32) -> Option<i32> {
     let status = stat_field(pid, 52).filter(|_| procfs::status(pid, "State") == Some('Z'))?;
     Some(emberprof_linux::launch::shell_status(status as i32))
+}
+
+/// The same for one that its parent has collected, by its handle. This takes Linux 6.15.
+#[allow(unsafe_code)]
+pub(super) fn status_of_collected(handle: &OwnedFd) -> Option<i32> {
+    const PIDFD_GET_INFO: u32 = 0xc040_ff0b;
+    const PIDFD_INFO_EXIT: u32 = 1 << 3;
+    // The first version of `struct pidfd_info`, which begins with a mask and ends with the status.
+    let mut info = [0u32; 16];
+    info[0] = PIDFD_INFO_EXIT;
+    // SAFETY: the request holds the size of what the kernel may write, which is that of `info`.
+    let result = unsafe { libc::ioctl(handle.as_raw_fd(), PIDFD_GET_INFO as _, info.as_mut_ptr()) };
+    (result == 0 && info[0] & PIDFD_INFO_EXIT != 0).then(|| emberprof_linux::launch::shell_status(info[15] as i32))
 }
 
 /// A field of a task's `stat`, by its number in the manual. The name in the second may hold any character.

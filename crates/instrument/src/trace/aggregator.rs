@@ -242,6 +242,29 @@ impl CallAggregator {
         self.paths.all.len() > 1 || oldest_undecided.is_some_and(|call| self.time - call.start >= self.rules.shortest)
     }
 
+    /// Suspends the open calls at the end of a part of the profile, after their sums have been handed over.
+    pub fn end_part(&mut self) {
+        for call in self.open[self.inherited + 1..self.open.len() - self.undecided.len()].iter().rev() {
+            self.encoder.push(self.time, Step::Suspend, self.paths.all[call.path].frame, &[]);
+        }
+    }
+
+    /// Continues them at the beginning of the next part, from which times now count.
+    pub fn begin_part(&mut self, tables: &mut CallTables) {
+        self.time = 0;
+        self.paths = Paths::default();
+        self.encoder = Encoder::default();
+        self.undecided.iter_mut().for_each(|undecided| undecided.time = 0);
+        self.open.iter_mut().for_each(|call| *call = Open { start: 0, own: Wrapping(0), ..*call });
+        for index in 1..self.open.len() - self.undecided.len() {
+            let (caller, function) = (self.open[index - 1].path, self.open[index].function);
+            self.open[index].path = match index > self.inherited {
+                true => self.write_opening(caller, function, 0, Step::Resume, &[], tables),
+                false => self.paths.extend(caller, function, tables),
+            };
+        }
+    }
+
     pub fn is_crowded(&self) -> bool {
         self.paths.all.len() > MAX_PATHS + self.open.len()
     }
@@ -254,7 +277,7 @@ impl CallAggregator {
             let left_out = Wrapping(if index == innermost { self.time } else { 0 });
             self.paths.all[call.path].own += (std::mem::replace(&mut call.own, -left_out) + left_out).0;
         }
-        self.paths.hand_over(thread, self.time, tables.builder);
+        self.paths.hand_over(thread, self.time, tables);
         for index in 1..decided {
             self.open[index].path = self.paths.extend(self.open[index - 1].path, self.open[index].function, tables);
         }

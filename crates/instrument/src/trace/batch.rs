@@ -2,8 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::clock::Clock;
 use crate::abi::calls::Record;
+use crate::clock::Clock;
 use crate::supervisor::RecordCell;
 
 /// This many events stay in the processor's nearest cache.

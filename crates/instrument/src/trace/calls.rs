@@ -4,10 +4,11 @@ use std::rc::Rc;
 
 use super::aggregator::{CallAggregator, Rules};
 use super::batch::Event;
-use super::catalog::{Meaning, Shortcut, TracedId};
+use super::catalog::{Entry, Happening, Meaning, Nature, Shortcut, TracedId};
 use super::fast_path::FastPath;
 use super::nesting::{Nest, Parked, Sink};
 use super::paths::CallTables;
+use super::pointers::Targets;
 use crate::abi::calls::Record;
 use crate::supervisor::Module;
 use emberprof_model::{Step, Value};
@@ -22,6 +23,7 @@ const RUN_UP: usize = 16;
 pub struct Stacks {
     pub parked: Parked,
     pub modules: Rc<[Module]>,
+    pub targets: Targets,
     /// Whether stacks may move between its threads, whose events must then be read in the order of time.
     pub migrate: bool,
 }
@@ -88,10 +90,23 @@ impl Calls {
             tables.builder.profile.run.lost += 1;
             return;
         };
+        let Some(happening) = self.identify(happening, stacks, tables) else { return };
         let signature = values.and_then(|function| tables.catalog.functions[function].signature(happening));
         let values = &signature.map(|signature| signature.take(&mut self.words, &stacks.modules)).unwrap_or_default();
         let mut entries = Entries { aggregator: &mut self.aggregator, tables, values, opening: happening.opens() };
         self.nest.event(happening, record.place(stack_drop), &mut stacks.parked, &mut entries);
+    }
+
+    /// Turns a call through a pointer into the call of what it points at, if that is to be kept.
+    fn identify(&mut self, happening: Happening, stacks: &mut Stacks, tables: &mut CallTables) -> Option<Happening> {
+        let Happening::CallThroughPointer { jumps } = happening else { return Some(happening) };
+        let entry = stacks.targets.entry(self.words.pop()?, &stacks.modules, tables)?;
+        Some(match entry.nature {
+            _ if jumps => Happening::EnterByJump(entry),
+            // Its return will be seen.
+            Nature::Leaf => Happening::Enter(Entry { nature: Nature::Ordinary, ..entry }),
+            _ => Happening::Enter(entry),
+        })
     }
 
     fn keep_word(&mut self, word: u64) {
@@ -135,23 +150,24 @@ mod tests {
     use super::*;
     use crate::trace::Options;
     use crate::trace::batch::LENGTH;
-    use crate::trace::catalog::{Catalog, Entry, Happening, Nature, Traced, Verdict};
+    use crate::trace::catalog::{Catalog, Traced, Verdict};
     use emberprof_model::store::calls::Packer;
-    use emberprof_model::{Builder, CodeObject, ThreadId};
+    use emberprof_model::{Builder, ThreadId};
+    use emberprof_symbols::binary::Binary;
 
     /// The block, samples and totals that a random walk of calls gives, when it comes `at_once` events at a time.
     fn outcome(seed: u64, at_once: usize) -> String {
         let (mut catalog, mut builder, mut random) =
             (Catalog::default(), Builder::default(), fastrand::Rng::with_seed(seed));
-        let object = builder.object(CodeObject::default());
+        let binary = catalog.binary(&Binary::own_vdso().unwrap().into());
         let number =
             |catalog: &mut Catalog, happening| catalog.number(Meaning { happening, stack_drop: 8, values: None });
         let entries = [0, 1, 2].map(|address| {
             let (imported_as, arguments, result, frame) = Default::default();
             let verdict = Verdict::Neutral;
             let function =
-                catalog.functions.push(Traced { object, address, imported_as, verdict, arguments, result, frame });
-            number(&mut catalog, Happening::Enter(Entry { function, foreign: false, nature: Nature::Ordinary }))
+                catalog.functions.push(Traced { binary, address, imported_as, verdict, arguments, result, frame });
+            number(&mut catalog, Happening::Enter(Entry::plain(function)))
         });
         let (returning, caught) = (number(&mut catalog, Happening::Return), number(&mut catalog, Happening::Caught));
         let (mut time, mut depth) = (0, 0u64);
@@ -165,7 +181,8 @@ mod tests {
             depth = after;
             Event { record: Record([0x10000 - 64 * level, u64::from(meaning) << 32]), time }
         });
-        let tables = &mut CallTables { catalog: &mut catalog, builder: &mut builder };
+        let (imports, options, tree) = &mut Default::default();
+        let tables = &mut CallTables { catalog: &mut catalog, imports, options, tree, builder: &mut builder };
         let (mut calls, thread) =
             (Calls::new(Rules::new(&Options::default()), 0, Nest::default(), tables), ThreadId::new(0));
         let (mut fast_path, mut stacks) = Default::default();

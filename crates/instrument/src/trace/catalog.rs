@@ -1,17 +1,32 @@
 //! The traced functions of all binaries, and what each hook's events mean.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use index_vec::IndexVec;
 use rustc_hash::FxHashMap;
 
 use super::values::Signature;
-use emberprof_model::{Builder, Frame, FrameId, FrameKind, Function, ObjectId, Place};
+use emberprof_model::{Builder, Coverage, Frame, FrameId, FrameKind, Function, ObjectId, Place, Untraced};
+use emberprof_symbols::binary::Binary;
 use emberprof_symbols::demangle;
 
 index_vec::define_index_type! {
     /// An index into [`Catalog::functions`].
     pub struct TracedId = u32;
+}
+
+index_vec::define_index_type! {
+    /// A binary that has traced functions.
+    pub struct BinaryId = u32;
+}
+
+struct TracedBinary {
+    binary: Arc<Binary>,
+    /// How many of its functions have hooks, and those that cannot have any. A system library has neither.
+    coverage: Option<(u64, Vec<Untraced>)>,
+    /// Made when it is first needed in each part of the profile.
+    object: Option<ObjectId>,
 }
 
 /// What the filters say of a function.
@@ -24,7 +39,7 @@ pub enum Verdict {
 }
 
 pub struct Traced {
-    pub object: ObjectId,
+    pub binary: BinaryId,
     pub address: u64,
     /// For a function of a system library, the symbol by which it is called. Its own may be another.
     pub imported_as: Option<Box<str>>,
@@ -40,18 +55,6 @@ impl Traced {
     pub fn signature(&self, happening: Happening) -> Option<&Rc<Signature>> {
         if happening.opens() { self.arguments.as_ref() } else { self.result.as_ref() }
     }
-
-    pub fn frame(&mut self, builder: &mut Builder) -> FrameId {
-        let (object, address, kind) = (self.object, self.address, FrameKind::Exact);
-        *self.frame.get_or_insert_with(|| {
-            let Some((name, language)) = self.imported_as.as_deref().map(demangle) else {
-                return builder.frame(object, address, kind);
-            };
-            let library = builder.profile.objects[object].library.clone();
-            let places = vec![Place::in_function(builder.function(Function { name, library, file: None, language }))];
-            builder.named_frame(Frame { object, address, kind, places })
-        })
-    }
 }
 
 /// How a call begins.
@@ -61,6 +64,14 @@ pub struct Entry {
     /// Whether it is a call into a system library, whose own return has no hook.
     pub foreign: bool,
     pub nature: Nature,
+    /// Whether the C library calls it as the program begins or ends: `main`, a constructor or a destructor.
+    pub is_stage: bool,
+}
+
+impl Entry {
+    pub fn plain(function: TracedId) -> Self {
+        Self { function, foreign: false, nature: Nature::Ordinary, is_stage: false }
+    }
 }
 
 /// What may happen while a function is the innermost call.
@@ -89,7 +100,11 @@ pub enum Happening {
     /// A function left by a jump to this one, or to some function of a traced library.
     Jump(Option<TracedId>),
     /// A function left by a jump to one that is not traced.
-    JumpOut,
+    JumpOut(Nature),
+    /// A function is about to call the address that was recorded before, or to jump to it. It is in another binary.
+    CallThroughPointer {
+        jumps: bool,
+    },
     /// A call returned to its caller.
     Returned,
     /// An exception reached a function.
@@ -126,6 +141,9 @@ pub enum Shortcut {
 
 pub struct Catalog {
     pub functions: IndexVec<TracedId, Traced>,
+    binaries: IndexVec<BinaryId, TracedBinary>,
+    /// The binaries that have entered the profile, and that the symbolizer has yet to be given.
+    pub entered: Vec<(ObjectId, Arc<Binary>)>,
     /// By the number that hooks record.
     pub meanings: Vec<Meaning>,
     pub shortcuts: Vec<Shortcut>,
@@ -137,6 +155,8 @@ impl Default for Catalog {
         let word = Meaning { happening: Happening::Word, stack_drop: 0, values: None };
         Self {
             functions: IndexVec::new(),
+            binaries: IndexVec::new(),
+            entered: Vec::new(),
             meanings: vec![word],
             shortcuts: vec![Shortcut::None],
             numbers: FxHashMap::default(),
@@ -145,13 +165,60 @@ impl Default for Catalog {
 }
 
 impl Catalog {
+    pub fn binary(&mut self, binary: &Arc<Binary>) -> BinaryId {
+        let known = self.binaries.position(|known| Arc::ptr_eq(&known.binary, binary));
+        known.unwrap_or_else(|| {
+            self.binaries.push(TracedBinary { binary: Arc::clone(binary), coverage: None, object: None })
+        })
+    }
+
+    /// Puts a binary that has been planned into the profile.
+    pub fn cover(&mut self, id: BinaryId, patched: u64, untraced: Vec<Untraced>, builder: &mut Builder) {
+        self.binaries[id].coverage = Some((patched, untraced));
+        self.binaries[id].object = None;
+        self.object(id, builder);
+    }
+
+    fn object(&mut self, id: BinaryId, builder: &mut Builder) -> ObjectId {
+        let TracedBinary { binary, coverage, object } = &mut self.binaries[id];
+        *object.get_or_insert_with(|| {
+            let object = builder.object(binary.code_object());
+            self.entered.push((object, Arc::clone(binary)));
+            let coverage = coverage.clone().map(|(patched, untraced)| Coverage { object, patched, untraced });
+            builder.profile.trace.coverage.extend(coverage);
+            object
+        })
+    }
+
+    pub fn frame(&mut self, function: TracedId, builder: &mut Builder) -> FrameId {
+        if let Some(frame) = self.functions[function].frame {
+            return frame;
+        }
+        let object = self.object(self.functions[function].binary, builder);
+        let Traced { address, ref imported_as, ref mut frame, .. } = self.functions[function];
+        let kind = FrameKind::Exact;
+        let Some((name, language)) = imported_as.as_deref().map(demangle) else {
+            return *frame.insert(builder.frame(object, address, kind));
+        };
+        let library = builder.profile.objects[object].library.clone();
+        let places = vec![Place::in_function(builder.function(Function { name, library, file: None, language }))];
+        *frame.insert(builder.named_frame(Frame { object, address, kind, places }))
+    }
+
+    /// Forgets the ids of a builder that has ended.
+    pub fn end_part(&mut self) {
+        self.functions.iter_mut().for_each(|function| function.frame = None);
+        self.binaries.iter_mut().for_each(|binary| binary.object = None);
+        self.entered.clear();
+    }
+
     /// Most returns share one number, which keeps the table in the cache.
     pub fn number(&mut self, meaning: Meaning) -> u32 {
         *self.numbers.entry(meaning).or_insert_with(|| {
             let stack_drop = meaning.stack_drop;
             self.shortcuts.push(match meaning.happening {
                 _ if meaning.values.is_some() => Shortcut::None,
-                Happening::Enter(Entry { function, foreign: false, nature: Nature::Ordinary }) => {
+                Happening::Enter(entry @ Entry { function, .. }) if entry == Entry::plain(function) => {
                     Shortcut::Enter { stack_drop, function }
                 }
                 Happening::Return => Shortcut::Return { stack_drop },

@@ -9,14 +9,16 @@ mod aggregator;
 mod batch;
 mod calls;
 mod catalog;
-pub mod clock;
+mod cost;
 mod fast_path;
+mod imports;
 mod nesting;
+mod path_tree;
 mod paths;
 mod planner;
+mod pointers;
 mod reader;
 mod selector;
-pub mod supervised;
 mod tracer;
 mod values;
 
@@ -25,8 +27,12 @@ use std::num::NonZeroU32;
 pub use selector::Selector;
 pub use values::{Role, ValueRule};
 
+use self::catalog::Verdict;
+use self::selector::Name;
+use crate::image::LOADER_HOOK;
+use crate::supervisor::Module;
 use emberprof_linux::record::{Error, Outcome, Request};
-use emberprof_model::{Mode, Run};
+use emberprof_model::{Mode, Run, is_system_library};
 
 /// What to trace, and what to keep of it.
 #[derive(Debug, Default)]
@@ -67,6 +73,29 @@ impl Options {
         self.depth.map_or(u32::MAX, NonZeroU32::get)
     }
 
+    /// Whether the functions inside a module are traced.
+    fn traces_inside(&self, module: &Module) -> bool {
+        let (binary, name) = (&module.binary, module.binary.name());
+        let is_chosen = self.libraries.iter().filter(|library| library.matches_library(&name)).count() > 0
+            || self.patch.iter().any(|selector| selector.names_library(&name));
+        let is_system = !module.is_program && is_system_library(binary.path());
+        // The loader runs before any hook can, and has one of the supervisor's.
+        (is_chosen || !is_system) && binary.exported_symbol(LOADER_HOOK).is_none()
+    }
+
+    /// What the filters say of a function, or nothing if it is not to be hooked.
+    fn judge(&self, function: &Name) -> Option<Verdict> {
+        let [only, except, patch, unpatch] =
+            [&self.only, &self.except, &self.patch, &self.unpatch].map(|list| selector::any(list, function));
+        // Calls into system libraries come with the functions that make them.
+        let is_hooked = !unpatch && (patch || self.patch.is_empty() || function.imported);
+        is_hooked.then_some(match (only, except) {
+            (_, true) => Verdict::Except,
+            (true, false) => Verdict::Only,
+            (false, false) => Verdict::Neutral,
+        })
+    }
+
     /// A message for each pattern that has matched nothing in a recording.
     pub fn unmatched(&self) -> impl Iterator<Item = String> {
         (self.selectors().filter_map(Selector::missed_function))
@@ -77,5 +106,5 @@ impl Options {
 
 pub fn record(request: &Request, options: &Options) -> Result<Outcome, Error> {
     let run = Run { mode: Mode::Trace, method: "patched entries and exits".to_owned(), ..Run::default() };
-    supervised::record(request, run, |session| tracer::Tracer::new(session, options))
+    crate::recording::record(request, run, |session| tracer::Tracer::new(session, options))
 }

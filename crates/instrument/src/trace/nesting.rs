@@ -36,11 +36,20 @@ struct Call {
     function: TracedId,
     state: State,
     nature: Nature,
+    is_stage: bool,
     /// Whether it is alone at its place, and was called by the call before it.
     plain: bool,
     /// Whether it is a part of its caller, of which the sink hears nothing.
     silent: bool,
     lasted: u64,
+}
+
+impl Call {
+    #[inline(always)]
+    fn new(Entry { function, foreign, nature, is_stage }: Entry, place: u64, plain: bool) -> Self {
+        let state = if foreign { State::Away } else { State::Running };
+        Self { place, function, state, nature, is_stage, plain, silent: false, lasted: 0 }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,8 +106,7 @@ impl Nest {
     pub fn try_enter(&mut self, function: TracedId, place: u64) -> bool {
         let plain = self.calls.last().is_some_and(|top| place < top.place && top.nature == Nature::Ordinary);
         if plain {
-            let (state, nature) = (State::Running, Nature::Ordinary);
-            self.calls.push(Call { place, function, state, nature, plain, silent: false, lasted: 0 });
+            self.calls.push(Call::new(Entry::plain(function), place, plain));
         }
         plain
     }
@@ -126,7 +134,7 @@ impl Nest {
     /// Takes any event.
     pub fn event(&mut self, happening: Happening, place: u64, parked: &mut Parked, sink: &mut impl Sink) {
         match happening {
-            Happening::Word => {}
+            Happening::Word | Happening::CallThroughPointer { .. } => {}
             Happening::Signal => self.signalled_at = Some(self.calls.len()),
             Happening::Enter(entry) => self.enter(entry, None, place, parked, sink),
             Happening::EnterPart(entry, whole) => self.enter(entry, Some(whole), place, parked, sink),
@@ -135,7 +143,14 @@ impl Nest {
                 self.enter(entry, None, place, parked, sink);
             }
             Happening::Jump(callee) => self.jump(State::Jumped(callee), place, parked, sink),
-            Happening::JumpOut => self.jump(State::Away, place, parked, sink),
+            Happening::JumpOut(nature) => {
+                self.jump(State::Away, place, parked, sink);
+                self.calls
+                    .last_mut()
+                    .filter(|call| call.place == place)
+                    .into_iter()
+                    .for_each(|call| call.nature = nature);
+            }
             Happening::Return | Happening::Returned | Happening::Caught => {
                 self.find_stack(place, parked, sink);
                 self.close_below(place, happening == Happening::Caught, sink);
@@ -150,11 +165,7 @@ impl Nest {
             }
             Happening::GoEnter(function) => {
                 self.run_goroutine(Some((place >> 16) as u32), parked, sink);
-                self.push(
-                    Entry { function, foreign: false, nature: Nature::Ordinary },
-                    GO_MARK | place & GO_BITS,
-                    sink,
-                );
+                self.push(Entry::plain(function), GO_MARK | place & GO_BITS, sink);
             }
             Happening::GoReturn(function) => {
                 self.run_goroutine(Some((place >> 16) as u32), parked, sink);
@@ -173,11 +184,9 @@ impl Nest {
     }
 
     fn push(&mut self, entry: Entry, place: u64, sink: &mut impl Sink) {
-        let Entry { function, foreign, nature } = entry;
-        let state = if foreign { State::Away } else { State::Running };
         let plain = self.stack().last().is_some_and(|top| place < top.place);
-        self.calls.push(Call { place, function, state, nature, plain, silent: false, lasted: 0 });
-        sink.open(function, Step::Enter, 0);
+        self.calls.push(Call::new(entry, place, plain));
+        sink.open(entry.function, Step::Enter, 0);
     }
 
     fn pop(&mut self, step: Step, sink: &mut impl Sink) -> Option<Call> {
@@ -219,7 +228,11 @@ impl Nest {
         if let Some(leaf) = self.calls.last().filter(|top| top.nature == Nature::Leaf && !signalled) {
             self.close_below(leaf.place + 1, false, sink);
         }
-        let (bottom, top) = (self.stack().first().map_or(0, |call| call.place), self.calls.last().copied());
+        if entry.is_stage {
+            self.close_stage(sink);
+        }
+        let bottom = self.stack().first().map_or(0, |call| call.place);
+        let top = self.calls.last().copied();
         let called = |top: Call| {
             place < top.place && (top.nature != Nature::Switching || signalled || top.place - place < SWITCH_FRAME)
         };
@@ -249,6 +262,14 @@ impl Nest {
                 });
             }
             _ => self.push(entry, place, sink),
+        }
+    }
+
+    /// Closes a stage of the program that has left by a jump. Nothing saw it return, but the next has begun.
+    fn close_stage(&mut self, sink: &mut impl Sink) {
+        let Some(top) = self.calls.last().filter(|top| top.state != State::Running) else { return };
+        if self.stack().iter().rev().take_while(|call| call.place == top.place).any(|call| call.is_stage) {
+            self.close_below(top.place + 1, false, sink);
         }
     }
 
@@ -366,10 +387,11 @@ mod tests {
                 let (function, place) =
                     (TracedId::new(random.usize(..3)), (random.u64(..4) << 20) + 512 * random.u64(..8));
                 let nature = random.choice([Nature::Ordinary, Nature::Switching, Nature::Leaf]).unwrap();
-                let entry = Entry { function, foreign: random.bool(), nature };
+                let entry = Entry { function, foreign: random.bool(), nature, is_stage: random.bool() };
                 use Happening::*;
                 let opening = [Enter(entry), EnterPart(entry, function), EnterByJump(entry), GoEnter(function)];
-                let others = [Return, Jump(None), JumpOut, Returned, Caught, GoReturn(function), GoPark, GoExit];
+                let others =
+                    [Return, Jump(None), JumpOut(nature), Returned, Caught, GoReturn(function), GoPark, GoExit];
                 match random.u8(..8) {
                     0 => nest.event(Signal, place, &mut parked, &mut open),
                     1 => open += usize::from(nest.try_enter(function, place)),

@@ -7,37 +7,50 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
 
+use super::Options;
 use super::aggregator::Rules;
 use super::batch::Batch;
 use super::calls::{Calls, Stacks};
 use super::catalog::Catalog;
-use super::clock::Clock;
+use super::cost::Cost;
 use super::fast_path::FastPath;
+use super::imports::Imports;
 use super::nesting::Nest;
+use super::path_tree::PathTree;
 use super::paths::CallTables;
 use crate::abi::area::{DROPPED, WAITED};
+use crate::clock::Clock;
 use crate::supervisor::{Area, Began};
-use emberprof_linux::procfs;
-use emberprof_linux::record::Session;
+use emberprof_linux::timestamp;
 use emberprof_model::store::calls::Packer;
-use emberprof_model::{Thread, ThreadId};
+use emberprof_pipeline::{Session, Task};
+
+/// The profile is written early when this many sums wait for that, which bounds their memory.
+const MAX_WAITING_SUMS: usize = 150_000;
 
 /// What the readers of all processes share.
-pub struct Shared {
+pub struct Shared<'a> {
     pub session: Session,
+    pub options: &'a Options,
     pub catalog: Catalog,
+    pub imports: Imports,
+    pub tree: PathTree,
     pub clock: Clock,
-    pub rules: Rules,
     pub packer: Packer,
     pub batch: Batch,
     pub fast_path: Box<FastPath>,
-    /// The nanoseconds that threads have waited for blocks.
-    pub waited: u64,
+    pub cost: Cost,
 }
 
-impl Shared {
-    fn tables(&mut self) -> CallTables<'_> {
-        CallTables { catalog: &mut self.catalog, builder: &mut self.session.builder }
+impl Shared<'_> {
+    pub fn tables(&mut self) -> CallTables<'_> {
+        let Self { session, options, catalog, imports, tree, .. } = self;
+        CallTables { catalog, imports, options, tree, builder: &mut session.builder }
+    }
+
+    /// Gives the symbolizer the binaries that are new in the profile.
+    pub fn name_binaries(&mut self) {
+        self.catalog.entered.drain(..).for_each(|(object, binary)| self.session.symbolizer.add_binary(object, binary));
     }
 }
 
@@ -72,20 +85,16 @@ impl Process {
 pub struct ThreadState {
     area: Rc<Area>,
     pub calls: Calls,
-    thread: Thread,
-    /// Given with its first call that is kept.
-    id: Option<ThreadId>,
+    task: Task,
+    /// The counts that it had waited for blocks when we last looked.
+    waited: u64,
 }
 
 impl ThreadState {
     /// `inherited` holds the calls that a forked child continues.
     pub fn new(began: Began, inherited: Nest, shared: &mut Shared) -> Self {
-        let calls = Calls::new(shared.rules, shared.clock.time(0), inherited, &mut shared.tables());
-        let (pid, tid) = (began.pid, began.tid);
-        let thread = Thread::new(pid, tid, "", procfs::name(pid, pid).unwrap_or_default());
-        let mut thread_state = Self { area: began.area, calls, thread, id: None };
-        thread_state.rename();
-        thread_state
+        let calls = Calls::new(Rules::new(shared.options), shared.clock.time(0), inherited, &mut shared.tables());
+        Self { area: began.area, calls, task: began.task, waited: 0 }
     }
 
     /// Reads the events up to `until` counts after the clock's last update, and gives the count of the next if it stops at one.
@@ -114,23 +123,16 @@ impl ThreadState {
 
     #[inline(never)]
     fn take_batch(&mut self, stacks: &mut Stacks, shared: &mut Shared) {
-        let Shared { session, catalog, batch, fast_path, .. } = shared;
-        let tables = &mut CallTables { catalog, builder: &mut session.builder };
+        let Shared { session, options, catalog, imports, tree, batch, fast_path, .. } = shared;
+        let tables = &mut CallTables { catalog, imports, options, tree, builder: &mut session.builder };
+        stacks.targets.tid = self.task.tid;
         self.calls.take(batch.events(), fast_path, stacks, tables);
-    }
-
-    pub fn rename(&mut self) {
-        if let Some(name) = procfs::name(self.thread.pid, self.thread.tid) {
-            self.thread.name = name;
-        }
-    }
-
-    fn id(&mut self, shared: &mut Shared) -> ThreadId {
-        *self.id.get_or_insert_with(|| shared.session.builder.thread(self.thread.clone()))
+        shared.cost.records += batch.events().len() as u64;
+        shared.name_binaries();
     }
 
     fn write_calls(&mut self, shared: &mut Shared) {
-        let thread = self.id(shared);
+        let thread = shared.session.thread(self.task);
         match self.calls.aggregator.encoder.take_block(thread, &mut shared.packer) {
             Ok(block) => block.iter().for_each(|block| shared.session.append_calls(block)),
             Err(error) => shared.session.builder.warn(format!("some calls could not be compressed: {error}")),
@@ -147,9 +149,28 @@ impl ThreadState {
 
     fn flush(&mut self, shared: &mut Shared) {
         if self.calls.aggregator.has_calls() {
-            let thread = self.id(shared);
-            shared.session.builder.update_thread(thread, self.thread.clone());
+            let thread = shared.session.thread(self.task);
+            let earlier = shared.session.builder.profile.samples.len();
             self.calls.aggregator.hand_over(thread, &mut shared.tables());
+            let sums = &shared.session.builder.profile.samples[earlier..];
+            shared.cost.traced += sums.iter().map(|sum| sum.weight).sum::<u64>();
+            self.write_calls(shared);
+        }
+        let lost = &mut shared.session.builder.profile.run.lost;
+        *lost = lost.saturating_add(self.area.field(DROPPED).swap(0, Relaxed));
+        let waited = self.area.field(WAITED).load(Relaxed);
+        let lately = shared.clock.span(waited.wrapping_sub(std::mem::replace(&mut self.waited, waited)) as i64);
+        shared.cost.waited = shared.cost.waited.saturating_add_signed(lately.max(0));
+        shared.name_binaries();
+        if shared.session.builder.profile.samples.len() > MAX_WAITING_SUMS {
+            shared.session.flush(timestamp());
+        }
+    }
+
+    /// Suspends the open calls, after [`Self::catch_up`].
+    pub fn end_part(&mut self, shared: &mut Shared) {
+        if self.calls.aggregator.has_calls() {
+            self.calls.aggregator.end_part();
             self.write_calls(shared);
         }
     }
@@ -159,9 +180,5 @@ impl ThreadState {
         self.read(i64::MAX, stacks, shared);
         self.calls.finish(shared.clock.time(0), &mut shared.tables());
         self.flush(shared);
-        let lost = &mut shared.session.builder.profile.run.lost;
-        *lost = lost.saturating_add(self.area.field(DROPPED).load(Relaxed));
-        let waited = shared.clock.span(self.area.field(WAITED).load(Relaxed) as i64);
-        shared.waited = shared.waited.saturating_add_signed(waited.max(0));
     }
 }

@@ -56,6 +56,12 @@ impl Selector {
         matches
     }
 
+    /// Whether it asks for the calls of a system library's function. A pattern as wide as `.` means the program's own.
+    pub(super) fn names_import(&self, function: &Name) -> bool {
+        let says_plt = self.library.as_ref().is_some_and(|library| library.eq_ignore_ascii_case("plt"));
+        self.matches(function) && (says_plt || self.pattern.is_exact() || !self.pattern.matches("main"))
+    }
+
     /// Whether it ends in `@` and the start of this file name.
     pub(super) fn names_library(&self, file: &str) -> bool {
         self.library.as_ref().is_some_and(|library| !library.is_empty() && file.starts_with(library.as_str()))

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::Options;
 use super::summary::Summary;
+use crate::query::heap;
 use crate::query::label::thread_name;
 use crate::query::resample::slice_length;
 use crate::render::number::duration;
@@ -50,6 +51,8 @@ struct Track {
     kind: Vec<u64>,
     /// One more than the ticks until the allocation was freed, or 0 if it never was.
     life: Vec<u64>,
+    /// The start of the tick in which its process's memory went, if others allocated after that.
+    released: Option<u64>,
     /// The number of the listed instruction that the sample fell on, or 0.
     instruction: Vec<u64>,
 }
@@ -112,7 +115,12 @@ impl Tracks {
         let work = work_of_threads(profile);
         let mut threads: Vec<&[Row]> = rows.chunk_by(|a, b| a.key.thread == b.key.thread).collect();
         threads.sort_by_key(|rows| Reverse(work[rows[0].key.thread.index()]));
-        let tracks = threads.into_iter().map(|rows| Track::new(profile, rows, columns.leaves.len(), tick)).collect();
+        let last = heap::last_allocation(&profile.samples);
+        let track = |rows: &[Row]| {
+            let released = heap::released(profile, rows[0].key.thread, last).map(|time| time - time % tick);
+            Track { released, ..Track::new(profile, rows, columns.leaves.len(), tick) }
+        };
+        let tracks = threads.into_iter().map(track).collect();
         Self { start, end, tick, tracks }
     }
 }
@@ -183,6 +191,7 @@ impl Track {
             count: column_if(matches!(profile.run.mode, Mode::Trace | Mode::Alloc), &|row| row.count),
             kind: sparse(&|row| row.key.kind.into()),
             life: column_if(profile.run.mode == Mode::Alloc, &life),
+            released: None,
             instruction: sparse(&|row| row.key.instruction.into()),
         }
     }

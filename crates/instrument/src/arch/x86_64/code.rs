@@ -209,16 +209,16 @@ impl Patch {
         bytes
     }
 
+    /// An edit that leads into the trampolines, by which to tell that they are in use.
+    pub fn first_edit(&self, origin: u64) -> Option<Edit> {
+        self.edits.iter().find(|(.., into)| into.is_some()).map(|(_, edit, into)| completed(edit, *into, origin))
+    }
+
     /// The edits in the order in which to make them, and by rising address within each stage.
     pub fn stages(&self, origin: u64) -> [Vec<Edit>; 4] {
         let mut stages = [const { Vec::<Edit>::new() }; 4];
         for (stage, edit, into) in &self.edits {
-            let mut edit = edit.clone();
-            if let Some(offset) = *into {
-                let field = displacement(edit.range().end, origin.wrapping_add(offset as u64));
-                edit.bytes.last_chunk_mut().into_iter().for_each(|last| *last = field);
-            }
-            stages[*stage as usize].push(edit);
+            stages[*stage as usize].push(completed(edit, *into, origin));
         }
         stages.iter_mut().for_each(|stage| stage.sort_unstable_by_key(|edit| edit.address));
         stages
@@ -240,6 +240,15 @@ impl Patch {
     pub fn restart(&self, offset: usize) -> Option<usize> {
         self.code.restarts.iter().find(|range| range.contains(&offset)).map(|range| range.start)
     }
+}
+
+fn completed(edit: &Edit, into: Option<usize>, origin: u64) -> Edit {
+    let mut edit = edit.clone();
+    if let Some(offset) = into {
+        let field = displacement(edit.range().end, origin.wrapping_add(offset as u64));
+        edit.bytes.last_chunk_mut().into_iter().for_each(|last| *last = field);
+    }
+    edit
 }
 
 fn displacement(from: u64, to: u64) -> [u8; 4] {

@@ -4,9 +4,37 @@ use iced_x86::{Code as Opcode, Instruction, Register};
 
 use super::code::{Code, on_stack};
 use super::routines::offset;
+use crate::abi::patch::Point;
 
 /// What an event's stack pointer lacks: the pushed word, the return address and three saved registers.
 const PUSHED: u16 = 40;
+/// What it lacks besides for a call through a pointer: the target, the pushed word again and another return address.
+const PUSHED_FOR_POINTER: u16 = 24;
+
+/// A call or a jump through a pointer.
+pub struct CallTarget(pub(super) Instruction);
+
+impl CallTarget {
+    /// Pushes where it leads. The stack pointer is `depth` bytes below where it will be.
+    fn push(&self, depth: u32, code: &mut Code) {
+        let mut push = self.0;
+        push.set_code(Opcode::Push_rm64);
+        // `bnd` and `notrack` mean nothing to a push.
+        push.set_has_repne_prefix(false);
+        if push.segment_prefix() == Register::DS {
+            push.set_segment_prefix(Register::None);
+        }
+        if push.is_ip_rel_memory_operand() {
+            push.set_memory_displacement64(0);
+            return code.reach(Ok(push), self.0.ip_rel_memory_address());
+        }
+        if push.memory_base() == Register::RSP {
+            push.set_memory_displacement64(push.memory_displacement64().wrapping_add(depth.into()));
+            push.set_memory_displ_size(1);
+        }
+        code.emit(Ok(push));
+    }
+}
 
 /// Where a word of an argument or a result is, at a function's entry or return.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -107,9 +135,31 @@ pub struct Probe<'a> {
 }
 
 impl Probe<'_> {
-    /// How far below the program's own stack pointer the event's is.
-    pub fn stack_drop(&self) -> u16 {
-        PUSHED + if self.red_zone { 128 } else { 0 }
+    /// How far the event's stack pointer is below the return address of the call that it is about.
+    pub fn stack_drop(&self, point: Point) -> u16 {
+        let drop = PUSHED + if self.red_zone { 128 } else { 0 };
+        match point {
+            // That address is, or will be, just below the program's stack pointer.
+            Point::AfterCall(_) | Point::AfterPointerCall | Point::Landing => drop - 8,
+            Point::PointerCall(_) => drop + PUSHED_FOR_POINTER - 8,
+            Point::PointerJump(_) => drop + PUSHED_FOR_POINTER,
+            _ => drop,
+        }
+    }
+
+    /// Appends code that records a call's target and then an event, only if the target is outside of the binary.
+    pub fn emit_for_pointer(&self, meaning: u32, target: &CallTarget, code: &mut Code) {
+        code.sparing_red_zone(self.red_zone, |code, depth| {
+            target.push(depth, code);
+            code.emit(Instruction::with1(Opcode::Pushq_imm32, meaning as i32));
+            code.call(offset!(emberprof_pointer_call));
+        });
+    }
+
+    /// Appends code that records an event, only if such a call may be the one that has returned.
+    pub fn emit_after_pointer_call(&self, meaning: u32, code: &mut Code) {
+        code.emit(Instruction::with1(Opcode::Pushq_imm32, meaning as i32));
+        code.call(offset!(emberprof_after_pointer_call));
     }
 
     /// Appends code that records an event with this meaning, only if the kernel has called the function for a signal.

@@ -6,6 +6,7 @@
 # A signal handler could write the cell that a hook is writing. Its first hook notices, and has the supervisor change
 # the handler's saved context, so that a thread between NAME_restart and NAME_done goes back to NAME_restart.
 .globl emberprof_peek, emberprof_text, emberprof_handler_event
+.globl emberprof_pointer_call, emberprof_after_pointer_call, emberprof_own_start, emberprof_own_end
 
 # Stack: rdx, rcx, rax, return address, the pushed word. Leaves the address of the record's cell in rcx.
 .macro begin_record name
@@ -109,6 +110,54 @@ emberprof_handler_event:
     jmp 1b
 3:  pop rcx
     jmp .Levent
+
+# Records an address that is about to be called and then an event, unless the address is in the binary's own code.
+# Stack: the return address, the event's meaning, the address.
+emberprof_pointer_call:
+    push rax
+    push rcx
+    seto al
+    lahf
+    lea rcx, [rip + .Lpatience]     # Becomes the start of that code.
+emberprof_own_start:
+    cmp [rsp + 32], rcx
+    jb 1f
+    lea rcx, [rip + .Lpatience]     # Becomes its end.
+emberprof_own_end:
+    cmp [rsp + 32], rcx
+    jae 1f
+    add al, 127
+    sahf
+    pop rcx
+    pop rax
+    ret 16
+1:  cmp gs:[{POINTER_CALL}], rsp
+    ja 2f
+    mov gs:[{POINTER_CALL}], rsp
+2:  add al, 127
+    sahf
+    pop rcx
+    pop rax
+    push qword ptr [rsp + 16]
+    call .Lword
+    push qword ptr [rsp + 8]
+    call .Levent
+    ret 16
+
+# An event only while such a call is open.
+emberprof_after_pointer_call:
+    push rcx
+    mov rcx, gs:[{POINTER_CALL}]
+    jrcxz 2f
+    pushfq
+    cmp rsp, rcx
+    jb 1f
+    mov qword ptr gs:[{POINTER_CALL}], 0
+1:  popfq
+    pop rcx
+    jmp .Levent
+2:  pop rcx
+    ret 8
 
 # Sets the zero flag if the word at rsi can be read, and changes rax. Asked to change the signal mask in a way that
 # does not exist, the kernel first reads the new mask: EINVAL means that it could, and EFAULT that it could not.

@@ -1,12 +1,14 @@
 //! The routines that hooks call, which come first in every patch.
 #![cfg_attr(not(target_arch = "x86_64"), allow(unused_imports, dead_code, reason = "only the assembly names them"))]
 
+use std::ops::Range;
+
 use super::assembly::{assemble, assembled};
 use super::code::Code;
 use super::system_calls::numbers::*;
 use crate::abi::allocation::*;
 use crate::abi::area::*;
-use crate::abi::calls::TEXT_WORDS;
+use crate::abi::calls::{POINTER_CALL, TEXT_WORDS};
 use crate::abi::system_call::WATCHED_OPTIONS;
 
 /// The size of the context that the kernel saves for a signal's handler, before the signal's information.
@@ -25,7 +27,7 @@ assemble!(
     OPTION_2 = WATCHED_OPTIONS[2],
     SAMPLE_LENGTH = 8 * SAMPLE_WORDS;
     CURSOR WRITER LIFELINE SELF MAY_SLEEP MAY_PROBE CLONING ASLEEP IN_SYSTEM_CALL REQUEST ANSWER DETAILS WAITED DROPPED
-    RELEASED LOADED CALLING CALLED INTERRUPTED LINK TEXT_WORDS CONTEXT_SIZE
+    RELEASED LOADED CALLING CALLED INTERRUPTED LINK TEXT_WORDS POINTER_CALL CONTEXT_SIZE
     SYS_FUTEX SYS_RT_SIGPROCMASK SYS_CLONE SYS_CLONE3 SYS_FORK SYS_VFORK SYS_EXECVE SYS_EXECVEAT SYS_EXIT SYS_EXIT_GROUP
     SYS_SECCOMP SYS_PRCTL SYS_SETUID SYS_SETGID SYS_SETREUID SYS_SETREGID SYS_SETRESUID SYS_SETRESGID
     OUTER KIND REQUESTED POINTER POSITION NEXT LARGE ALLOCATIONS FREES GRACE MAX_SIZE RANDOM STACK_TOP STACK_SPAN
@@ -41,10 +43,16 @@ macro_rules! offset {
 }
 pub(super) use offset;
 
-pub fn routines() -> Code {
+/// `own_code` is where the binary has its functions.
+pub fn routines(own_code: &Range<u64>) -> Code {
     assembled!(fn all = emberprof_routines..emberprof_routines_end);
     let mut code = Code::default();
-    code.push(all());
+    let bounds = [(offset!(emberprof_own_start), own_code.start), (offset!(emberprof_own_end), own_code.end)];
+    for (end, address) in bounds {
+        code.push(&all()[code.here()..end]);
+        code.link(end - 4, address);
+    }
+    code.push(&all()[code.here()..]);
     code.restart_on_signal(offset!(emberprof_event_restart)..offset!(emberprof_event_done));
     code.restart_on_signal(offset!(emberprof_go_event_restart)..offset!(emberprof_go_event_done));
     code.restart_on_signal(offset!(emberprof_word_restart)..offset!(emberprof_word_done));
@@ -63,6 +71,18 @@ pub fn ticks() -> u64 {
     }
     #[cfg(not(target_arch = "x86_64"))]
     0
+}
+
+/// How far the counter moves while it is read so many times, in the way that hooks read it.
+#[allow(unsafe_code)]
+pub fn time_readings(count: u32) -> u64 {
+    let start = ticks();
+    for _ in 0..count {
+        // SAFETY: as above.
+        #[cfg(target_arch = "x86_64")]
+        std::hint::black_box(unsafe { std::arch::x86_64::_rdtsc() });
+    }
+    ticks().wrapping_sub(start)
 }
 
 /// Whether that counter is among the kernel's clock sources, which it is only if steady and in step on all processors.

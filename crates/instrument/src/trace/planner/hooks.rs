@@ -2,10 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
-use super::imports::Import;
 use crate::abi::patch::{Callee, Point, Site};
-use crate::arch::{Code, Hooks, Probe, Survey};
+use crate::arch::{CallTarget, Code, Hooks, Probe, Survey};
 use crate::trace::catalog::{Catalog, Entry, Happening, Meaning, Nature, TracedId};
+use crate::trace::imports::Import;
 
 /// Why a function is hooked.
 #[derive(Clone, Copy)]
@@ -14,7 +14,10 @@ pub enum Role {
     Native {
         id: TracedId,
         whole: Option<TracedId>,
+        is_stage: bool,
     },
+    /// It is not traced itself, but its calls of the library functions that `patch` names are.
+    Caller,
     Go(TracedId),
     /// Its entry tells of something else than a call.
     Mark(Happening),
@@ -26,6 +29,8 @@ pub struct TraceHooks<'a> {
     slots: FxHashMap<u64, Import>,
     /// For each function, whether it can leave by tail calls for code without hooks. Only its caller sees it return then.
     returns_unseen: Vec<bool>,
+    /// Whether a call through a pointer may be one that is kept.
+    follows_pointers: bool,
     catalog: &'a mut Catalog,
 }
 
@@ -34,71 +39,130 @@ impl<'a> TraceHooks<'a> {
         survey: &'a Survey,
         roles: Vec<Option<Role>>,
         slots: FxHashMap<u64, Import>,
+        follows_pointers: bool,
         catalog: &'a mut Catalog,
     ) -> Self {
-        let (mut jumpers, mut unseen) = (vec![Vec::new(); roles.len()], Vec::new());
-        for facts in survey.facts.iter().filter(|facts| matches!(roles[facts.whole], Some(Role::Native { .. }))) {
-            for callee in &facts.tail_calls {
-                match *callee {
-                    Callee::Function(callee) if survey.facts[callee].fragment => {}
-                    Callee::Function(callee) if roles[callee].is_some() => jumpers[callee].push(facts.whole),
-                    Callee::Slot(slot) if slots.get(&slot) == Some(&Import::Traced) => {}
-                    _ => unseen.push(facts.whole),
+        let mut hooks = Self { survey, roles, slots, returns_unseen: Vec::new(), follows_pointers, catalog };
+        hooks.find_unseen_returns();
+        hooks
+    }
+
+    fn find_unseen_returns(&mut self) {
+        let facts = &self.survey.facts;
+        let mut jumpers = vec![Vec::new(); self.roles.len()];
+        let mut unseen = Vec::new();
+        for function in facts {
+            for &callee in &function.tail_calls {
+                match (self.roles[function.whole], callee) {
+                    (_, Callee::Function(callee)) if facts[callee].fragment => {}
+                    (Some(Role::Native { .. }), Callee::Function(callee)) if self.id(callee).is_some() => {
+                        jumpers[callee].push(function.whole);
+                    }
+                    (Some(Role::Native { .. }), _) if self.import(callee) != Some(Import::Traced) => {
+                        unseen.push(function.whole)
+                    }
+                    (Some(Role::Caller), Callee::Function(callee)) => jumpers[callee].push(function.whole),
+                    (Some(Role::Caller), _) if self.is_named(callee) => unseen.push(function.whole),
+                    _ => {}
                 }
             }
         }
-        let mut returns_unseen = vec![false; roles.len()];
+        self.returns_unseen = vec![false; self.roles.len()];
         while let Some(function) = unseen.pop() {
-            returns_unseen[function] = true;
+            self.returns_unseen[function] = true;
             unseen.append(&mut jumpers[function]);
         }
-        Self { survey, roles, slots, returns_unseen, catalog }
+    }
+
+    /// The functions that need any hook, by rising index.
+    pub fn chosen(&self) -> Vec<usize> {
+        let mut is_calling = vec![false; self.roles.len()];
+        for facts in &self.survey.facts {
+            let is_seen_back = |callee: &Callee| self.happening(facts.whole, Point::AfterCall(*callee)).is_some();
+            is_calling[facts.whole] |= matches!(self.roles[facts.whole], Some(Role::Caller))
+                && (facts.calls.iter().any(is_seen_back)
+                    || facts.tail_calls.iter().any(|&callee| self.is_named(callee)));
+        }
+        let is_chosen = |&function: &usize| {
+            self.roles[function].is_some_and(|role| !matches!(role, Role::Caller) || is_calling[function])
+        };
+        (0..self.roles.len()).filter(is_chosen).collect()
+    }
+
+    /// Those of them whose own calls are recorded.
+    pub fn traced(&self) -> impl Iterator<Item = usize> {
+        (0..self.roles.len()).filter(|&function| self.roles[function].is_some_and(|role| !matches!(role, Role::Caller)))
     }
 
     fn id(&self, function: usize) -> Option<TracedId> {
         match self.roles[function]? {
             Role::Native { id, .. } | Role::Go(id) => Some(id),
-            Role::Mark(_) => None,
+            Role::Caller | Role::Mark(_) => None,
         }
+    }
+
+    fn import(&self, callee: Callee) -> Option<Import> {
+        match callee {
+            Callee::Slot(slot) => self.slots.get(&slot).copied(),
+            _ => None,
+        }
+    }
+
+    fn is_named(&self, callee: Callee) -> bool {
+        matches!(self.import(callee), Some(Import::Foreign { is_named: true, .. }))
     }
 
     /// What a point's event means, and the function whose values it has if they are wanted.
     fn happening(&self, function: usize, point: Point) -> Option<(Happening, Option<TracedId>)> {
-        let (id, whole) = match (self.roles[function]?, point) {
-            (Role::Native { id, whole }, _) => (id, whole),
-            (Role::Mark(happening), Point::Entry) => return Some((happening, None)),
-            (Role::Go(id), Point::Entry) => return Some((Happening::GoEnter(id), Some(id))),
-            (Role::Go(id), Point::Return) => return Some((Happening::GoReturn(id), Some(id))),
-            (Role::Go(id), Point::TailCall(_)) => return Some((Happening::GoReturn(id), None)),
-            _ => return None,
-        };
-        let import = |callee| match callee {
-            Callee::Slot(slot) => self.slots.get(&slot).copied(),
-            _ => None,
-        };
-        let nature = if self.survey.facts[function].switches_stacks { Nature::Switching } else { Nature::Ordinary };
-        let entry = Entry { function: id, foreign: false, nature };
-        Some(match point {
-            Point::Entry => {
-                (whole.map_or(Happening::Enter(entry), |whole| Happening::EnterPart(entry, whole)), Some(id))
+        match (self.roles[function]?, point) {
+            (Role::Native { id, whole, is_stage }, Point::Entry) => {
+                let nature =
+                    if self.survey.facts[function].switches_stacks { Nature::Switching } else { Nature::Ordinary };
+                let entry = Entry { nature, is_stage, ..Entry::plain(id) };
+                Some((whole.map_or(Happening::Enter(entry), |whole| Happening::EnterPart(entry, whole)), Some(id)))
             }
-            Point::Return => (Happening::Return, Some(id)),
+            (Role::Native { id, .. }, Point::Return) => Some((Happening::Return, Some(id))),
+            (Role::Native { .. }, _) => self.crossing(point),
+            (Role::Caller, Point::AfterCall(Callee::Function(callee))) if self.id(callee).is_none() => {
+                self.crossing(point)
+            }
+            (Role::Caller, Point::Call(callee) | Point::AfterCall(callee) | Point::TailCall(callee))
+                if self.is_named(callee) =>
+            {
+                self.crossing(point)
+            }
+            (Role::Mark(happening), Point::Entry) => Some((happening, None)),
+            (Role::Go(id), Point::Entry) => Some((Happening::GoEnter(id), Some(id))),
+            (Role::Go(id), Point::Return) => Some((Happening::GoReturn(id), Some(id))),
+            (Role::Go(id), Point::TailCall(_)) => Some((Happening::GoReturn(id), None)),
+            _ => None,
+        }
+    }
+
+    /// The same for a point at which control leaves a native function for another, or comes back.
+    fn crossing(&self, point: Point) -> Option<(Happening, Option<TracedId>)> {
+        let is_pointer = |callee| self.follows_pointers && self.import(callee).is_none_or(|it| it == Import::Variable);
+        Some(match point {
             Point::Landing => (Happening::Caught, None),
             Point::TailCall(Callee::Function(callee)) => {
-                (self.id(callee).map_or(Happening::JumpOut, |callee| Happening::Jump(Some(callee))), None)
+                (self.id(callee).map_or(Happening::JumpOut(Nature::Ordinary), |id| Happening::Jump(Some(id))), None)
             }
-            Point::TailCall(callee) => match import(callee) {
-                Some(Import::Foreign(entry)) => (Happening::EnterByJump(entry), Some(entry.function)),
+            Point::TailCall(callee) => match self.import(callee) {
+                Some(Import::Foreign { entry, .. }) => (Happening::EnterByJump(entry), Some(entry.function)),
                 Some(Import::Traced) => (Happening::Jump(None), None),
-                Some(Import::Untraced) => (Happening::JumpOut, None),
+                Some(Import::Untraced(nature)) => (Happening::JumpOut(nature), None),
+                Some(Import::Variable) => (Happening::JumpOut(Nature::Ordinary), None),
                 // Nesting a jump through a pointer would give an interpreter's handlers a path for each order they run in.
                 None => (Happening::Return, None),
             },
+            Point::PointerCall(callee) if is_pointer(callee) => (Happening::CallThroughPointer { jumps: false }, None),
+            Point::PointerJump(callee) if is_pointer(callee) => (Happening::CallThroughPointer { jumps: true }, None),
+            Point::AfterPointerCall => (Happening::Returned, None),
             Point::AfterCall(Callee::Function(callee)) if self.returns_unseen[callee] => {
                 (Happening::Returned, self.id(callee))
             }
             Point::Call(callee) | Point::AfterCall(callee) => {
-                let Import::Foreign(mut entry) = import(callee)? else { return None };
+                let Import::Foreign { mut entry, .. } = self.import(callee)? else { return None };
                 // Its return will be seen, so there is no need to presume that it calls nothing, such as our own `malloc`.
                 if entry.nature == Nature::Leaf {
                     entry.nature = Nature::Ordinary;
@@ -108,6 +172,7 @@ impl<'a> TraceHooks<'a> {
                     Some(entry.function),
                 )
             }
+            _ => return None,
         })
     }
 }
@@ -132,11 +197,21 @@ impl Hooks for TraceHooks<'_> {
             let signal = Meaning { happening: Happening::Signal, stack_drop: 0, values: None };
             probe.emit_for_handler(self.catalog.number(signal), code);
         }
-        // After a call, the place of its return address is just below the stack pointer.
-        let popped = if matches!(site.point, Point::AfterCall(_) | Point::Landing) { 8 } else { 0 };
         let values = function.filter(|_| signature.is_some());
         // Go's places are only compared with each other, and a carry would change the goroutine above them.
-        let stack_drop = if goroutine { 0 } else { probe.stack_drop() - popped };
-        probe.emit(self.catalog.number(Meaning { happening, stack_drop, values }), code);
+        let stack_drop = if goroutine { 0 } else { probe.stack_drop(site.point) };
+        let meaning = self.catalog.number(Meaning { happening, stack_drop, values });
+        match site.point {
+            Point::AfterPointerCall => probe.emit_after_pointer_call(meaning, code),
+            _ => probe.emit(meaning, code),
+        }
+    }
+
+    fn emit_with_target(&mut self, site: Site, target: &CallTarget, code: &mut Code) {
+        let Some((happening, _)) = self.happening(site.function, site.point) else { return };
+        let probe = Probe { captures: &[], goroutine: false, red_zone: site.red_zone };
+        let meaning =
+            self.catalog.number(Meaning { happening, stack_drop: probe.stack_drop(site.point), values: None });
+        probe.emit_for_pointer(meaning, target, code);
     }
 }

@@ -52,6 +52,8 @@ struct Type {
     format: Format,
     passing: Passing,
     size: u64,
+    /// On the stack, in words.
+    alignment: u16,
 }
 
 fn word(text: &str) -> Format {
@@ -59,7 +61,7 @@ fn word(text: &str) -> Format {
 }
 
 fn describe(node: Option<Node>) -> Type {
-    let Some(node) = node else { return Type { format: word("?"), passing: Passing::Unknown, size: 0 } };
+    let Some(node) = node else { return Type { format: word("?"), passing: Passing::Unknown, size: 0, alignment: 1 } };
     let size = node.number(gimli::DW_AT_byte_size).unwrap_or(8);
     let width = 8 * size.clamp(1, 8) as u32;
     let (format, passing) = match (node.entry.tag(), node.entry.attr_value(gimli::DW_AT_encoding)) {
@@ -92,7 +94,9 @@ fn describe(node: Option<Node>) -> Type {
         _ if is_cpp_string(&node) => (Format::CppString, Passing::Reference),
         _ => (word("{...}"), aggregate_passing(&node, size)),
     };
-    Type { format, passing, size }
+    let least = if format == Format::Float(80) { 16 } else { 8 };
+    let alignment = (node.number(gimli::DW_AT_alignment).unwrap_or(0).clamp(least, 1 << 12) / 8) as u16;
+    Type { format, passing, size, alignment }
 }
 
 fn constant(node: &Node) -> Option<i64> {
@@ -137,8 +141,14 @@ fn aggregate_passing(aggregate: &Node, size: u64) -> Passing {
                     let is_data = matches!(member.entry.tag(), gimli::DW_TAG_member | gimli::DW_TAG_inheritance);
                     if let Some(inner) = member.bare_type().filter(|_| is_data && !member.has(gimli::DW_AT_declaration))
                     {
-                        let start =
-                            place.start.saturating_add(member.number(gimli::DW_AT_data_member_location).unwrap_or(0));
+                        let bits = member.number(gimli::DW_AT_data_bit_offset);
+                        let offset = member.number(gimli::DW_AT_data_member_location).or(bits.map(|bits| bits / 8));
+                        let start = place.start.saturating_add(offset.unwrap_or(0));
+                        if member.has(gimli::DW_AT_bit_size) {
+                            has_data = true;
+                            has_integer[usize::from(start >= 8)] = true;
+                            continue;
+                        }
                         let is_array = inner.entry.tag() == gimli::DW_TAG_array_type;
                         let span = start..if is_array { place.end } else { end(start, &inner) };
                         pending.push((inner, span));
@@ -152,6 +162,8 @@ fn aggregate_passing(aggregate: &Node, size: u64) -> Passing {
                     node.entry.attr_value(gimli::DW_AT_encoding) == Some(AttributeValue::Encoding(gimli::DW_ATE_float));
                 match node.number(gimli::DW_AT_byte_size) {
                     Some(9..) if size <= 16 => return Passing::Unknown,
+                    // A member of a packed structure.
+                    width if !place.start.is_multiple_of(width.unwrap_or(8).clamp(1, 8)) => return Passing::Memory,
                     _ if is_float => {}
                     _ => has_integer = [has_integer[0] || place.start < 8, has_integer[1] || place.end > 8],
                 }
@@ -186,8 +198,8 @@ impl Places {
                 source
             }
             _ => {
-                let start =
-                    if kind.format == Format::Float(80) { self.words.checked_next_multiple_of(2)? } else { self.words };
+                let alignment = if kind.passing == Passing::Reference { 1 } else { kind.alignment };
+                let start = self.words.checked_next_multiple_of(alignment)?;
                 let words = if kind.passing == Passing::Reference { 1 } else { kind.size.div_ceil(8) };
                 self.words = start.saturating_add(words.try_into().unwrap_or(u16::MAX));
                 Source::Stack(start.checked_add(1)?)

@@ -28,6 +28,8 @@ pub(super) struct Step<'a> {
     pub arrival: Option<Point>,
     /// The hook for what this instruction does.
     pub departure: Option<Point>,
+    /// The hook that needs to know where this call or jump through a pointer leads.
+    pub pointer: Option<Point>,
     /// Whether it is a system call that is announced to the supervisor.
     pub announced: bool,
 }
@@ -116,6 +118,7 @@ impl<'a> Body<'a> {
                 sources: Vec::new(),
                 arrival: None,
                 departure: None,
+                pointer: None,
                 announced: false,
             };
             step.movable &= !(extent.watched && step.may_fault());
@@ -207,8 +210,15 @@ impl<'a> Body<'a> {
         let wanted = |point: Point| hooks.wants(survey.facts[function].whole, point).then_some(point);
         for index in 0..self.steps.len() {
             let departure = self.departure(survey, function, index);
+            let pointer = match departure.filter(|_| direct_target(&self.steps[index].instruction).is_none()) {
+                Some(Point::Call(callee)) => wanted(Point::PointerCall(callee)),
+                Some(Point::TailCall(callee)) => wanted(Point::PointerJump(callee)),
+                _ => None,
+            };
+            self.steps[index].pointer = pointer;
             if let Some((Point::Call(callee), next)) = departure.zip(self.steps.get_mut(index + 1)) {
-                next.arrival = wanted(Point::AfterCall(callee));
+                next.arrival =
+                    wanted(Point::AfterCall(callee)).or_else(|| pointer.and(wanted(Point::AfterPointerCall)));
             }
             self.steps[index].departure =
                 departure.filter(|&point| point != Point::Call(Callee::Unknown)).and_then(wanted);

@@ -10,6 +10,7 @@ use super::room::HOP;
 use crate::abi::patch::{Point, Site};
 use crate::arch::x86_64::code::{Code, Patch, Stage, encode};
 use crate::arch::x86_64::instruction::direct_target;
+use crate::arch::x86_64::probe::CallTarget;
 use crate::arch::x86_64::routines::offset;
 
 const JUMP: Opcode = Opcode::Jmp_rel32_64;
@@ -56,7 +57,11 @@ impl<H: Hooks> Emitter<'_, H> {
         let last = &steps[window.steps.end - 1];
         match steps.get(window.steps.end) {
             Some(next) if next.announced => self.system_call(next),
-            _ if !last.ends_flow() && !last.is_call() => self.patch.code.branch_back(JUMP, last.end()),
+            next if !last.ends_flow() && !last.is_call() => {
+                let stays = |next: &&Step| next.is_call() && self.layout.owners[window.steps.end].is_none();
+                next.filter(stays).into_iter().for_each(|next| self.hook_pointer(next));
+                self.patch.code.branch_back(JUMP, last.end());
+            }
             _ => {}
         }
         let stage = if window.plain { Stage::Plain } else { Stage::Dependent };
@@ -116,6 +121,12 @@ impl<H: Hooks> Emitter<'_, H> {
         self.hooks.emit(Site { function: self.body.function, point, red_zone }, &mut self.patch.code);
     }
 
+    fn hook_pointer(&mut self, step: &Step) {
+        let Some(point) = step.pointer else { return };
+        let site = Site { function: self.body.function, point, red_zone: !step.is_call() };
+        self.hooks.emit_with_target(site, &CallTarget(step.instruction), &mut self.patch.code);
+    }
+
     /// Whether a branch or a call has a hook, or a target that has moved.
     fn is_led_away(&self, index: usize) -> bool {
         let step = &self.body.steps[index];
@@ -137,6 +148,7 @@ impl<H: Hooks> Emitter<'_, H> {
         let step = &self.body.steps[index];
         let target = direct_target(&step.instruction);
         if step.is_call() {
+            self.hook_pointer(step);
             self.patch.code.push_address(step.end());
             self.hook(step.departure);
             jump_like(step, &mut self.patch.code);
@@ -150,6 +162,7 @@ impl<H: Hooks> Emitter<'_, H> {
             }
         } else {
             self.hook(step.departure);
+            self.hook_pointer(step);
             copy(step, &mut self.patch.code);
         }
     }

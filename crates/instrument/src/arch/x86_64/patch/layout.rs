@@ -100,12 +100,25 @@ impl Layout {
             }
         }
         for index in 0..count {
+            if matches!(body.steps[index].pointer, Some(Point::PointerCall(_))) && !layout.precede(index, body, room) {
+                body.steps[index].pointer = None;
+            }
             let optional = body.steps[index].arrival.is_some_and(|point| point != Point::Entry);
             if optional && !layout.hook_arrival(index, body, room, false) {
                 body.steps[index].arrival = None;
             }
         }
         Ok(layout)
+    }
+
+    /// Makes room for a hook just before a call: at the end of the window of the one step that leads to it, or else by
+    /// imitating the call.
+    fn precede(&mut self, index: usize, body: &Body, room: &mut Room) -> bool {
+        let step = &body.steps[index];
+        let has_one_way_in = body.falls_into(index) && !step.pinned && step.sources.is_empty();
+        self.owners[index].is_some()
+            || has_one_way_in && !self.detoured[index] && self.cover(index - 1, body, room, false)
+            || self.cover(index, body, room, true)
     }
 
     /// Moves a step, and leads the branches to it past its hook.

@@ -31,7 +31,7 @@ pub(super) struct Sweep<'a, H> {
 impl<'a, H: Hooks> Sweep<'a, H> {
     pub fn new(survey: &'a Survey, hooks: &'a mut H) -> Self {
         let room = Room::between_functions(survey);
-        let patch = Patch::new(routines(), &survey.image.system_calls);
+        let patch = Patch::new(routines(&survey.image.own_code), &survey.image.system_calls);
         Self { survey, hooks, room, lenders: VecDeque::new(), borrowers: VecDeque::new(), patch, refused: Vec::new() }
     }
 

@@ -8,7 +8,7 @@ use super::*;
 use crate::abi::area::{self, BLOCK_SIZE, CELL_SIZE};
 use crate::abi::calls::Record;
 use crate::abi::patch::{Extent, Point, Site};
-use crate::arch::{Capture, Code, Probe, Source};
+use crate::arch::{CallTarget, Capture, Code, Probe, Source};
 
 /// The room for a program and its data. Its trampolines follow.
 const PROGRAM: usize = 64 << 10;
@@ -151,8 +151,14 @@ impl Hooks for Everything {
     fn emit(&mut self, site: Site, code: &mut Code) {
         let captures = [Capture::Text(Source::ARGUMENTS[0]), Capture::Word(Source::Stack(1))];
         let probe = Probe { captures: &captures[..self.0.len() % 3], goroutine: false, red_zone: site.red_zone };
-        self.0.push((site, probe.stack_drop()));
+        self.0.push((site, probe.stack_drop(site.point)));
         probe.emit(self.0.len() as u32, code);
+    }
+
+    fn emit_with_target(&mut self, site: Site, target: &CallTarget, code: &mut Code) {
+        let probe = Probe { captures: &[], goroutine: false, red_zone: site.red_zone };
+        self.0.push((site, probe.stack_drop(site.point)));
+        probe.emit_for_pointer(self.0.len() as u32, target, code);
     }
 }
 

@@ -9,7 +9,7 @@ mod scan;
 use std::ops::Range;
 
 use iced_x86::Code::Mov_r32_imm32;
-use iced_x86::{Instruction, Mnemonic, Register};
+use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
 use rustc_hash::FxHashMap;
 
 use self::scan::Findings;
@@ -52,6 +52,7 @@ impl<'a> Survey<'a> {
         sort(&mut found.labels);
         sort(&mut found.data);
         survey.labels = std::mem::take(&mut found.labels);
+        survey.protect_sequences();
         survey.find_fragments(&found.crossings);
         survey.read_jump_tables(&mut found);
         found.pins.extend(survey.labels.iter().chain(&survey.image.landing_pads).chain(&survey.image.interrupted));
@@ -72,6 +73,15 @@ impl<'a> Survey<'a> {
     /// Whether a function's address is taken or exported, so that any indirect call may lead to it.
     pub fn is_referenced(&self, function: usize) -> bool {
         self.labels.binary_search(&self.image.functions[function].range.start).is_ok()
+    }
+
+    /// The addresses that the straight code at an address takes, as a program's first instructions do that of `main`.
+    pub fn addresses_taken_at(&self, start: u64) -> Vec<u64> {
+        let steps = decoder(&self.image, start..start.saturating_add(64)).into_iter();
+        steps
+            .take_while(|step| step.flow_control() == FlowControl::Next)
+            .filter_map(|step| scan::taken_address(&step))
+            .collect()
     }
 
     /// Whether the address of some instruction of a function, other than its first, is taken.
@@ -118,6 +128,14 @@ impl<'a> Survey<'a> {
                 }
             }
         }
+    }
+
+    /// Keeps in place the functions that describe their restartable sequences at run time.
+    fn protect_sequences(&mut self) {
+        let taken = self.image.possible_aborts.iter().filter(|abort| self.labels.binary_search(abort).is_ok());
+        let functions =
+            taken.filter_map(|&abort| Some(self.image.functions[self.image.function_at(abort)?].range.clone()));
+        self.image.immovable.extend(functions.collect::<Vec<_>>());
     }
 
     /// Tells parts of functions from functions, and finds whose parts they are.

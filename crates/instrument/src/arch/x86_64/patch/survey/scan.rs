@@ -136,7 +136,7 @@ impl Survey<'_> {
 }
 
 /// The address that an instruction puts into a register or memory, if its operand can be one.
-fn taken_address(step: &Instruction) -> Option<u64> {
+pub(super) fn taken_address(step: &Instruction) -> Option<u64> {
     match (step.mnemonic(), step.op1_kind()) {
         (Mnemonic::Lea, _) if step.is_ip_rel_memory_operand() => Some(step.ip_rel_memory_address()),
         (Mnemonic::Mov, OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64) => Some(step.immediate(1)),

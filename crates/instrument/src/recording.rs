@@ -6,10 +6,14 @@ use emberprof_model::Run;
 
 /// A supervisor's client that writes a profile.
 pub trait Recorder: Client {
-    fn session(&mut self) -> &mut Session;
-
     /// Puts into the session's builder what has only been summed so far, since it is about to be written.
     fn flush(&mut self);
+
+    /// Completes the part of the profile that has been flushed, and forgets all ids of its builder's.
+    fn end_part(&mut self);
+
+    /// Goes on in the session's new part.
+    fn begin_part(&mut self);
 
     /// Gives the session back, after every thread has ended.
     fn into_session(self) -> Session;
@@ -28,13 +32,22 @@ pub fn record<R: Recorder>(
         false => Supervisor::attach(program.pid, &mut recorder),
     };
     let supervisor = supervisor.map_err(|error| Error::AttachDenied { pid: program.pid, reason: error.to_string() })?;
-    let outcome = record::run(&mut program, request, Supervised { supervisor, recorder })?;
+    let outcome = record::run(&mut program, request, Supervised { supervisor, recorder, is_between_parts: false })?;
     program.conclude(outcome)
 }
 
 struct Supervised<R> {
     supervisor: Supervisor,
     recorder: R,
+    is_between_parts: bool,
+}
+
+impl<R: Recorder> Supervised<R> {
+    fn enter_part(&mut self) {
+        if std::mem::take(&mut self.is_between_parts) {
+            self.recorder.begin_part();
+        }
+    }
 }
 
 impl<R: Recorder> Source for Supervised<R> {
@@ -55,17 +68,23 @@ impl<R: Recorder> Source for Supervised<R> {
     }
 
     fn step(&mut self, _: &Program) -> bool {
+        self.enter_part();
         if !self.supervisor.is_done() {
             self.supervisor.step(&mut self.recorder);
         }
         !self.supervisor.is_done()
     }
 
-    fn flush(&mut self, _ends: bool) {
+    fn flush(&mut self, ends: bool) {
         self.recorder.flush();
+        if ends {
+            self.recorder.end_part();
+            self.is_between_parts = true;
+        }
     }
 
     fn finish(mut self, _: &mut Program) -> Result<(Session, Option<i32>), Error> {
+        self.enter_part();
         let status = self.supervisor.detach(&mut self.recorder);
         Ok((self.recorder.into_session(), status))
     }

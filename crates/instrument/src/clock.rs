@@ -40,6 +40,12 @@ impl Clock {
         Self { first, latest: first, rate: 0, origin }
     }
 
+    /// Counts times from another reading of `CLOCK_MONOTONIC`.
+    pub fn set_origin(&mut self, origin: u64) {
+        self.origin = origin;
+        self.update();
+    }
+
     pub fn update(&mut self) {
         while now() < self.first.clock + BASELINE {}
         self.latest = Reading::take();
