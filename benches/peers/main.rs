@@ -17,6 +17,7 @@ mod sampling;
 mod scale;
 mod tracing;
 mod viewer;
+mod waiting;
 
 use std::process::ExitCode;
 
@@ -24,9 +25,10 @@ use harness::Bench;
 
 type Area = fn(&Bench);
 
-const AREAS: [(&str, Area); 9] = [
+const AREAS: [(&str, Area); 10] = [
     ("sampling", sampling::run),
     ("runtimes", runtimes::run),
+    ("waiting", waiting::run),
     ("tracing", tracing::run),
     ("alloc", alloc::run),
     ("annotate", annotate::run),

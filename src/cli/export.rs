@@ -13,6 +13,7 @@ use emberprof_analysis::export::{chrome, dot, firefox, folded, perfetto, pprof, 
 use emberprof_analysis::query::calls::{Filter, Timeline};
 use emberprof_analysis::query::label::Grain;
 use emberprof_analysis::query::nest::nest_in_groups;
+use emberprof_analysis::query::tasks::give_tasks_threads;
 use emberprof_model::Profile;
 
 /// Write a profile as one HTML page, a graph, or in another tool's format
@@ -159,7 +160,8 @@ impl Args {
     }
 
     fn write_timeline(&self, write: TimelineWriter) -> anyhow::Result<()> {
-        let profile = &self.load()?;
+        let profile = &mut self.load()?;
+        give_tasks_threads(profile);
         let timeline = Timeline::new(profile, &Filter::of(&self.inputs.reading.selection(), profile));
         let limit = (!self.all).then(|| u64::from(self.max_size.unwrap_or(DEFAULT_MEGABYTES)) * MEGABYTE);
         if let Some(dropped) = self.output.write(|out| write(&timeline, limit, out))? {

@@ -12,12 +12,13 @@ use super::{DEFAULT_PROFILE, warn};
 use emberprof_analysis::import::{self, mlmon::Sources};
 use emberprof_analysis::query::graph::Choice;
 use emberprof_analysis::query::group::{has_label, label_keys};
+use emberprof_analysis::query::holders::Holders;
 use emberprof_analysis::query::keep::{Expression, Pattern};
 use emberprof_analysis::query::select::{LabelTest, Moment, Selection, TimeRange, Who};
 use emberprof_analysis::query::skip::Skipping;
 use emberprof_analysis::query::sum::Sum;
 use emberprof_analysis::render::{number, overview};
-use emberprof_model::{Activity, Mode, Note, Profile};
+use emberprof_model::{Activity, Mode, Note, Profile, label_key};
 
 /// Any number of profiles, which are summed.
 #[derive(clap::Args, Clone, Debug)]
@@ -117,6 +118,9 @@ pub struct Reading {
     /// Only samples with this label; KEY alone takes any value, and KEY= the samples that lack it
     #[arg(long, value_name = "KEY=VALUE", value_parser = label_test, help_heading = HEADING)]
     pub label: Vec<LabelTest>,
+    /// Only waits for locks, each charged to the stack that the lock's owner had meanwhile
+    #[arg(long, help_heading = HEADING)]
+    pub holders: bool,
     /// Only allocations that were never freed, or not by the end of --time
     #[arg(long, help_heading = HEADING)]
     pub live: bool,
@@ -193,7 +197,9 @@ impl Reading {
                 progress.aside(|| warn(format_args!("{}: {warning}", path.display())));
             }
             recorded = recorded.saturating_add(profile.total());
+            let holders = self.holders.then(|| Holders::of(&profile));
             selection.apply(&mut profile).with_context(|| format!("cannot select from {}", path.display()))?;
+            holders.iter().for_each(|holders| holders.charge(&mut profile));
             match paths {
                 [_] => only = Some(profile),
                 _ => sum.add(profile).with_context(|| format!("cannot add {}", path.display()))?,
@@ -201,7 +207,7 @@ impl Reading {
         }
         drop(progress);
         let mut profile = only.or_else(|| sum.finish()).unwrap_or_default();
-        if selection.narrows() && recorded > 0 {
+        if (selection.narrows() || self.holders) && recorded > 0 {
             match profile.samples.is_empty() {
                 true => warn(format_args!("the selection matches no samples{}", self.likely_cause(&profile))),
                 false => tell_share(&mut profile, recorded, selection.live),
@@ -213,8 +219,10 @@ impl Reading {
     /// What may be why nothing is left of a profile, as the end of a sentence.
     fn likely_cause(&self, profile: &Profile) -> String {
         let run = &profile.run;
-        if matches!(self.state, Some(State::Blocked | State::Queued)) && run.mode != Mode::Wall {
+        if (self.holders || matches!(self.state, Some(State::Blocked | State::Queued))) && run.mode != Mode::Wall {
             "; only `record --wall` samples blocked and queued time".to_owned()
+        } else if self.holders && !has_label(profile, label_key::LOCK) {
+            "; nothing was seen to wait for a lock".to_owned()
         } else if let Some(LabelTest { key, .. }) = self.label.iter().find(|test| !has_label(profile, &test.key)) {
             format!("; none has a label `{key}`, and the keys are {}", Vec::from_iter(label_keys(profile)).join(", "))
         } else if self.time.is_some_and(|time| time.start > run.duration) {

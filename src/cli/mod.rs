@@ -5,6 +5,7 @@ mod choices;
 mod diff;
 #[cfg(target_os = "linux")]
 mod doctor;
+mod dump;
 mod export;
 mod filters;
 mod generate;
@@ -64,6 +65,7 @@ const DEFAULT_PROFILE: &str = "emberprof.data";
 enum Command {
     Record(record::Args),
     Trace(trace::Args),
+    Dump(dump::Args),
     Report(report::Args),
     Info(info::Args),
     Replay(replay::Args),
@@ -104,6 +106,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     match front_end(&arguments).map_or_else(|| Command::try_parse_from(&arguments), Ok)? {
         Command::Record(args) => record::run(args),
         Command::Trace(args) => trace::run(args),
+        Command::Dump(args) => dump::run(args),
         Command::Report(args) => report::run(args),
         Command::Info(args) => info::run(args),
         Command::Replay(args) => replay::run(args),

@@ -20,6 +20,7 @@ pub const HOTTEST: u64 = 100_000;
   emberprof record -- ./server --port 8080
   emberprof record -p 4242 --duration 10
   emberprof record --wall -- make
+  emberprof record --wall --tasks -- python3 server.py
   emberprof record --alloc -- ./load
   emberprof record -e page-faults -c 100 -- ./load")]
 pub struct Args {
@@ -30,6 +31,9 @@ pub struct Args {
     /// Sample real time, running or blocked, instead of CPU time
     #[arg(long, group = "what")]
     wall: bool,
+    /// Show each task's stack, with what awaits it, in place of its thread's; with --wall, suspended tasks too
+    #[arg(long, conflicts_with = "alloc")]
+    tasks: bool,
     /// Count allocations and sample their stacks by bytes, instead of CPU time
     #[arg(long, group = "what", conflicts_with_all = ["frequency", "period", "kernel", "hold_budget"])]
     alloc: bool,
@@ -77,6 +81,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         frequency: args.frequency,
         event: Some(event),
         wall: args.wall,
+        tasks: args.tasks,
         hold_budget: args.hold_budget,
     };
     args.recording.run(|request| sample::record(request, &options))

@@ -8,13 +8,15 @@ use super::output::style_of;
 use emberprof_analysis::query::facts::Facts;
 use emberprof_analysis::query::gc::merge_collector_threads;
 use emberprof_analysis::query::graph::Choice;
+use emberprof_analysis::query::group::has_label;
+use emberprof_analysis::query::idle::merge_idle_threads;
 use emberprof_analysis::query::label::Grain;
 use emberprof_analysis::query::rows;
 use emberprof_analysis::render::overview;
 use emberprof_analysis::render::report::Report;
 use emberprof_analysis::render::style::FAINT;
 use emberprof_model::text::printable;
-use emberprof_model::{Mode, Profile};
+use emberprof_model::{Mode, Profile, label_key};
 
 const ROWS: usize = 10;
 /// The width in a log or a pipe, where names of thousands of characters would bury the rest.
@@ -23,6 +25,7 @@ const WIDTH: usize = 160;
 /// Prints the summary of a recording into `path` on standard error.
 pub fn print(mut profile: Profile, path: &Path) {
     merge_collector_threads(&mut profile);
+    merge_idle_threads(&mut profile);
     let mut text = Vec::new();
     // One write keeps it whole beside the output of the program's children, and a failure has nowhere to go.
     let _ = write(&profile, path, &mut text).and_then(|()| io::stderr().write_all(&text));
@@ -50,7 +53,8 @@ fn write(profile: &Profile, path: &Path, out: &mut dyn Write) -> io::Result<()> 
     let other = match profile.run.mode {
         Mode::Trace => "replay",
         Mode::Alloc => "report --live",
-        Mode::Wall => "report --callers",
+        Mode::Wall if has_label(profile, label_key::OWNER) => "report --holders",
+        Mode::Wall => "report --by wait",
         Mode::Cpu | Mode::Event => "annotate",
     };
     let next = format!("`emberprof report --tree{file}`, `{other}` or `view`");

@@ -18,6 +18,7 @@ pub mod record;
 pub mod sample;
 pub mod scheduler;
 pub mod signals;
+pub mod waiting;
 
 use std::io;
 

@@ -25,10 +25,27 @@ pub mod label_key {
     pub const READ: &str = "read";
     /// What a thread was doing in more detail than its [`Activity`](crate::Activity), such as `queued`.
     pub const STATE: &str = "state";
+    /// What a wait is for: one of [`wait_kind`](crate::wait_kind), or a runtime's own word.
+    pub const WAIT: &str = "wait";
+    /// The address at the other end of the socket that is waited on.
+    pub const PEER: &str = "peer";
+    /// The file that is waited on.
+    pub const PATH: &str = "path";
+    /// The lock that is waited for.
+    pub const LOCK: &str = "lock";
+    /// The id of the thread that holds that lock, where the lock records it.
+    pub const OWNER: &str = "owner";
+    /// The task that the stack belongs to, as its language names it.
+    pub const TASK: &str = "task";
 }
 
 /// The value of [`label_key::READ`] for a stack whose thread may have run on before all of it was read.
 pub const LATE_READ: &str = "late";
+
+/// The value of [`label_key::READ`] for the stack of a task that is on no thread.
+pub const SUSPENDED_READ: &str = "suspended";
+/// The name of the stand-in for a thread that has all such stacks of a process. Its spans overlap.
+pub const SUSPENDED_TASKS: &str = "[suspended tasks]";
 
 /// The value of [`label_key::STATE`] for a thread that could run, and waits for a processor.
 pub const QUEUED: &str = "queued";

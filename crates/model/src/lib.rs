@@ -20,6 +20,7 @@ mod samples;
 mod stacks;
 pub mod store;
 pub mod text;
+pub mod wait_kind;
 
 pub use bounds::*;
 pub use builder::*;

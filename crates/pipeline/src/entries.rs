@@ -1,6 +1,6 @@
 //! The entries of threads and processes in the profile that is being written.
 
-use emberprof_model::{Builder, Life, Process, ProcessId, Thread, ThreadId};
+use emberprof_model::{Builder, Life, Process, ProcessId, SUSPENDED_TASKS, Thread, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{Task, Timestamp};
@@ -48,6 +48,11 @@ pub enum Change {
         key: ThreadKey,
         name: String,
     },
+    /// The name that its language's runtime has for it, which comes with each of its samples.
+    RuntimeName {
+        key: ThreadKey,
+        name: String,
+    },
     Charge {
         key: ThreadKey,
         cpu_time: u64,
@@ -86,6 +91,7 @@ struct ProcessEntry {
     /// How many entries of threads refer to it.
     threads: usize,
     id: Option<ProcessId>,
+    suspended_tasks: Option<ThreadId>,
 }
 
 struct ThreadEntry {
@@ -115,7 +121,7 @@ impl Entries {
                 let arguments = inherited.map(|parent| parent.process.arguments.clone()).unwrap_or_default();
                 let process = Process { pid, name, arguments, ..Process::default() };
                 let lifetime = Lifetime { start, ..Lifetime::default() };
-                self.processes.insert(key, ProcessEntry { process, parent, lifetime, threads: 0, id: None });
+                self.processes.insert(key, ProcessEntry { process, parent, lifetime, threads: 0, id: None, suspended_tasks: None });
             }
             Change::Program { key, name } => {
                 let process = &mut self.process(key)?.process;
@@ -135,6 +141,8 @@ impl Entries {
             }
             Change::Lived(key) => self.enter_unless_idle(key, builder),
             Change::ThreadName { key, name } => self.thread(key)?.name = name,
+            Change::RuntimeName { key, name } if self.threads.get(&key)?.name != name => self.thread(key)?.name = name,
+            Change::RuntimeName { .. } => {}
             Change::Charge { key, cpu_time } => {
                 let thread = self.thread(key)?;
                 thread.lifetime.charge(cpu_time);
@@ -167,6 +175,15 @@ impl Entries {
         self.threads[&key].id
     }
 
+    /// The id of the stand-in for a thread that has the suspended tasks of this thread's process.
+    pub fn suspended_tasks_id(&mut self, key: ThreadKey, builder: &mut Builder) -> Option<ThreadId> {
+        let process = self.threads.get(&key)?.process;
+        self.enter_process(process, builder);
+        let ProcessEntry { process, id, suspended_tasks, .. } = self.processes.get_mut(&process)?;
+        let stand_in = || Thread { process_id: *id, ..Thread::new(process.pid, 0, SUSPENDED_TASKS, &process.name) };
+        Some(*suspended_tasks.get_or_insert_with(|| builder.thread(stand_in())))
+    }
+
     /// Notes how the last program of a process has ended, which only its parent is told.
     pub fn set_status(&mut self, pid: u32, status: i32) {
         let entries = self.processes.iter().filter(|(_, entry)| entry.process.pid == pid);
@@ -185,6 +202,7 @@ impl Entries {
     pub fn restart(&mut self) {
         for entry in self.processes.values_mut() {
             entry.id = None;
+            entry.suspended_tasks = None;
             entry.lifetime.cpu_time = None;
         }
         for entry in self.threads.values_mut() {

@@ -16,6 +16,7 @@ mod session;
 mod sink;
 mod table;
 mod target;
+mod waiting;
 
 pub use event::{Event, EventKind, Mapping, SampleEvent, StackSource, Task, Timestamp};
 pub use host::{Host, Overlay};
@@ -24,6 +25,7 @@ pub use session::Session;
 pub use sink::{FileSink, RotatingSink, Sink, WriteError};
 pub use table::ProcessTable;
 pub use target::{Snapshot, Stack, Target};
+pub use waiting::TaskHandle;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use emberprof_model::{
     Activity, Builder, CodeObject, FrameId, FrameKind, LATE_READ, Label, ObjectKind, Run, Sample, StackEnd, StackId,
-    ThreadId, label_key,
+    SUSPENDED_READ, ThreadId, label_key,
 };
 use emberprof_symbols::{BackgroundSymbolizer, SymbolizerOptions};
-use emberprof_unwind::StackCopy;
+use emberprof_unwind::{Names, StackCopy, Unwound};
 use rustc_hash::FxHashMap;
 
-use crate::entries::Entries;
+use crate::entries::{Change, Entries};
 use crate::intern::Interner;
 use crate::table::Update;
 use crate::target::UnwinderState;
@@ -44,17 +44,23 @@ pub struct Session {
 }
 
 /// A stack in the profile, with what its walk has shown.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Interned {
     id: StackId,
     end: StackEnd,
     activity: Activity,
     is_late: bool,
+    names: Names,
 }
 
 impl Interned {
-    const UNKNOWN: Self =
-        Self { id: StackId::EMPTY, end: StackEnd::NotRecorded, activity: Activity::Running, is_late: false };
+    const UNKNOWN: Self = Self {
+        id: StackId::EMPTY,
+        end: StackEnd::NotRecorded,
+        activity: Activity::Running,
+        is_late: false,
+        names: Names { task: None, thread: None },
+    };
 }
 
 impl Session {
@@ -164,18 +170,24 @@ impl Session {
     }
 
     fn add_sample(&mut self, target: &Target, time: Timestamp, mut event: SampleEvent) {
-        let Some(thread) = self.entries.thread_id(target.thread, &mut self.builder) else {
+        let is_suspended = event.labels.iter().any(|it| it.key == label_key::READ && it.value == SUSPENDED_READ);
+        let thread_id = if is_suspended { Entries::suspended_tasks_id } else { Entries::thread_id };
+        let Some(thread) = thread_id(&mut self.entries, target.thread, &mut self.builder) else {
             self.builder.profile.run.lost += event.count;
             return;
         };
         let mut stack = match event.stack {
             StackSource::Copy { registers, bytes } => self.walk_copy(target, &Snapshot { time, registers }, &bytes),
             StackSource::Walked(stack) => self.intern(&stack),
-            StackSource::Previous => self.last_stack,
+            StackSource::Previous => self.last_stack.clone(),
             StackSource::Unknown => Interned::UNKNOWN,
         };
         stack.is_late |= event.is_late;
-        self.last_stack = stack;
+        self.last_stack = stack.clone();
+        event.labels.extend(stack.names.task.map(|task| Label::new(label_key::TASK, task)));
+        if let Some(name) = stack.names.thread {
+            self.entries.apply(Change::RuntimeName { key: target.thread, name }, &mut self.builder);
+        }
         event.labels.extend(stack.is_late.then(|| Label::new(label_key::READ, LATE_READ)));
         let mut sample = Sample::new(thread, self.time(time), stack.id, event.weight);
         sample.end = stack.end;
@@ -192,7 +204,8 @@ impl Session {
     }
 
     fn intern(&mut self, stack: &Stack) -> Interned {
-        Interned { id: self.stack(stack), end: stack.unwound.end, activity: stack.unwound.activity, is_late: false }
+        let Unwound { end, activity, ref names, .. } = stack.unwound;
+        Interned { id: self.stack(stack), end, activity, is_late: false, names: names.clone() }
     }
 
     /// Walks a copy. Where that is not enough, the process is read as it is now, if it still joins up with the copy.

@@ -29,6 +29,8 @@ pub(crate) enum Update {
 
 /// The processes that are alive, as of the last event. Nothing is kept of one that has ended.
 pub struct ProcessTable {
+    /// See [`Walk::shows_tasks`](emberprof_unwind::Walk::shows_tasks).
+    pub shows_tasks: bool,
     host: Arc<dyn Host>,
     processes: FxHashMap<u32, Process>,
     /// Threads that have ended lately, by id and in the order of their ends.
@@ -68,6 +70,7 @@ struct Thread {
 impl ProcessTable {
     pub fn new(host: Arc<dyn Host>) -> Self {
         Self {
+            shows_tasks: false,
             host,
             processes: FxHashMap::default(),
             ended: FxHashMap::default(),
@@ -102,6 +105,7 @@ impl ProcessTable {
     pub fn target(&mut self, task: Task) -> Target {
         let thread = self.thread(task).key;
         let host = Arc::clone(&self.host);
+        let shows_tasks = self.shows_tasks;
         if self.process(task.pid).argument_reads > 0 {
             self.read_arguments(task.pid);
         }
@@ -118,6 +122,7 @@ impl ProcessTable {
             generation: process.generation,
             unwinder: Arc::clone(process.unwinder.get_or_insert_default()),
             host,
+            shows_tasks,
         };
         self.updates.extend(outgrown.map(Update::Retire));
         target

@@ -32,6 +32,7 @@ pub struct Target {
     pub(crate) generation: u64,
     pub(crate) unwinder: Arc<Unwinder>,
     pub(crate) host: Arc<dyn Host>,
+    pub(crate) shows_tasks: bool,
 }
 
 /// A stack that has been walked, and is yet to be put into a profile.
@@ -106,7 +107,9 @@ impl Target {
     pub fn stack_of(&self, end: StackEnd, frames: impl FnOnce(&mut FrameTable) -> Vec<FrameId>) -> Stack {
         let frames = frames(&mut self.unwinder.lock().table);
         let frames = frames.into_iter().map(|frame| Walked { frame, pc: 0, sp: 0 }).collect();
-        let unwound = Unwound { frames, end, activity: Activity::Running, needed_hold: false, left_known_code: false };
+        let names = Default::default();
+        let unwound =
+            Unwound { frames, end, activity: Activity::Running, needed_hold: false, left_known_code: false, names };
         Stack { unwound, unwinder: Arc::clone(&self.unwinder) }
     }
 
@@ -127,7 +130,13 @@ impl Target {
         self.generation
     }
 
-    fn moment<'a>(&self, at: &Snapshot, stack: &'a dyn Memory, live: &'a dyn Memory, held: bool) -> Moment<'a> {
+    pub(crate) fn moment<'a>(
+        &self,
+        at: &Snapshot,
+        stack: &'a dyn Memory,
+        live: &'a dyn Memory,
+        held: bool,
+    ) -> Moment<'a> {
         let Task { pid, tid } = self.task;
         let launched = self.host.has_launched();
         Moment { pid, tid, time: at.time.0, regs: at.registers.clone(), stack, live, held, launched }
@@ -140,7 +149,9 @@ impl Target {
             moment.regs.thread_pointer = moment.regs.thread_pointer.or_else(|| self.thread_pointer(&mut state));
         }
         let UnwinderState { table, runtimes, .. } = &mut *state;
-        let unwound = emberprof_unwind::unwind(Walk::new(moment, &self.space, table), runtimes);
+        let mut walk = Walk::new(moment, &self.space, table);
+        walk.shows_tasks = self.shows_tasks;
+        let unwound = emberprof_unwind::unwind(walk, runtimes);
         let is_large = table.frame_count() > Unwinder::MAX_FRAMES || table.module_count() > Unwinder::MAX_MODULES;
         self.unwinder.is_large.store(is_large, Ordering::Relaxed);
         Stack { unwound, unwinder: Arc::clone(&self.unwinder) }
@@ -157,7 +168,7 @@ impl Target {
     }
 
     /// Drops the runtimes whose binaries have gone, and finds those of new ones.
-    fn examine(&self, state: &mut UnwinderState) {
+    pub(crate) fn examine(&self, state: &mut UnwinderState) {
         if state.examined >= Some(self.generation) || !self.host.is_live() {
             return;
         }

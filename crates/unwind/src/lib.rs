@@ -14,12 +14,14 @@ mod rule;
 pub mod runtime;
 mod space;
 mod table;
+mod waiting;
 mod walk;
 
 pub use memory::{Memory, NoMemory, StackCopy};
 pub use module::{Module, is_fragment};
 pub use space::{Region, Space, names_file};
 pub use table::{Findings, FrameTable};
+pub use waiting::{Lock, Names, Owner, Suspended, Suspension};
 pub use walk::{Moment, Walk, Walked};
 
 use emberprof_model::{Activity, StackEnd};
@@ -63,6 +65,28 @@ pub trait Runtime: Send {
 
     /// Called once the process has ended or replaced its program, or the recording has ended: the last chance to name frames.
     fn retire(&mut self, _table: &mut FrameTable) {}
+
+    /// Its own lock for which the thread is asleep on `futex`, if it is that.
+    fn lock(&mut self, _futex: u64, _walk: &mut Walk) -> Option<Lock> {
+        None
+    }
+
+    /// The variable of its language that holds the lock at `address`, for which the thread waits.
+    fn lock_variable(&mut self, _address: u64, _walk: &mut Walk) -> Option<String> {
+        None
+    }
+
+    /// All that may be its tasks. This should read little of each, since only some will be walked.
+    fn tasks(&mut self, _walk: &mut Walk) -> Option<Vec<u64>> {
+        None
+    }
+
+    /// Pushes the frames of a task and names it, unless it has ended or is on a thread.
+    ///
+    /// The process runs meanwhile. [`Moment::stack`] shows each page as it was first read, and [`Moment::live`] as it is.
+    fn walk_task(&mut self, _task: u64, _walk: &mut Walk) -> Option<Suspended> {
+        None
+    }
 }
 
 /// A stack that has been walked.
@@ -76,6 +100,14 @@ pub struct Unwound {
     pub needed_hold: bool,
     /// Whether unwind information led to an address at which no code is known to be mapped.
     pub left_known_code: bool,
+    pub names: Names,
+}
+
+impl Unwound {
+    pub fn of(walk: Walk, end: StackEnd) -> Self {
+        let Walk { frames, activity, needed_hold, left_known_code, names, .. } = walk;
+        Self { frames, end, activity, needed_hold, left_known_code, names }
+    }
 }
 
 /// Walks a stack from its innermost frame.
@@ -87,8 +119,7 @@ pub fn unwind(mut walk: Walk, runtimes: &mut [Box<dyn Runtime>]) -> Unwound {
         walk.frames.truncate(DEPTH_LIMIT);
         end = StackEnd::DepthLimit;
     }
-    let Walk { frames, activity, needed_hold, left_known_code, .. } = walk;
-    Unwound { frames, end, activity, needed_hold, left_known_code }
+    Unwound::of(walk, end)
 }
 
 fn walk_frames(walk: &mut Walk, runtimes: &mut [Box<dyn Runtime>]) -> StackEnd {

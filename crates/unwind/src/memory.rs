@@ -34,6 +34,12 @@ pub trait Memory {
         self.read(address, &mut bytes).map(|()| bytes)
     }
 
+    /// An array of 64-bit words.
+    fn words(&self, address: u64, count: u64) -> Option<Vec<u64>> {
+        let bytes = self.bytes(address, count.checked_mul(8)? as usize)?;
+        Some(bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect())
+    }
+
     /// A string that ends with a zero byte within about `longest` bytes.
     fn c_string(&self, address: u64, longest: usize) -> Option<String> {
         // Aligned pieces never cross into a page that the string does not reach.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{FrameTable, Memory, Module, Space};
+use super::{FrameTable, Memory, Module, Names, Space};
 use crate::arch::registers::Registers;
 use emberprof_model::{Activity, FrameId, StackEnd};
 use emberprof_symbols::RuntimeAddr;
@@ -47,6 +47,9 @@ pub struct Walk<'a> {
     /// Innermost first.
     pub frames: Vec<Walked>,
     pub activity: Activity,
+    /// Whether a thread that is running a task is to show that task's stack in place of its own.
+    pub shows_tasks: bool,
+    pub names: Names,
     pub(super) needed_hold: bool,
     pub(super) left_known_code: bool,
 }
@@ -63,6 +66,8 @@ impl<'a> Walk<'a> {
             exact: true,
             frames,
             activity: Activity::Running,
+            shows_tasks: false,
+            names: Names::default(),
             needed_hold: false,
             left_known_code: false,
         }

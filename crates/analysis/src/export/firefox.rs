@@ -9,6 +9,7 @@ use fxprof_processed_profile::{
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
+use super::firefox_markers::Markers;
 use crate::query::group::is_on_cpu;
 use crate::query::heap;
 use crate::query::label::{Grain, LabelId};
@@ -59,9 +60,12 @@ pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> io::Result<
         writer.add_live_memory();
     }
     let mut json = serde_json::to_value(&writer.document)?;
+    let markers = Markers::of(profile);
     for thread in json["threads"].as_array_mut().into_iter().flatten() {
+        let id = thread["samples"]["weight"][0].as_u64().map(|number| samples[number as usize].thread);
         restore_weights(thread, &samples, run.unit);
         restore_frames(thread, profile, &tree);
+        id.and_then(|id| markers.write(id, thread));
     }
     Ok(serde_json::to_writer(out, &json)?)
 }

@@ -3,6 +3,7 @@
 pub mod chrome;
 pub mod dot;
 pub mod firefox;
+mod firefox_markers;
 pub mod folded;
 pub mod html;
 pub mod perfetto;

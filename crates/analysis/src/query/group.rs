@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use emberprof_model::{Activity, Process, Profile, QUEUED, Sample, Thread, label_key};
+use emberprof_model::{Activity, LabelSetId, Process, Profile, QUEUED, SUSPENDED_READ, Sample, Thread, label_key};
 
 /// The value of a sample's label. Every sample has a state: its activity, unless a label says more.
 pub fn label_value<'a>(profile: &'a Profile, sample: &Sample, key: &str) -> Option<&'a str> {
@@ -27,6 +27,18 @@ pub fn is_queued(profile: &Profile, sample: &Sample) -> bool {
 
 pub fn is_on_cpu(profile: &Profile, sample: &Sample) -> bool {
     sample.activity != Activity::Blocked && !is_queued(profile, sample)
+}
+
+/// Whether it is of a task that was on no thread.
+pub fn is_suspended(profile: &Profile, sample: &Sample) -> bool {
+    profile.labels.value(sample.labels, label_key::READ) == Some(SUSPENDED_READ)
+}
+
+/// What a wait with these labels is for, such as `lock cache_lock`.
+pub fn describe_wait(profile: &Profile, labels: LabelSetId) -> Option<String> {
+    let keys = [label_key::WAIT, label_key::LOCK, label_key::PEER, label_key::PATH];
+    let words: Vec<_> = keys.into_iter().filter_map(|key| profile.labels.value(labels, key)).collect();
+    (!words.is_empty()).then(|| words.join(" "))
 }
 
 /// Words as a shell would take them.

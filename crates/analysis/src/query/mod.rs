@@ -9,6 +9,8 @@ pub mod gc;
 pub mod graph;
 pub mod group;
 pub mod heap;
+pub mod holders;
+pub mod idle;
 pub mod keep;
 pub mod label;
 pub mod managed;
@@ -24,6 +26,7 @@ pub mod select;
 pub mod skip;
 pub mod sum;
 pub mod tally;
+pub mod tasks;
 pub mod timeline;
 pub mod tree;
 

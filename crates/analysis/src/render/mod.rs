@@ -2,6 +2,7 @@
 
 pub mod annotate;
 pub mod diff;
+pub mod dump;
 pub mod info;
 pub mod json;
 pub mod mlprof;

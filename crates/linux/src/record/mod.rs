@@ -17,6 +17,7 @@ use std::time::Duration;
 
 pub use binaries::Binaries;
 pub use emberprof_pipeline::Session;
+pub(crate) use host::LiveHost;
 pub use privilege::{as_root, may_trace_all, memory_warning, why_untraceable};
 pub use program::{Program, check_access};
 pub use run::{Source, create_session, run};

@@ -24,6 +24,7 @@ pub use refusal::why_no_events;
 use crate::perf::{Rate, Sampling};
 use crate::record::{self, Error, Outcome, Program, Request, Session, Source};
 use crate::signals::ChildSignal;
+use crate::waiting::tasks::TaskSampler;
 use crate::{procfs, timestamp};
 
 /// Just under a round number, so that samples do not fall in step with a program's own timers.
@@ -41,13 +42,15 @@ pub struct Options {
     /// CPU time, unless this or `wall` says otherwise.
     pub event: Option<Event>,
     pub wall: bool,
+    /// Whether stacks are those of tasks, and real time includes the suspended ones'.
+    pub tasks: bool,
     /// The part of a thread's time that reading it in place may take, if not the usual one.
     pub hold_budget: Option<f64>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { frequency: DEFAULT_FREQUENCY, event: None, wall: false, hold_budget: None }
+        Self { frequency: DEFAULT_FREQUENCY, event: None, wall: false, tasks: false, hold_budget: None }
     }
 }
 
@@ -89,9 +92,11 @@ pub fn record(request: &Request, options: &Options) -> Result<Outcome, Error> {
         (false, false) => (Mode::Event, Unit::Count),
     };
     let mut session = record::create_session(request, Run { mode, unit, ..Run::default() })?;
+    session.table().shows_tasks = options.tasks;
+    let tasks = (options.tasks && options.wall).then(TaskSampler::default);
     let sampler = choose(&program, options, &event, &mut session)?;
     let adopts = program.is_launched() && (sampler.adopts_orphans() || is_under_yama());
-    let source = SampledProgram { session, sampler, clock: CpuClock::start(program.pid), adopts };
+    let source = SampledProgram { session, sampler, tasks, clock: CpuClock::start(program.pid), adopts };
     // The kernel lets go of whatever a thread still traces when that thread ends.
     let outcome = std::thread::scope(|scope| scope.spawn(|| record::run(&mut program, request, source)).join());
     program.conclude(outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
@@ -136,6 +141,7 @@ fn choose(
 struct SampledProgram {
     session: Session,
     sampler: Box<dyn Sampler>,
+    tasks: Option<TaskSampler>,
     clock: CpuClock,
     /// Whether the program's orphans become our children.
     adopts: bool,
@@ -155,7 +161,10 @@ impl Source for SampledProgram {
     }
 
     fn step(&mut self, program: &Program) -> bool {
-        let due = self.sampler.work(&mut self.session);
+        let mut due = self.sampler.work(&mut self.session);
+        if let Some(tasks) = self.tasks.as_mut().filter(|_| !self.sampler.is_busy()) {
+            due = due.min(tasks.work(&mut self.session).0);
+        }
         if self.adopts {
             program.reap_orphans();
         }

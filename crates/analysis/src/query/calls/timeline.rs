@@ -4,10 +4,10 @@ use std::io;
 use std::ops::Range;
 
 use index_vec::IndexVec;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Calls, Filter, entry_place};
-use crate::query::group::is_queued;
+use crate::query::group::{describe_wait, is_queued};
 use crate::query::timeline::has_times;
 use emberprof_model::*;
 
@@ -32,6 +32,8 @@ pub struct Timeline<'a> {
     /// One for each thread that may have slices.
     pub tracks: Vec<Track>,
     source: Source<'a>,
+    /// For each set of labels, the name that says what a wait is for.
+    causes: IndexVec<LabelSetId, Option<usize>>,
 }
 
 /// A thread under ids by which a viewer can tell it from all others.
@@ -71,8 +73,16 @@ impl<'a> Timeline<'a> {
         let mut names: Vec<String> = profile.functions.iter().map(|function| function.name.clone()).collect();
         names.extend([NO_STACK, "[blocked]", "[queued]"].map(String::from));
         names.extend(StackEnd::ALL.map(|end| end.mark().unwrap_or_default()));
+        let mut known = FxHashMap::default();
+        let cause = |labels| {
+            Some(*known.entry(describe_wait(profile, labels)?).or_insert_with_key(|cause| {
+                names.push(format!("[{cause}]"));
+                names.len() - 1
+            }))
+        };
+        let causes = profile.labels.sets.indices().map(cause).collect();
         if let Ok(calls) = Calls::select(profile, filter) {
-            return Self { profile, names, tracks: tracks(profile, &calls.threads), source: Source::Calls(calls) };
+            return Self { profile, names, causes, tracks: tracks(profile, &calls.threads), source: Source::Calls(calls) };
         }
 
         let mut by_thread: IndexVec<ThreadId, Vec<&Sample>> = profile.threads.iter().map(|_| Vec::new()).collect();
@@ -99,6 +109,7 @@ impl<'a> Timeline<'a> {
         Self {
             profile,
             names,
+            causes,
             tracks: tracks(profile, &threads),
             source: Source::Samples { by_thread, nanoseconds_per_unit, bounds },
         }
@@ -148,7 +159,7 @@ impl<'a> Timeline<'a> {
                 let samples = by_thread[thread].iter().zip(stretches).map(Some).chain([None]);
                 Box::new(samples.flat_map(move |sample| {
                     match sample {
-                        Some((sample, stretch)) => runs.add(sample, stretch),
+                        Some((sample, stretch)) => runs.add(sample, self.causes[sample.labels], stretch),
                         None => runs.close_all(),
                     }
                     std::mem::take(&mut runs.slices).into_iter().map(Ok)
@@ -227,7 +238,7 @@ impl<'a> Runs<'a> {
         Self { profile, now: 0, open: Vec::new(), path: Vec::new(), last_end: StackEnd::Root, slices: Vec::new() }
     }
 
-    fn add(&mut self, sample: &Sample, stretch: Range<u64>) {
+    fn add(&mut self, sample: &Sample, cause: Option<usize>, stretch: Range<u64>) {
         if stretch.is_empty() {
             return;
         }
@@ -261,6 +272,7 @@ impl<'a> Runs<'a> {
         names.extend((sample.stack == StackId::EMPTY).then_some(others + EMPTY));
         names.extend((sample.activity == Activity::Blocked).then_some(others + BLOCKED));
         names.extend(is_queued(profile, sample).then_some(others + WAITS_FOR_CPU));
+        names.extend(cause);
 
         // Another address in the same function carries its slice on.
         let same = self.open[kept..].iter().zip(&names).take_while(|((open, _), name)| open == *name).count();

@@ -7,7 +7,7 @@
 //! | [`sequencer`] | puts the records of all processors in order, and hands them to the process table |
 //! | [`reader`] | reads a thread in place while it is preempted, within a [`budget`] |
 //! | [`proof`] | tells whether the thread stood still meanwhile |
-//! | [`wall`], [`waits`] | account for real time, and read blocked threads |
+//! | [`wall`], [`waits`], [`wakeups`] | account for real time, read blocked threads, and tell when they were woken |
 //! | [`cpu_times`] | measures each thread |
 //! | [`drain`] | the thread that keeps all of these going |
 
@@ -21,6 +21,7 @@ mod records;
 mod sequencer;
 mod tiers;
 mod waits;
+mod wakeups;
 mod wall;
 
 use std::io;

@@ -37,6 +37,8 @@ pub enum RecordKind {
     Reading(Box<Reading>),
     /// The stack of a blocked thread, likewise.
     Wait(Box<WaitReading>),
+    /// The scheduler's sum of the time for which a thread has been queued.
+    QueuedTime(u64),
 }
 
 pub struct RawSample {

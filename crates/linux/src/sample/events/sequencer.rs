@@ -229,7 +229,12 @@ impl Sequencer {
                 self.threads.entry(task.tid).and_modify(|thread| thread.history.push(time, switch));
                 self.real_time.iter_mut().for_each(|real_time| real_time.switched(task, time, switch, table));
             }
-            RecordKind::Wait(wait) => self.real_time.iter_mut().for_each(|real_time| real_time.read(task, &wait)),
+            RecordKind::Wait(wait) => {
+                self.real_time.iter_mut().for_each(|real_time| real_time.read(task, time, &wait, table))
+            }
+            RecordKind::QueuedTime(sum) => {
+                self.real_time.iter_mut().for_each(|real_time| real_time.settle(task, time, sum, table))
+            }
             RecordKind::Throttled => self.was_throttled = true,
             RecordKind::Event(kind) => {
                 self.prepare_for(time, task, &kind, table);

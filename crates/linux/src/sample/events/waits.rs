@@ -1,4 +1,4 @@
-//! Reads the stacks of blocked threads where they lie, without waking them.
+//! Reads the stacks of blocked threads where they lie, and what they wait for, without waking them.
 
 use std::sync::Mutex;
 
@@ -7,10 +7,13 @@ use emberprof_unwind::arch::registers::Registers;
 
 use super::records::{Record, RecordKind};
 use super::sequencer::Sequencer;
+use super::wakeups::queued_time;
+use super::wall::Look;
 use crate::arch::ARCH;
 use crate::memory::{Cached, Remote};
 use crate::procfs::{self, State};
 use crate::timestamp;
+use crate::waiting::{Cause, Causes, Waiter};
 
 /// Looking takes at most one part in this many of a processor's time.
 const LOOK_SHARE: u64 = 4;
@@ -24,16 +27,18 @@ pub struct WaitReading {
     pub target: Target,
     /// Nothing if we may not read the thread.
     pub stack: Option<Stack>,
+    pub cause: Cause,
 }
 
 pub struct WaitReader {
     memory: Cached,
+    causes: Causes,
     next_look: Timestamp,
 }
 
 impl Default for WaitReader {
     fn default() -> Self {
-        Self { memory: Cached::new(Remote(0)), next_look: Timestamp(0) }
+        Self { memory: Cached::new(Remote(0)), causes: Causes::default(), next_look: Timestamp(0) }
     }
 }
 
@@ -47,10 +52,14 @@ impl WaitReader {
             return self.next_look;
         }
         let table = lock(sequencer).table();
-        let Some((unread, interval)) = lock(sequencer).real_time.as_mut().map(|real_time| real_time.look(began)) else {
+        let Some(Look { unread, woken, interval }) = lock(sequencer).real_time.as_mut().map(|real_time| real_time.look(began)) else {
             self.next_look = Timestamp::NEVER;
             return self.next_look;
         };
+        for task in woken.into_iter().take_while(|_| timestamp() < began + MAX_LOOK / 2) {
+            let Some(sum) = queued_time(task) else { continue };
+            lock(sequencer).add(Record { time: timestamp(), task, kind: RecordKind::QueuedTime(sum) });
+        }
         for (task, since) in unread.into_iter().take_while(|_| timestamp() < began + MAX_LOOK) {
             let target = Some(lock(&table)).filter(|table| table.contains(task)).map(|mut table| table.target(task));
             let Some(reading) = target.and_then(|target| self.read(target, since)) else { continue };
@@ -67,15 +76,19 @@ impl WaitReader {
     }
 
     fn read(&mut self, target: Target, since: Timestamp) -> Option<WaitReading> {
-        let stack = match procfs::state(target.task.pid, target.task.tid) {
+        let (stack, cause) = match procfs::state(target.task.pid, target.task.tid) {
             Ok(State::Blocked { call, pc, sp }) => {
                 let registers = Registers::in_system_call(ARCH, pc, sp, call.map(|(_, arguments)| arguments));
                 self.memory.reset(Remote(target.task.tid));
-                Some(target.walk_in_place(&Snapshot { time: timestamp(), registers }, &self.memory, &self.memory))
+                let at = &Snapshot { time: timestamp(), registers };
+                let stack = target.walk_in_place(at, &self.memory, &self.memory);
+                let cause =
+                    self.causes.of_thread(Waiter { target: &target, at, stack: &stack, memory: &self.memory }, call);
+                (Some(stack), cause)
             }
             Ok(State::Running | State::Ended) => return None,
-            Err(_) => None,
+            Err(_) => (None, Cause::default()),
         };
-        Some(WaitReading { since, target, stack })
+        Some(WaitReading { since, target, stack, cause })
     }
 }

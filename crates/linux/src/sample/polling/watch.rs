@@ -10,13 +10,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::family::Family;
 use super::pace::Pace;
 use super::pool::Hit;
-use super::sleep::{MAX_WAIT, Sleep};
+use super::sleep::{MAX_WAIT, Sleep, Wait};
 use super::{submit, tell};
 use crate::arch::ARCH;
 use crate::hold::{Caught, Held, Holder};
 use crate::procfs::{self, Schedule, State};
 use crate::record::{Program, Session, why_untraceable};
 use crate::timestamp;
+use crate::waiting::{Call, Causes};
 
 /// A thread whose hold had to make way for another's is looked at again this soon.
 const RETRY: u64 = 1_000_000;
@@ -29,6 +30,7 @@ pub struct Watcher {
     wall: bool,
     first_pace: Pace,
     family: Family,
+    causes: Causes,
     threads: FxHashMap<u32, Watched>,
     last_search: Option<Timestamp>,
 }
@@ -55,7 +57,7 @@ struct Watched {
 
 impl Watcher {
     pub fn new(program: &Program, wall: bool, first_pace: Pace) -> Self {
-        Self { wall, first_pace, family: Family::new(program), threads: FxHashMap::default(), last_search: None }
+        Self { wall, first_pace, family: Family::new(program), causes: Causes::default(), threads: FxHashMap::default(), last_search: None }
     }
 
     /// Finds new threads and processes, and gives the ids of the threads.
@@ -116,7 +118,8 @@ impl Watcher {
         let schedule = procfs::schedule(task.pid, tid)?;
         let now = timestamp();
         let wait = thread.pace.next_wait();
-        if let Some(sleep) = thread.sleep.as_ref().filter(|sleep| sleep.schedule == schedule) {
+        if let Some(sleep) = thread.sleep.as_mut().filter(|sleep| sleep.schedule == schedule) {
+            sleep.follow_owner(Timestamp(thread.last_look.0.midpoint(now.0)), task, &mut self.causes, session);
             thread.last_look = now;
             return Some(sleep.next_wait(now, wait));
         }
@@ -131,8 +134,8 @@ impl Watcher {
                     .map(|is_asked| Some(if is_asked { wait } else { wait.min(RETRY) }))
             }
             State::Blocked { call, pc, sp } => {
-                let registers = Registers::in_system_call(ARCH, pc, sp, call.map(|(_, arguments)| arguments));
-                self.fell_asleep(session, task, schedule, &Snapshot { time: now, registers }, changed);
+let registers = Registers::in_system_call(ARCH, pc, sp, call.map(|(_, arguments)| arguments));
+self.fell_asleep(session, task, schedule, Snapshot { time: now, registers }, call, changed);
                 Ok(Some(wait))
             }
         });
@@ -155,15 +158,17 @@ impl Watcher {
         holder.hold(task.pid, task.tid, |held| self.held(session, held)).map(|()| true)
     }
 
-    fn fell_asleep(&mut self, session: &Session, task: Task, schedule: Schedule, at: &Snapshot, since: Timestamp) {
-        let stack = self.wall.then(|| self.family.walk(session, task, at));
+    fn fell_asleep(&mut self, session: &Session, task: Task, schedule: Schedule, at: Snapshot, call: Option<Call>, since: Timestamp) {
+        let now = at.time;
+        let stack = self.wall.then(|| self.family.walk(session, task, &at));
+        let wait = stack.map(|stack| Wait::new(at, call, stack, task, &mut self.causes, session));
         let Some(thread) = self.threads.get_mut(&task.tid) else { return };
         // If it has run meanwhile, the stack that we read may never have existed.
-        if stack.is_some() && procfs::schedule(task.pid, task.tid) != Some(schedule) {
-            thread.owed += at.time.since(since);
+        if wait.is_some() && procfs::schedule(task.pid, task.tid) != Some(schedule) {
+            thread.owed += now.since(since);
             return;
         }
-        thread.sleep = Some(Sleep::new(schedule, since, stack));
+        thread.sleep = Some(Sleep::new(schedule, since, wait));
         thread.sighted(session);
     }
 

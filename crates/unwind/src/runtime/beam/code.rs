@@ -48,6 +48,10 @@ impl Code {
         Self { conventions, tables, functions: Watched::default(), archive: Archive::default() }
     }
 
+    pub fn atom(&self, term: u64, memory: &dyn Memory) -> Option<String> {
+        self.tables.atom(term, memory)
+    }
+
     /// `pc` is a return address unless it is `exact`.
     pub fn site(&mut self, pc: u64, exact: bool, walk: &mut Walk) -> Site {
         let function = match owner(&mut self.functions, &self.tables, pc, exact, walk) {

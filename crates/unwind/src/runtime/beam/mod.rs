@@ -7,6 +7,7 @@ mod aarch64;
 mod code;
 mod conventions;
 mod names;
+mod processes;
 mod tables;
 mod x86_64;
 
@@ -16,13 +17,14 @@ use rustc_hash::FxHashMap;
 
 use self::code::{Code, Site};
 use self::conventions::{Conventions, ErlangStack, NOT_PUSHED};
+use self::processes::ProcessTable;
 use self::tables::{Tables, is_generated};
 use super::Image;
 use super::generated::GcMarks;
 use super::misreads::Misreads;
 use crate::arch::registers::Register;
 use crate::rule::Rule;
-use crate::{DEPTH_LIMIT, FrameTable, Memory, Runtime, Step, Walk};
+use crate::{DEPTH_LIMIT, FrameTable, Memory, Runtime, Step, Suspended, Walk};
 use emberprof_model::{Activity, Arch, StackEnd};
 
 /// In a `Process`: the top of its heap, its saved stack pointer, and where the end of its stack may be (136 in OTP 25, 200 in 29).
@@ -65,6 +67,7 @@ pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>>
         between_processes: BETWEEN_PROCESSES.into_iter().filter_map(|name| image.range(name)).collect(),
         dirty_scheduler: image.range("erts_dirty_process_main").unwrap_or_default(),
         stack_end_offset: None,
+        processes: None,
         parking: FxHashMap::default(),
         stub_rules: FxHashMap::default(),
         gc: GcMarks::new(image, collects),
@@ -89,6 +92,7 @@ struct Beam {
     between_processes: Vec<Range<u64>>,
     dirty_scheduler: Range<u64>,
     stack_end_offset: Option<u64>,
+    processes: Option<ProcessTable>,
     /// For each address at which code was met on the C stack, the register that has the Erlang stack pointer.
     parking: FxHashMap<u64, Option<Register>>,
     /// By an address in a stub, and by whether that is exact.
@@ -159,6 +163,7 @@ impl Beam {
         }
         frame.into_iter().for_each(|frame| walk.push(frame));
         let frame_size = code.frame_size(pc, exact, walk);
+        walk.regs.get(self.conventions.process).into_iter().for_each(|process| self.name_running(process, walk));
         match self.conventions.stack {
             ErlangStack::Native { registers, parking } => {
                 let near_registers = |registers: u64| registers.wrapping_sub(walk.regs.sp()) < C_STACK_REACH;
@@ -244,15 +249,13 @@ impl Beam {
         if let Err(end) = walk.require_hold() {
             return Step::End(end);
         }
-        match walk
-            .regs
-            .processor()
-            .preserved_registers()
-            .find_map(|register| self.stack_of(walk.regs.get(register)?, walk))
-        {
-            Some(stack) => Step::End(self.scan(stack.start, None, false, walk).err().unwrap_or(StackEnd::Root)),
-            None => Step::NotMine,
-        }
+        let mut candidates = walk.regs.processor().preserved_registers().filter_map(|register| walk.regs.get(register));
+        let Some((process, stack)) = candidates.find_map(|it| Some((it, self.stack_of(it, walk)?))) else {
+            return Step::NotMine;
+        };
+        drop(candidates);
+        self.name_running(process, walk);
+        Step::End(self.scan(stack.start, None, false, walk).err().unwrap_or(StackEnd::Root))
     }
 
     /// The stack that a `Process` has saved, if that is what is at `process`.

@@ -51,11 +51,6 @@ pub struct Line {
     pub line: Option<u32>,
 }
 
-fn words(memory: &dyn Memory, address: u64, count: u64) -> Option<Vec<u64>> {
-    let bytes = memory.bytes(address, count.checked_mul(8)? as usize)?;
-    Some(bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect())
-}
-
 pub fn is_generated(space: &Space, address: u64) -> bool {
     space.find(address).is_some_and(|region| region.module.is_none())
 }
@@ -87,7 +82,7 @@ impl Tables {
     /// Nothing if the tables do not say what is there, and no function if it is a stub.
     pub fn function_at(&self, address: u64, memory: &dyn Memory) -> Option<Option<Compiled>> {
         let active = active_entry(self.ranges, self.active_index, memory)?;
-        let modules = words(memory, active[0], active[1].checked_mul(2)?)?;
+        let modules = memory.words(active[0], active[1].checked_mul(2)?)?;
         let Some(module) = modules.chunks(2).find(|range| (range[0]..range[1]).contains(&address)) else {
             // The shared stubs are made before any module. Beyond the first module, one has been purged.
             let between = address.min(self.stub)..address.max(self.stub);
@@ -105,38 +100,42 @@ impl Tables {
         Some(Some(Compiled { range, name, language, lines }))
     }
 
+    pub fn atom(&self, term: u64, memory: &dyn Memory) -> Option<String> {
+        self.atoms.text(term, memory)
+    }
+
     /// Where each function's record is, and then where the last function ends.
     fn function_starts(&self, module: Range<u64>, memory: &dyn Memory) -> Option<Vec<u64>> {
         let count = memory.u64(module.start)?.checked_add(1)?;
         let is_list = |&list: &u64| {
-            words(memory, list, 2).is_some_and(|first| {
+            memory.words(list, 2).is_some_and(|first| {
                 module.start < first[0]
                     && first[0] < first[1]
                     && first[1] <= module.end
                     && self.name(first[0], memory).is_some()
             })
         };
-        words(memory, HEADER_FUNCTIONS.step_by(8).map(|offset| module.start.wrapping_add(offset)).find(is_list)?, count)
+        memory.words(HEADER_FUNCTIONS.step_by(8).map(|offset| module.start.wrapping_add(offset)).find(is_list)?, count)
     }
 
     fn name(&self, record: u64, memory: &dyn Memory) -> Option<(String, Language)> {
-        let mfa = words(memory, record.checked_add(MFA)?, 3)?;
+        let mfa = memory.words(record.checked_add(MFA)?, 3)?;
         Some(names::function(&self.atoms.text(mfa[0], memory)?, &self.atoms.text(mfa[1], memory)?, mfa[2] as u8))
     }
 }
 
 /// The list of modules that is in use, its length and its capacity. Code is loaded into one of two other copies.
 fn active_entry(ranges: u64, active_index: u64, memory: &dyn Memory) -> Option<Vec<u64>> {
-    words(memory, ranges.checked_add(RANGES_ENTRY * u64::from(memory.u32(active_index)?))?, 3)
+    memory.words(ranges.checked_add(RANGES_ENTRY * u64::from(memory.u32(active_index)?))?, 3)
 }
 
 /// The lines of the function with this `number` in the module whose header is at `module`.
 fn lines(module: u64, number: u64, memory: &dyn Memory) -> Option<Vec<Line>> {
     let table = memory.field(module, HEADER_LINE_TABLE)?;
-    let &[files, width, locations, all_addresses] = words(memory, table, 4)?.as_slice() else { return None };
+    let &[files, width, locations, all_addresses] = memory.words(table, 4)?.as_slice() else { return None };
     let width = Some(width as u32).filter(|width| [2, 4].contains(width))? as usize;
-    let own = words(memory, table.checked_add(24 + 8 * number)?, 2)?;
-    let addresses = words(memory, own[0], own[1].checked_sub(own[0])? / 8)?;
+    let own = memory.words(table.checked_add(24 + 8 * number)?, 2)?;
+    let addresses = memory.words(own[0], own[1].checked_sub(own[0])? / 8)?;
     let first = locations.checked_add(own[0].checked_sub(all_addresses)? / 8 * width as u64)?;
     let locations = memory.bytes(first, addresses.len() * width)?;
     let mut known_file = (u32::MAX, None);
@@ -153,7 +152,7 @@ fn lines(module: u64, number: u64, memory: &dyn Memory) -> Option<Vec<Line>> {
 
 /// The text of an Erlang list of characters.
 fn characters(list: u64, memory: &dyn Memory) -> Option<String> {
-    let cell = |term: u64| words(memory, term.checked_sub(1).filter(|_| term & 3 == 1)?, 2);
+    let cell = |term: u64| memory.words(term.checked_sub(1).filter(|_| term & 3 == 1)?, 2);
     let cells = successors(Some(cell(list)?), |previous| cell(previous[1])).take(MAX_PATH);
     cells.map(|cell| char::from_u32((cell[0] >> 4) as u32)).collect()
 }

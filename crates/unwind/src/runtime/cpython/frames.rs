@@ -40,13 +40,15 @@ pub struct PythonStack {
     pub evaluations: Vec<Evaluation>,
     pub cut: Option<StackEnd>,
     pub collecting: bool,
+    /// The thread's state in the interpreter that it entered first.
+    pub state: Option<u64>,
 }
 
 pub struct Threads {
     /// The addresses of `_PyRuntime` and `PyCode_Type`.
-    runtime: u64,
+    pub runtime: u64,
     pub code_type: u64,
-    codes: Codes,
+    pub codes: Codes,
     /// Where each interpreter last had each thread's state.
     states: FxHashMap<(u64, u64), u64>,
     pthreads: FxHashMap<u32, u64>,
@@ -72,6 +74,7 @@ impl Threads {
         // A thread that has entered a subinterpreter has frames in more than one.
         for interpreter in self.interpreters(objects) {
             let Some(state) = self.state(objects, interpreter, pthread) else { continue };
+            stack.state = Some(state);
             stack.cut =
                 Some(self.read_frames(objects, state, &mut stack.evaluations, table).unwrap_or(StackEnd::BadMemory))
                     .filter(|end| end.is_cut());
@@ -89,7 +92,7 @@ impl Threads {
         stack
     }
 
-    fn interpreters<'a>(&self, objects: Objects<'a>) -> impl Iterator<Item = u64> + use<'a> {
+    pub fn interpreters<'a>(&self, objects: Objects<'a>) -> impl Iterator<Item = u64> + use<'a> {
         let layout = objects.layout;
         list(objects, objects.memory.field(self.runtime, layout.runtime_interpreters), layout.interpreter_next)
     }
@@ -190,7 +193,7 @@ impl Threads {
     }
 
     /// Nothing if `frame` is not a frame, and no id if it is one that the interpreter made for its own use.
-    fn name(&mut self, objects: Objects, frame: u64, table: &mut FrameTable) -> Option<Option<FrameId>> {
+    pub fn name(&mut self, objects: Objects, frame: u64, table: &mut FrameTable) -> Option<Option<FrameId>> {
         let layout = objects.layout;
         // From 3.14 the low bits of the reference are tags.
         let code = objects.memory.field(frame, layout.frame_code)? & !3;
@@ -220,7 +223,12 @@ fn unit(objects: Objects, frame: u64, code: u64) -> Option<u64> {
     Some(memory.field(frame, layout.frame_instruction)?.saturating_sub(bytecode) / 2)
 }
 
-fn states(objects: Objects, interpreter: u64) -> impl Iterator<Item = u64> {
+/// The addresses of a thread's frames, innermost first.
+pub fn chain(objects: Objects, state: u64) -> impl Iterator<Item = u64> {
+    list(objects, top_frame(objects, state), objects.layout.frame_previous)
+}
+
+pub fn states(objects: Objects, interpreter: u64) -> impl Iterator<Item = u64> {
     list(objects, objects.memory.field(interpreter, objects.layout.interpreter_threads), objects.layout.thread_next)
 }
 

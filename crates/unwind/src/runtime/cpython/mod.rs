@@ -4,23 +4,29 @@
 //! and then each native frame of the evaluator is replaced by the Python frames that it is running.
 //! From 3.11 each such run keeps a structure inside its native frame, which places it even in a stripped binary.
 
+mod asyncio;
 mod classes;
 mod code;
 mod evaluator;
 mod frames;
 mod layout;
 mod lines;
+mod namespaces;
 mod objects;
+mod threading;
 
 use rustc_hash::FxHashMap;
 
+use self::asyncio::{Asyncio, TaskReader};
 use self::evaluator::Evaluator;
 use self::frames::{Evaluation, Threads};
 use self::layout::{Calls, Layout};
+use self::namespaces::Namespaces;
 use self::objects::Objects;
+use self::threading::Threading;
 use super::Image;
 use super::misreads::Misreads;
-use crate::{FrameTable, Runtime, StackCopy, Walk, Walked};
+use crate::{FrameTable, Lock, Memory, Runtime, StackCopy, Suspended, Walk, Walked};
 use emberprof_model::{Activity, FrameId, StackEnd};
 
 /// Parts of the names of the functions through which one Python function calls another.
@@ -63,8 +69,11 @@ pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>>
 
 struct Python {
     image: Image,
+    minor: u8,
     layout: Layout,
     threads: Threads,
+    threading: Threading,
+    asyncio: Asyncio,
     evaluator: Evaluator,
     /// Whether the process agrees with the layout, once it could be asked.
     is_confirmed: Option<bool>,
@@ -89,6 +98,9 @@ impl Python {
             layout: Layout::of(minor, &StackCopy { address: 0, bytes: initial_runtime }, 0)?,
             threads: Threads::new(image.symbol("_PyRuntime")?, image.symbol("PyCode_Type")?),
             evaluator: Evaluator::find(image, minor < 11)?,
+            minor,
+            threading: Threading::default(),
+            asyncio: Asyncio::default(),
             is_confirmed: None,
             misreads: Misreads::new(image, "Python"),
             telling: FxHashMap::default(),
@@ -105,6 +117,12 @@ impl Python {
             ));
         }
         self.is_confirmed = verdict.map(|verdict| verdict.is_ok());
+    }
+
+    fn task_reader<'a>(&'a mut self, memory: &'a dyn Memory) -> Option<TaskReader<'a>> {
+        let python = Namespaces::new(Objects { layout: &self.layout, memory }, self.minor)?;
+        let reader = TaskReader { python, asyncio: &mut self.asyncio, threads: &mut self.threads };
+        (self.is_confirmed != Some(false)).then_some(reader)
     }
 
     fn is_interpreter(&self, table: &FrameTable, walked: &Walked) -> bool {
@@ -181,6 +199,31 @@ impl Runtime for Python {
             walk.frames.truncate(evaluator.max(1));
         }
         self.merge(walk, stack.evaluations);
+        let Some(state) = stack.state else { return stack.cut.unwrap_or(end) };
+        self.name_thread(state, walk);
+        if walk.shows_tasks {
+            match self.task_reader(walk.moment.stack).map(|mut reader| reader.rewrite_running(state, walk)) {
+                Some(Some(())) => return StackEnd::Root,
+                Some(None) => {}
+                None => walk.table.note("asyncio's tasks are shown only for CPython 3.11 to 3.14 with the GIL"),
+            }
+        }
         stack.cut.unwrap_or(end)
+    }
+
+    fn lock(&mut self, futex: u64, walk: &mut Walk) -> Option<Lock> {
+        self.gil_at(futex, walk)
+    }
+
+    fn lock_variable(&mut self, address: u64, walk: &mut Walk) -> Option<String> {
+        self.variable_of(address, walk)
+    }
+
+    fn tasks(&mut self, walk: &mut Walk) -> Option<Vec<u64>> {
+        self.task_reader(walk.moment.stack)?.list(walk)
+    }
+
+    fn walk_task(&mut self, task: u64, walk: &mut Walk) -> Option<Suspended> {
+        self.task_reader(walk.moment.stack)?.walk_suspended(task, walk)
     }
 }

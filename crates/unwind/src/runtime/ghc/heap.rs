@@ -6,7 +6,7 @@ use crate::Memory;
 
 /// In a `Capability`, whose table of registers is what the base register points to.
 pub const CAPABILITY_REGISTERS: u64 = 24;
-const CAPABILITY_THREAD: u64 = 896;
+pub const CAPABILITY_THREAD: u64 = 896;
 const CAPABILITY_RETURN_CODE: u64 = 936;
 const CAPABILITY_TASK: u64 = 952;
 const CAPABILITY_RUN_QUEUE: u64 = 976;
@@ -47,7 +47,7 @@ impl Heap<'_> {
         Some(if first & 1 == 1 { first - 1 } else { closure })
     }
 
-    fn payload(self, closure: u64, offset: u64) -> Option<u64> {
+    pub fn payload(self, closure: u64, offset: u64) -> Option<u64> {
         self.memory.field(self.current(closure)?, self.header + offset)
     }
 
@@ -66,7 +66,7 @@ impl Heap<'_> {
     }
 
     /// The innermost chunk of a thread's stack, if `thread` is one.
-    fn chunk_of(self, thread: u64) -> Option<u64> {
+    pub fn chunk_of(self, thread: u64) -> Option<u64> {
         let info = self.memory.u64(self.current(thread)?)?;
         (self.memory.u32(info.checked_sub(8)?)? == TYPE_THREAD).then(|| self.payload(thread, THREAD_STACK))?
     }

@@ -6,6 +6,7 @@
 mod conventions;
 mod heap;
 mod stack;
+mod threads;
 
 use std::sync::Arc;
 
@@ -16,10 +17,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use self::conventions::{Conventions, SCRATCH, conventions};
 use self::heap::{CAPABILITY_REGISTERS, Heap, TYPE_THREAD};
 use self::stack::{KNOWN_TYPES, Stacks};
+use self::threads::ThreadLists;
 use super::Image;
 use super::generated::GcMarks;
 use super::misreads::Misreads;
-use crate::{FrameTable, Module, Runtime, Step, Walk};
+use crate::{FrameTable, Module, Runtime, Step, Suspended, Walk};
 use emberprof_model::{Activity, FrameKind, ObjectId, StackEnd};
 use emberprof_symbols::ghc::{self, info_tables};
 
@@ -53,6 +55,7 @@ pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>>
         conventions: conventions(binary.arch()),
         header: if binary.symbol("enterFunCCS").is_some() { 24 } else { 8 },
         stacks: Stacks::default(),
+        lists: ThreadLists::find(image),
         kinds: FxHashMap::default(),
         runs: FxHashMap::default(),
         scheduler: 0..0,
@@ -80,6 +83,7 @@ struct Ghc {
     conventions: &'static Conventions,
     header: u64,
     stacks: Stacks,
+    lists: Option<ThreadLists>,
     kinds: FxHashMap<u64, Kind>,
     /// For each return address that has been looked at, the size of `StgRun`'s frame if it is that of a call of it.
     runs: FxHashMap<u64, Option<u64>>,
@@ -121,6 +125,14 @@ impl Runtime for Ghc {
             walk.activity = Activity::Gc;
         }
         end
+    }
+
+    fn tasks(&mut self, walk: &mut Walk) -> Option<Vec<u64>> {
+        self.all_threads(walk)
+    }
+
+    fn walk_task(&mut self, task: u64, walk: &mut Walk) -> Option<Suspended> {
+        self.walk_blocked(task, walk)
     }
 }
 
@@ -177,6 +189,10 @@ impl Ghc {
         let sp = running.map(|(_, sp)| sp).or_else(suspended).or(sp).ok_or(StackEnd::NoUnwindInfo)?;
         self.stacks.push_running(sp, heap, walk)?;
         self.capabilities.extend(running.map(|(capability, _)| capability));
+        if walk.shows_tasks {
+            walk.names.task = running.and_then(|(capability, _)| self.name_running(capability, heap));
+            return Ok(());
+        }
         self.leave_run(run, walk)
     }
 

@@ -4,14 +4,16 @@
 //! thread's system stack; to get from there back to the goroutine the thread must be held.
 
 mod conventions;
+mod goroutines;
 
 use rustc_hash::FxHashMap;
 
 use self::conventions::conventions;
+use self::goroutines::Goroutines;
 use super::Image;
 use super::misreads::Misreads;
 use crate::rule::Rule;
-use crate::{FrameTable, Runtime, Step, Walk};
+use crate::{FrameTable, Runtime, Step, Suspended, Walk};
 use emberprof_model::{Activity, FrameId, FrameKind, StackEnd};
 use emberprof_symbols::{GoFunction, GoTable};
 
@@ -36,6 +38,7 @@ pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>>
         table: functions?,
         sites: FxHashMap::default(),
         progress: Progress::default(),
+        goroutines: Goroutines::default(),
         misreads: Misreads::new(image, "Go"),
     }))
 }
@@ -76,6 +79,8 @@ struct Progress {
     rescheduled: bool,
     /// Where the next call from C into Go left the system stack.
     callback_sp: Option<u64>,
+    /// The thread's goroutine, if tasks are shown.
+    goroutine: Option<u64>,
 }
 
 struct Go {
@@ -84,12 +89,14 @@ struct Go {
     /// Nothing for code that is not Go's.
     sites: FxHashMap<(u64, bool), Option<Site>>,
     progress: Progress,
+    goroutines: Goroutines,
     misreads: Misreads,
 }
 
 impl Runtime for Go {
-    fn begin(&mut self, _: &mut Walk) {
-        self.progress = Progress::default();
+    fn begin(&mut self, walk: &mut Walk) {
+        let goroutine = walk.shows_tasks.then(|| Thread::of(walk).ok()?.goroutine).flatten();
+        self.progress = Progress { goroutine, ..Progress::default() };
     }
 
     fn step(&mut self, walk: &mut Walk) -> Step {
@@ -102,7 +109,18 @@ impl Runtime for Go {
 
     fn finish(&mut self, walk: &mut Walk, end: StackEnd) -> StackEnd {
         self.misreads.finish(walk);
+        if walk.shows_tasks && walk.moment.held {
+            self.name_running(self.progress.goroutine, walk);
+        }
         end
+    }
+
+    fn tasks(&mut self, walk: &mut Walk) -> Option<Vec<u64>> {
+        self.all_goroutines(walk.moment.stack)
+    }
+
+    fn walk_task(&mut self, task: u64, walk: &mut Walk) -> Option<Suspended> {
+        self.walk_parked(task, walk)
     }
 }
 

@@ -35,6 +35,14 @@ impl Caller {
         Ok(Self { pc: walk.return_address_at(fp.wrapping_add(8))?, sp: fp.wrapping_add(16), fp: walk.word(fp)? })
     }
 
+    /// The frame with its own return address, where the JVM has planted another to deoptimize it.
+    pub fn before_deoptimization(self, blob: &Blob, walk: &Walk) -> Result<Self, StackEnd> {
+        let planted = blob.compiled.as_ref().filter(|method| !walk.exact && method.deoptimizers.contains(&self.pc));
+        let Some(method) = planted else { return Ok(self) };
+        let pc = walk.word(self.sp.wrapping_add(method.original_pc))?;
+        blob.piece.range.contains(&pc).then_some(Self { pc, ..self }).ok_or(StackEnd::BadMemory)
+    }
+
     fn by_depth(self, depth: Depth, walk: &Walk) -> Result<Self, StackEnd> {
         if depth == Depth::FRAMELESS && walk.regs.processor().link_register.is_some() {
             return Ok(Self { pc: walk.stripped(walk.regs.link().unwrap_or(0)), ..self });
@@ -75,7 +83,7 @@ impl Blob {
         Some(vec![Place::in_function(walk.table.function(function))])
     }
 
-    fn site(&mut self, pc: u64, conventions: &Conventions, methods: &mut Methods, walk: &mut Walk) -> Option<Site> {
+    pub(super) fn site(&mut self, pc: u64, conventions: &Conventions, methods: &mut Methods, walk: &mut Walk) -> Option<Site> {
         let exact = walk.exact;
         if let Some(site) = self.sites.get(&(pc, exact)) {
             return Some(site.clone());
@@ -117,18 +125,10 @@ impl Blob {
 
 impl Jvm {
     pub(super) fn step_blob(&mut self, walk: &mut Walk) -> Result<(), StackEnd> {
-        let (mut here, time, live) = (Caller::of(walk), SampleTime::of(walk), walk.moment.live);
-        let blob = self.code.blob(here.pc, time, live).ok_or(StackEnd::BadMemory)?;
-        if let Some(method) =
-            blob.compiled.as_ref().filter(|method| !walk.exact && method.deoptimizers.contains(&here.pc))
-        {
-            here.pc = walk.word(here.sp.wrapping_add(method.original_pc))?;
-            if !blob.piece.range.contains(&here.pc) {
-                return Err(StackEnd::BadMemory);
-            }
-        }
+        let blob = self.code.blob(walk.regs.pc, SampleTime::of(walk), walk.moment.live).ok_or(StackEnd::BadMemory)?;
+        let here = Caller::of(walk).before_deoptimization(blob, walk)?;
         if !walk.exact && is_return_barrier(blob, here.pc, walk) {
-            return Err(StackEnd::Elsewhere);
+            return Err(self.push_frozen(walk));
         }
         let site = blob.site(here.pc, self.conventions, &mut self.methods, walk).ok_or(StackEnd::BadMemory)?;
         let (frame_size, is_dispatch, is_method) = (blob.frame_size, blob.is_dispatch(), blob.compiled.is_some());

@@ -125,6 +125,12 @@ impl Jvm {
                 .is_none_or(|method| self.methods.at(method, SampleTime::of(walk), walk.moment.live).is_some())
     }
 
+    /// Pushes the frame at `fp`, which is in a call.
+    pub(super) fn push_frame_at(&mut self, fp: u64, walk: &mut Walk) -> Result<(), StackEnd> {
+        let pointer = walk.word(fp.wrapping_sub(self.interpreter.bytecode_pointer))?;
+        self.push_interpreted(walk, walk.word(fp.wrapping_sub(METHOD))?, &[pointer])
+    }
+
     /// Pushes `method` at the first of `pointers` that is in its bytecode.
     fn push_interpreted(&mut self, walk: &mut Walk, method: u64, pointers: &[u64]) -> Result<(), StackEnd> {
         let method = self.methods.at(method, SampleTime::of(walk), walk.moment.live).ok_or(StackEnd::BadMemory)?;

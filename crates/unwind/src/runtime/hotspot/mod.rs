@@ -15,6 +15,8 @@ mod interpreter;
 mod methods;
 mod site;
 mod tables;
+mod threads;
+mod virtual_threads;
 mod x86_64;
 
 use self::code_cache::CodeCache;
@@ -24,10 +26,12 @@ use self::flags::Switch;
 use self::interpreter::Interpreter;
 use self::methods::Methods;
 use self::tables::{Missing, Tables};
+use self::threads::JavaThreads;
+use self::virtual_threads::VirtualThreads;
 use super::Image;
 use super::generated::{Archive, GcMarks, now};
 use super::misreads::Misreads;
-use crate::{FrameTable, Memory, Runtime, Step, Walk};
+use crate::{FrameTable, Lock, Memory, Runtime, Step, Walk};
 use emberprof_model::{Activity, Arch, StackEnd};
 
 const LIBRARY: &str = "[java]";
@@ -69,6 +73,8 @@ struct Jvm {
     interpreter: Interpreter,
     methods: Methods,
     archive: Archive,
+    threads: Option<JavaThreads>,
+    virtual_threads: Option<VirtualThreads>,
     /// The count of full collections, and when it was read.
     full_collections: Option<i32>,
     looked: u64,
@@ -95,6 +101,8 @@ impl Jvm {
             interpreter: Interpreter::new(setup, conventions)?,
             methods: Methods::new(setup.tables, setup.coding)?,
             archive: Archive::default(),
+            threads: JavaThreads::new(setup.tables).ok(),
+            virtual_threads: VirtualThreads::new(setup),
             full_collections: None,
             looked: 0,
         })
@@ -189,7 +197,15 @@ impl Runtime for HotSpot {
         if walk.activity == Activity::Running && self.gc.found_in(walk) {
             walk.activity = Activity::GcThread;
         }
-        end
+        match &mut self.state {
+            State::Running(jvm) if walk.shows_tasks => jvm.show_virtual_thread(walk).map_or(end, |()| StackEnd::Root),
+            _ => end,
+        }
+    }
+
+    fn lock(&mut self, _: u64, walk: &mut Walk) -> Option<Lock> {
+        let State::Running(jvm) = &mut self.state else { return None };
+        jvm.threads.as_mut()?.pending_monitor(&walk.moment)
     }
 }
 

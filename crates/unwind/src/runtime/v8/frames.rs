@@ -99,6 +99,12 @@ impl V8 {
         leave(walk, caller).into()
     }
 
+    /// If this built-in's frame has resumed an async function, pushes that one's awaiters in place of the event loop.
+    pub(super) fn end_at_resumption(&mut self, walk: &mut Walk) -> bool {
+        let is_caller = !walk.exact && walk.require_hold().is_ok();
+        is_caller && slot(walk, CONTEXT).and_then(|context| self.push_awaiters(context, walk)).is_some()
+    }
+
     fn interpreted_or_unknown(&mut self, walk: &mut Walk) -> FrameId {
         let unfilled = slot(walk, BYTECODE).is_none();
         let found = if unfilled { self.by_closure(walk) } else { self.interpreted(walk) };

@@ -5,6 +5,7 @@
 //! moved. So a frame is known by its code or its bytecode, which are old, rather than by its closure.
 
 mod aarch64;
+mod awaiters;
 mod builtins;
 mod code;
 mod conventions;
@@ -17,6 +18,7 @@ mod owners;
 mod positions;
 mod x86_64;
 
+use self::awaiters::AsyncLayout;
 use self::builtins::{Builtins, Role};
 use self::code::Code;
 use self::conventions::Conventions;
@@ -40,6 +42,7 @@ pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>>
     let refuse = |why: &_| table.warn(format!("JavaScript frames of {} have no names: {why}", binary.path().display()));
     Some(Box::new(V8 {
         layout: Layout::of(binary).inspect_err(refuse).ok()?,
+        async_layout: AsyncLayout::of(binary),
         object: image.object,
         builtins: Builtins::new(binary.clone(), conventions),
         conventions,
@@ -59,6 +62,7 @@ pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>>
 struct V8 {
     layout: Layout,
     conventions: &'static Conventions,
+    async_layout: Option<AsyncLayout>,
     /// V8 maps its built-ins a second time, near the code that calls them, so they are not known by their addresses.
     object: ObjectId,
     builtins: Builtins,
@@ -89,6 +93,9 @@ impl Runtime for V8 {
         };
         let Some((role, shape)) = self.builtins.at(address) else { return Step::NotMine };
         self.in_javascript = true;
+        if walk.shows_tasks && self.end_at_resumption(walk) {
+            return Step::End(StackEnd::Root);
+        }
         if role == Role::Unknown {
             self.step_unnamed(walk, address, shape)
         } else {
