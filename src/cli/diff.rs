@@ -1,52 +1,43 @@
 //! `emberprof diff`.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
 
 use super::input::{Frames, Inputs, Reading};
-use super::output::Output;
-use super::rows::{By, check_choice, check_label, row_limit};
-use super::values::percentage;
-use super::{say, usage_error, warn};
-use emberprof_analysis::query::diff::{Comparison, Diff};
+use super::judging::Judging;
+use super::rows::check_label;
+use super::{usage_error, warn};
+use emberprof_analysis::import::folded;
+use emberprof_analysis::query::diff::{Diff, Trial};
 use emberprof_analysis::query::facts::Facts;
-use emberprof_analysis::query::graph::Choice;
-use emberprof_analysis::query::keep::Expression;
-use emberprof_analysis::query::label::Grain;
-use emberprof_analysis::render::{self, json, overview};
+use emberprof_analysis::query::group::label_keys;
+use emberprof_analysis::query::sum::comparable;
+use emberprof_analysis::render::overview;
+use emberprof_model::{Profile, Run};
 
-/// Compare two profiles, largest change first
+/// Compare two profiles, or several runs a side, largest change first
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  emberprof diff before.data after.data
+  emberprof diff --fail-above 5 --markdown --before main/*.data --after branch/*.data")]
 pub struct Args {
-    /// The profile to compare with
-    before: PathBuf,
+    /// The profile to compare with; or alone, folded text with two counts on each line
+    #[arg(value_name = "BEFORE", required_unless_present = "before")]
+    first: Option<PathBuf>,
     /// The profile to judge
-    after: PathBuf,
-    /// What a row stands for: one of these, or the key of any label that `info` lists
-    #[arg(long, value_name = "KEY", default_value = "function", value_parser = By)]
-    by: Grain,
-    /// Compare total weights, callees included, instead of self weights
-    #[arg(long)]
-    total: bool,
-    /// Compare shares of each profile instead of amounts
-    #[arg(long, alias = "normalise")]
-    normalize: bool,
-    /// Exit with 1 if a row or the whole grew, beyond noise, by more than this percentage of BEFORE's total
-    #[arg(long, alias = "threshold", value_name = "PERCENT", value_parser = percentage)]
-    fail_above: Option<f64>,
-    /// Compare only the functions that an mlprof expression keeps in either profile
-    #[arg(long, value_name = "EXPRESSION")]
-    keep: Option<Expression>,
-    /// Show at most this many rows; 0 shows all [default: 40 on a terminal, else all]
-    #[arg(short = 'n', long, value_name = "ROWS")]
-    limit: Option<usize>,
-    /// Write JSON
-    #[arg(long)]
-    json: bool,
+    #[arg(value_name = "AFTER")]
+    second: Option<PathBuf>,
+    /// Several runs to compare with, whose spread says what is noise
+    #[arg(long, value_name = "FILE", num_args = 1.., requires = "after", conflicts_with = "first")]
+    before: Vec<PathBuf>,
+    /// Several runs to judge
+    #[arg(long, value_name = "FILE", num_args = 1.., requires = "before", conflicts_with = "first")]
+    after: Vec<PathBuf>,
     #[command(flatten)]
-    output: Output,
+    judging: Judging,
     /// The MLton executable that wrote AFTER, if it is not that of --program
     #[arg(long, value_name = "EXECUTABLE")]
     after_program: Option<PathBuf>,
@@ -56,48 +47,58 @@ pub struct Args {
     frames: Frames,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    if args.by == Grain::Thread {
-        return Err(usage_error("two runs have different threads; compare the same kind in each with --thread NAME"));
-    }
-    let choice = Choice { keep: args.keep, split: Vec::new() };
-    let grain = args.by;
-    check_choice(grain, &choice)?;
-    let load =
-        |path: &PathBuf, reading| Inputs { files: vec![path.clone()], reading, frames: args.frames.clone() }.load();
-    let before = load(&args.before, args.reading.clone())?;
-    let after = load(&args.after, Reading { program: args.after_program.or(args.reading.program), ..args.reading })?;
-    check_label(grain, &[&before, &after])?;
-    let diff =
-        Diff::of(&before, &after, Comparison { grain, choice: &choice, totals: args.total, normalise: args.normalize })
-            .with_context(|| format!("cannot compare {}", args.after.display()))?;
-    if before.run.mode != after.run.mode {
-        warn("the two profiles were recorded in different modes");
-    }
-    for (path, profile) in [(&args.before, &before), (&args.after, &after)] {
-        let remarks = overview::remarks(profile, &Facts::of(profile), false);
-        remarks
-            .iter()
-            .filter(|note| note.warning)
-            .for_each(|note| warn(format_args!("{}: {}", path.display(), note.text)));
-    }
+/// What is kept of the profiles, which are read one at a time.
+#[derive(Default)]
+struct Runs {
+    sides: [Vec<Trial>; 2],
+    first: Option<Run>,
+    flaws: Vec<String>,
+    keys: BTreeSet<String>,
+    /// Whether each side has warned of what its profiles lack. Its other runs would say the same.
+    has_warned: [bool; 2],
+}
 
-    let shown = row_limit(args.limit, !args.json && args.output.is_terminal());
-    let written = match args.json {
-        true => args.output.json(&json::Comparison::new(&diff, shown)),
-        false => args.output.write(|out| render::diff::write(&diff, grain, shown, &args.output.style(), out)),
-    };
-    // The verdict comes before a failure to write, since a closed pipe would otherwise pass for success.
-    let mut failed = false;
-    if let Some(limit) = args.fail_above {
-        for change in diff.regressions(limit, choice.keep.is_none()) {
-            say(format_args!(
-                "{} grew by {:.1}% of BEFORE's total, which is above {limit}%",
-                change.label.name,
-                diff.impact(change)
-            ));
-            failed = true;
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    args.judging.check()?;
+    let load = |path: &Path, reading| Inputs { files: vec![path.into()], reading, frames: args.frames.clone() }.load();
+    let mut runs = Runs::default();
+    if let (Some(path), None) = (&args.first, &args.second) {
+        let both = load(path, Reading { both_counts: true, ..args.reading.clone() })?;
+        let sides = folded::sides(both)
+            .ok_or_else(|| usage_error("name AFTER too; only folded text with two counts a line holds both sides"))?;
+        sides.iter().enumerate().try_for_each(|(side, profile)| runs.add(side, path, profile, &args.judging))?;
+    } else {
+        let programs = [args.reading.program.as_ref(), args.after_program.as_ref().or(args.reading.program.as_ref())];
+        for (side, (one, several)) in [(&args.first, &args.before), (&args.second, &args.after)].into_iter().enumerate()
+        {
+            for path in one.iter().chain(several) {
+                let profile = load(path, Reading { program: programs[side].cloned(), ..args.reading.clone() })?;
+                runs.add(side, path, &profile, &args.judging)?;
+            }
         }
     }
-    if failed { Ok(ExitCode::FAILURE) } else { written.map(|()| ExitCode::SUCCESS) }
+    check_label(args.judging.by, runs.keys.iter().map(String::as_str).collect())?;
+    let [before, after] = &runs.sides;
+    if before.iter().chain(after).any(|trial| trial.run.mode != before[0].run.mode) {
+        warn("the profiles were recorded in different modes");
+    }
+    args.judging.conclude(&Diff::of(before, after, args.judging.comparison())?, runs.flaws)
+}
+
+impl Runs {
+    fn add(&mut self, side: usize, path: &Path, profile: &Profile, judging: &Judging) -> anyhow::Result<()> {
+        let first = self.first.get_or_insert_with(|| profile.run.clone());
+        comparable(first, &profile.run).with_context(|| format!("cannot compare {}", path.display()))?;
+        if !self.has_warned[side] {
+            for note in overview::remarks(profile, &Facts::of(profile), false).iter().filter(|note| note.warning) {
+                warn(format_args!("{}: {}", path.display(), note.text));
+                self.has_warned[side] = true;
+            }
+        }
+        let (trial, flaw) = judging.trial(profile);
+        self.sides[side].push(trial);
+        self.flaws.extend(flaw.map(|flaw| format!("{}: {flaw}", path.display())));
+        self.keys.extend(label_keys(profile).into_iter().map(String::from));
+        Ok(())
+    }
 }

@@ -5,12 +5,14 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use super::input::{Inputs, Keep, warn_of_losses};
+use emberprof_analysis::import::mlmon::general;
 use super::output::Output;
 use super::rows::{By, check_label};
 use super::view::{PageArgs, Private};
 use super::{say, usage_error};
 use emberprof_analysis::export::{chrome, dot, firefox, folded, perfetto, pprof, svg};
 use emberprof_analysis::query::calls::{Filter, Timeline};
+use emberprof_analysis::query::group::label_keys;
 use emberprof_analysis::query::label::Grain;
 use emberprof_analysis::query::nest::nest_in_groups;
 use emberprof_analysis::query::tasks::give_tasks_threads;
@@ -110,7 +112,9 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
             args.page.page(inputs, private).and_then(|page| output.write(|out| page.write(out)))
         }
         Format::Svg => titled(&svg::write),
-        Format::Dot => titled(&|profile, title, out| dot::write(profile, &args.keep.choice(), title, out)),
+        Format::Dot => titled(&|profile, title, out| {
+            dot::write(&general::graph(profile), profile.run.unit, &args.keep.choice(), title, out)
+        }),
         Format::Folded => titled(&|profile, _, out| folded::write(profile, out)),
         Format::Pprof => titled(&|profile, _, out| pprof::write(profile, out)),
         Format::Firefox => titled(&firefox::write),
@@ -153,7 +157,7 @@ impl Args {
     fn load(&self) -> anyhow::Result<Profile> {
         let mut profile = self.inputs.load().inspect(warn_of_losses)?;
         if let Some(grain) = self.by {
-            check_label(grain, &[&profile])?;
+            check_label(grain, label_keys(&profile))?;
             nest_in_groups(&mut profile, grain);
         }
         Ok(profile)

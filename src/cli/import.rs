@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 
+use super::destination::Destination;
 use super::input::Inputs;
 use super::naming::Naming;
 use super::{DEFAULT_PROFILE, say};
@@ -23,7 +24,7 @@ use emberprof_pipeline::Output;
   perf record -g -o - ./server | emberprof import - -o server.data
   emberprof import uftrace.data --time 1s..2s")]
 pub struct Args {
-    /// Write the profile here; a file that is there already is kept as FILE.old
+    /// Write the profile here, or with - to standard output; a file that is there already is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PROFILE)]
     output: PathBuf,
     /// Print no summary at the end
@@ -44,8 +45,10 @@ pub fn run(Args { output, quiet, naming, mut inputs }: Args) -> anyhow::Result<E
         profile.warnings.drain(..).map(|text| Note { warning: true, text: format!("in the imported file, {text}") }),
     );
     let filter = Filter::of(&inputs.reading.selection(), &profile);
-    save(&mut profile, &filter, &output).with_context(|| format!("cannot write {}", output.display()))?;
-    if !quiet && output.is_file() {
+    let destination = Destination::reserve(&output)?;
+    let output = &destination.path;
+    save(&mut profile, &filter, output).with_context(|| format!("cannot write {}", output.display()))?;
+    if !quiet && destination.is_file() && output.is_file() {
         say(format_args!("wrote {} ({})", output.display(), bytes(output.metadata()?.len())));
     }
     Ok(ExitCode::SUCCESS)

@@ -20,7 +20,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let profile = args.input.load()?;
+    let (profile, _) = args.input.reading.load_shallow(&args.input.file)?;
     let facts = Facts::of(&profile);
     if args.json {
         args.output.json(&json::Info::new(&profile, &facts))?;

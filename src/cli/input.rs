@@ -2,23 +2,25 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use regex::Regex;
 
+use emberprof_analysis::import::mlmon::general::has_stacks;
 use super::naming::PerfData;
+use super::output::is_recording;
 use super::progress::Progress;
 use super::values::{label_test, name_pattern, time_range, who};
 use super::{DEFAULT_PROFILE, warn};
-use emberprof_analysis::import::{self, mlmon::Sources};
+use emberprof_analysis::import::{self, mlmon::Sources, mlmon::Sum};
 use emberprof_analysis::query::graph::Choice;
 use emberprof_analysis::query::group::{has_label, label_keys};
 use emberprof_analysis::query::holders::Holders;
 use emberprof_analysis::query::keep::{Expression, Pattern};
+use emberprof_analysis::query::rows::Row;
 use emberprof_analysis::query::select::{LabelTest, Moment, Selection, TimeRange, Who};
 use emberprof_analysis::query::skip::Skipping;
-use emberprof_analysis::query::sum::Sum;
 use emberprof_analysis::render::{number, overview};
-use emberprof_model::{Activity, Mode, Note, Profile, label_key};
+use emberprof_model::{Activity, Mode, Note, Profile, label_key, limits};
 
 /// Any number of profiles, which are summed.
 #[derive(clap::Args, Clone, Debug)]
@@ -36,8 +38,21 @@ pub struct Inputs {
 impl Inputs {
     pub fn load(&self) -> anyhow::Result<Profile> {
         let mut profile = self.reading.load(&self.files)?;
-        self.frames.skipping().apply(&mut profile)?;
+        let skipping = self.frames.skipping();
+        ensure!(
+            has_stacks(&profile) || !skipping.takes_out_any(),
+            "an mlmon.out has no callers to charge frames to; choose functions with --keep"
+        );
+        skipping.apply(&mut profile);
         Ok(profile)
+    }
+
+    /// Like [`Self::load`], for a command that needs no more than the flat table of functions. See [`import::open_shallow`].
+    pub fn load_shallow(&self) -> anyhow::Result<(Profile, Option<Vec<Row>>)> {
+        match self.files.as_slice() {
+            [path] if !self.frames.skipping().takes_out_any() => self.reading.load_shallow(path),
+            _ => Ok((self.load()?, None)),
+        }
     }
 
     /// Another profile, read with the same flags.
@@ -132,12 +147,18 @@ pub struct Reading {
     pub program: Option<PathBuf>,
     #[command(flatten)]
     pub perf: PerfData,
+    /// Read a file however much it claims to hold for its size
+    #[arg(long)]
+    pub trust: bool,
     /// Accepted for perf's sake: `-i FILE` is just FILE
     #[arg(short = 'i', hide = true)]
     pub perf_input: bool,
     /// See [`Selection::exact_times`].
     #[arg(skip)]
     pub exact_times: bool,
+    /// See [`import::Options::both_counts`].
+    #[arg(skip)]
+    pub both_counts: bool,
 }
 
 /// What a thread was doing.
@@ -185,8 +206,11 @@ impl Reading {
 
     /// Reads the files, narrows each, sums them and prints their warnings.
     pub fn load(&self, paths: &[impl AsRef<Path>]) -> anyhow::Result<Profile> {
+        if self.trust {
+            limits::trust_inputs();
+        }
         let program = self.program.as_deref().map(Sources::ask).transpose()?;
-        let options = import::Options { program, perf: self.perf.options() };
+        let options = import::Options { program, perf: self.perf.options(), both_counts: self.both_counts };
         let (selection, progress) = (self.selection(), Progress::start(""));
         let (mut sum, mut only, mut recorded) = (Sum::default(), None, 0u64);
         for (at, path) in paths.iter().map(AsRef::as_ref).enumerate() {
@@ -197,6 +221,11 @@ impl Reading {
                 progress.aside(|| warn(format_args!("{}: {warning}", path.display())));
             }
             recorded = recorded.saturating_add(profile.total());
+            ensure!(
+                has_stacks(&profile) || !selection.narrows(),
+                "cannot select from {}: it has no stacks, threads or times to select by; choose functions with --keep",
+                path.display()
+            );
             let holders = self.holders.then(|| Holders::of(&profile));
             selection.apply(&mut profile).with_context(|| format!("cannot select from {}", path.display()))?;
             holders.iter().for_each(|holders| holders.charge(&mut profile));
@@ -214,6 +243,17 @@ impl Reading {
             }
         }
         Ok(profile)
+    }
+
+    pub fn load_shallow(&self, path: &Path) -> anyhow::Result<(Profile, Option<Vec<Row>>)> {
+        if self.selection().narrows() || self.trust || !is_recording(path) {
+            return Ok((self.load(&[path])?, None));
+        }
+        let progress = Progress::start(&format!("reading {}", path.display()));
+        let (profile, rows) = import::open_shallow(path, &import::Options::default())?;
+        drop(progress);
+        profile.warnings.iter().for_each(|warning| warn(format_args!("{}: {warning}", path.display())));
+        Ok((profile, rows))
     }
 
     /// What may be why nothing is left of a profile, as the end of a sentence.

@@ -2,6 +2,8 @@
 
 mod annotate;
 mod choices;
+mod compare;
+mod destination;
 mod diff;
 #[cfg(target_os = "linux")]
 mod doctor;
@@ -13,6 +15,7 @@ mod hsdis;
 mod import;
 mod info;
 mod input;
+mod judging;
 mod lookup;
 mod mlprof;
 mod naming;
@@ -71,6 +74,7 @@ enum Command {
     Replay(replay::Args),
     Annotate(annotate::Args),
     Diff(diff::Args),
+    Compare(compare::Args),
     View(view::Args),
     Tui(tui::Args),
     Top(top::Args),
@@ -112,6 +116,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         Command::Replay(args) => replay::run(args),
         Command::Annotate(args) => annotate::run(args),
         Command::Diff(args) => diff::run(args),
+        Command::Compare(args) => compare::run(args),
         Command::View(args) => view::run(args),
         Command::Tui(args) => tui::run(args),
         Command::Top(_) => top::run(&arguments[2..]),

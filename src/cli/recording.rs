@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use super::destination::Destination;
 use super::naming::Naming;
 use super::{DEFAULT_PROFILE, say, summary, values, warn};
 use emberprof_analysis::import;
@@ -13,7 +14,7 @@ use emberprof_linux::record::{self, Error, Outcome, Request, Target};
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true).args(["pid", "command"]))]
 pub struct Recording {
-    /// Write the profile here; a file that is there already is kept as FILE.old
+    /// Write the profile here, or with - to standard output; a file that is there already is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PROFILE)]
     output: PathBuf,
     /// Print no summary at the end
@@ -38,6 +39,7 @@ pub struct Recording {
 impl Recording {
     /// Runs a recorder, prints how it went, and gives the status to exit with.
     pub fn run(self, recorder: impl FnOnce(&Request) -> Result<Outcome, Error>) -> anyhow::Result<ExitCode> {
+        let destination = Destination::reserve(&self.output)?;
         let target = self.pid.map_or(Target::Launch(self.command), Target::Attach);
         if let (Some(pid), None, false) = (self.pid, self.duration, self.quiet) {
             record::check_access(pid)?;
@@ -45,12 +47,12 @@ impl Recording {
         }
         let request = Request {
             target,
-            output: self.output,
+            output: destination.path.clone(),
             duration: self.duration,
             rotate: self.rotate,
             naming: self.naming.options(),
         };
-        conclude(recorder(&request), |path| if self.quiet { Ok(()) } else { summarise(path) })
+        conclude(recorder(&request), |path| if self.quiet || !destination.is_file() { Ok(()) } else { summarise(path) })
     }
 }
 
@@ -82,7 +84,8 @@ pub fn conclude(
 fn summarise(path: &Path) -> anyhow::Result<()> {
     // A pipe or a device cannot be read back.
     if path.is_file() {
-        summary::print(import::open(path, &import::Options::default())?, path);
+        let (profile, rows) = import::open_shallow(path, &import::Options::default())?;
+        summary::print(profile, rows, path);
     }
     Ok(())
 }

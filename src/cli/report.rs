@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::bail;
 
 use super::input::{Inputs, Keep};
+use emberprof_analysis::import::mlmon::general;
 use super::output::Output;
 use super::progress::Progress;
 use super::rows::{By, SCREENFUL, check_choice, check_label, row_limit};
@@ -13,6 +14,7 @@ use super::{choices, usage_error, values, warn};
 use emberprof_analysis::query::facts::Facts;
 use emberprof_analysis::query::gc::merge_collector_threads;
 use emberprof_analysis::query::graph::Choice;
+use emberprof_analysis::query::group::label_keys;
 use emberprof_analysis::query::label::{Grain, Label};
 use emberprof_analysis::query::outline::{self, Line, Pruning};
 use emberprof_analysis::query::processes::{self, ProcessLine};
@@ -102,8 +104,9 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         ));
     }
     args.inputs.reading.exact_times = args.timeline;
-    let mut profile = args.inputs.load()?;
-    check_label(grain, &[&profile])?;
+    let is_plain = grain == Grain::Function && choice.is_everything() && !args.has_shape();
+    let (mut profile, summed) = if is_plain { args.inputs.load_shallow()? } else { (args.inputs.load()?, None) };
+    check_label(grain, label_keys(&profile))?;
     args.idle_flag(&profile).into_iter().for_each(warn);
     let progress = Progress::start("adding up");
     if grain == Grain::Function && !args.inputs.reading.selection().narrows() {
@@ -112,7 +115,8 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let facts = Facts::of(&profile);
     let shape = args.shape(&profile, grain, &choice)?;
     let needs_rows = args.json || matches!(shape, Shape::Flat);
-    let rows = if needs_rows { args.rows(&profile, &facts, grain, &choice) } else { Vec::new() };
+    let all_rows = || summed.unwrap_or_else(|| general::rows(&profile, grain, &choice));
+    let rows = if needs_rows { args.arrange(all_rows(), &facts) } else { Vec::new() };
     drop(progress);
 
     let limit = row_limit(args.limit, false);
@@ -166,8 +170,11 @@ impl Args {
             .then_some("only a trace has durations of calls to sort by")
     }
 
-    fn rows(&self, profile: &Profile, facts: &Facts, grain: Grain, choice: &Choice) -> Vec<Row> {
-        let mut rows = rows::rows_by(profile, grain, choice);
+    fn has_shape(&self) -> bool {
+        self.tree || self.callers || self.timeline || self.processes
+    }
+
+    fn arrange(&self, mut rows: Vec<Row>, facts: &Facts) -> Vec<Row> {
         let least = self.min_percent.unwrap_or(0.0);
         rows.retain(|row| percent(row.total.weight.max(row.own.weight), facts.total.weight) >= least);
         rows::sort(&mut rows, self.sort);
@@ -203,17 +210,18 @@ impl Args {
         if !self.tree && !self.callers {
             return Ok(Shape::Flat);
         }
-        if profile.flat.is_some() {
+        if !general::has_stacks(profile) {
             bail!("an mlmon.out has no stacks; `emberprof export --format dot` draws its call graph");
         }
         let focus = &self.inputs.reading.focus;
         let focused = |label: &Label| label.function.is_some() && focus.iter().any(|it| it.is_match(&label.name));
         let by_function = matches!(grain, Grain::Function | Grain::Line);
+        let kept = choice.functions(profile);
         let pruning = Pruning {
             least_percent: self.min_percent.unwrap_or(MIN_PERCENT),
             depth: self.depth.map_or(if self.tree { usize::MAX } else { CALLER_LEVELS }, NonZeroUsize::get),
             fold_recursion: !self.unfold,
-            keeps: &choice.functions(profile),
+            keeps: &|label| kept.has(label),
             starts: if by_function && !focus.is_empty() { Some(&focused) } else { None },
         };
         let tree = CallTree::by(profile, grain);

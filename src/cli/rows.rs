@@ -8,10 +8,9 @@ use clap::{Arg, Command};
 
 use super::usage_error;
 use emberprof_analysis::query::graph::Choice;
-use emberprof_analysis::query::group::{has_label, label_keys};
 use emberprof_analysis::query::label::Grain;
+use emberprof_model::label_key;
 use emberprof_model::text::printable;
-use emberprof_model::{Profile, label_key};
 
 /// How many rows a table has on a terminal.
 pub const SCREENFUL: usize = 40;
@@ -53,11 +52,10 @@ pub fn check_choice(grain: Grain, choice: &Choice) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Requires that one of the profiles has the label, if the grain is a label's.
-pub fn check_label(grain: Grain, profiles: &[&Profile]) -> anyhow::Result<()> {
+/// Requires that the label is one of `keys`, if the grain is a label's.
+pub fn check_label(grain: Grain, keys: BTreeSet<&str>) -> anyhow::Result<()> {
     match grain {
-        Grain::Label(key) if !profiles.iter().any(|profile| has_label(profile, key)) => {
-            let keys: BTreeSet<&str> = profiles.iter().flat_map(|profile| label_keys(profile)).collect();
+        Grain::Label(key) if !keys.iter().any(|known| known.eq_ignore_ascii_case(key)) => {
             let words: Vec<&str> = GRAINS.iter().map(|&(name, _)| name).chain(keys).collect();
             Err(usage_error(format_args!(
                 "no sample has a label `{key}`; here --by takes {}",

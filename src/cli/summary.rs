@@ -11,7 +11,7 @@ use emberprof_analysis::query::graph::Choice;
 use emberprof_analysis::query::group::has_label;
 use emberprof_analysis::query::idle::merge_idle_threads;
 use emberprof_analysis::query::label::Grain;
-use emberprof_analysis::query::rows;
+use emberprof_analysis::query::rows::{self, Row};
 use emberprof_analysis::render::overview;
 use emberprof_analysis::render::report::Report;
 use emberprof_analysis::render::style::FAINT;
@@ -23,21 +23,22 @@ const ROWS: usize = 10;
 const WIDTH: usize = 160;
 
 /// Prints the summary of a recording into `path` on standard error.
-pub fn print(mut profile: Profile, path: &Path) {
+/// `rows` are those that [`emberprof_analysis::import::open_shallow`] gave.
+pub fn print(mut profile: Profile, rows: Option<Vec<Row>>, path: &Path) {
     merge_collector_threads(&mut profile);
     merge_idle_threads(&mut profile);
     let mut text = Vec::new();
     // One write keeps it whole beside the output of the program's children, and a failure has nowhere to go.
-    let _ = write(&profile, path, &mut text).and_then(|()| io::stderr().write_all(&text));
+    let _ = write(&profile, rows, path, &mut text).and_then(|()| io::stderr().write_all(&text));
 }
 
-fn write(profile: &Profile, path: &Path, out: &mut dyn Write) -> io::Result<()> {
+fn write(profile: &Profile, rows: Option<Vec<Row>>, path: &Path, out: &mut dyn Write) -> io::Result<()> {
     let (facts, mut style) = (Facts::of(profile), style_of(io::stderr()));
     style.width = style.width.or(Some(WIDTH));
     let name = path.to_string_lossy();
     writeln!(out, "\nemberprof: wrote {}: {}", printable(&name), overview::measure(profile, &facts))?;
     overview::heap(profile).iter().try_for_each(|line| writeln!(out, "{line}"))?;
-    let mut rows = rows::rows_by(profile, Grain::Function, &Choice::default());
+    let mut rows = rows.unwrap_or_else(|| rows::rows_by(profile, Grain::Function, &Choice::default()));
     rows.retain(|row| row.own.weight > 0);
     if !rows.is_empty() {
         writeln!(out)?;

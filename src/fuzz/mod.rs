@@ -64,7 +64,9 @@ fn profile(bytes: &[u8]) {
 fn file(bytes: &[u8]) {
     // The real one takes long to read.
     let perf = import::perf::Options { kallsyms: Some("kallsyms".into()), ..Default::default() };
-    import::read_bytes(bytes.to_vec(), None, &import::Options { perf, program: None }).into_iter().for_each(round_trip);
+    import::read_bytes(bytes.to_vec(), None, &import::Options { perf, ..Default::default() })
+        .into_iter()
+        .for_each(round_trip);
 }
 
 /// The files of a folder, each after a heading as `tail -v` writes it.

@@ -6,6 +6,7 @@ use regex::Regex;
 use rustc_hash::FxHashMap;
 
 use super::query::{Filter, Group, Scope};
+use emberprof_analysis::import::mlmon::general;
 use emberprof_analysis::query::facts::Facts;
 use emberprof_analysis::query::gc::merge_collector_threads;
 use emberprof_analysis::query::graph::Choice;
@@ -61,8 +62,7 @@ impl Analysis {
         let native = mixes_languages(&whole).then(|| scope.native.unwrap_or_else(|| !is_managed(&whole)));
         let mut shown = selected.clone();
         if native == Some(false) {
-            // A profile that mixes languages has stacks.
-            let _ = Skipping { no_native: true, ..Skipping::default() }.apply(Arc::make_mut(&mut shown));
+            Skipping { no_native: true, ..Skipping::default() }.apply(Arc::make_mut(&mut shown));
         }
         if !selection.narrows() && shown.samples.iter().any(|sample| sample.activity == Activity::GcThread) {
             merge_collector_threads(Arc::make_mut(&mut shown));
@@ -90,8 +90,8 @@ impl Analysis {
 
     /// The rows of `report`.
     pub fn rows(&self) -> &[Row] {
-        self.rows.get_or_init(|| match self.shown.run.mode == Mode::Trace || self.shown.flat.is_some() {
-            true => rows::rows_by(&self.shown, Grain::Function, &Choice::default()),
+        self.rows.get_or_init(|| match self.shown.run.mode == Mode::Trace || !general::has_stacks(&self.shown) {
+            true => general::rows(&self.shown, Grain::Function, &Choice::default()),
             false => rows::rows(&self.tree),
         })
     }
@@ -109,7 +109,7 @@ impl Analysis {
 
     /// The rows of `report --by line`.
     pub fn lines(&self) -> &[Row] {
-        self.lines.get_or_init(|| rows::rows_by(&self.shown, Grain::Line, &Choice::default()))
+        self.lines.get_or_init(|| general::rows(&self.shown, Grain::Line, &Choice::default()))
     }
 }
 

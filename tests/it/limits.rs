@@ -60,7 +60,7 @@ fn our_own_file_that_unpacks_or_expands_too_far() {
     }
     let inlined = format!("objects [{{}}]\nfunctions [{{}}]\nframes 0 0 0\nplaces {}", "0 0 0 0 0,".repeat(6000));
     let expanding = forge::from_text(&format!("{inlined}\nstacks {}", "0 0,".repeat(6000)));
-    assert_file_refused(&expanding, "expand to more than 33554432 call paths");
+    assert_file_refused(&expanding, "expand to more than 4194304 call paths");
 }
 
 #[test]
@@ -108,12 +108,37 @@ fn pprof_that_unpacks_too_far() {
     assert_file_refused(&zeros(100), "unpacks to more than 64 MiB");
     assert_file_refused(&zeros(10_000), "unpacks to more than 256 MiB");
     let long_string = [vec![6 << 3 | 2], (17usize << 20).encode_var_vec()].concat();
-    assert_file_refused(&[gzip(&long_string, 1), zeros(17)].concat(), "one of over 16 MiB");
+    assert_file_refused(&[gzip(&long_string, 1), zeros(17)].concat(), "an entry of over 4 MiB");
 }
 
 #[test]
 fn pprof_of_too_many_entries() {
-    assert_file_refused(&gzip(&[2 << 3 | 2, 0].repeat(1 << 20), 16), "more than 16000000 entries");
+    assert_file_refused(
+        &gzip(&[2 << 3 | 2, 0].repeat(1 << 20), 16),
+        "more entries or call paths than a file of its size may",
+    );
+}
+
+#[test]
+fn a_small_file_that_claims_much_is_refused_in_little_memory() {
+    let field = |number: u8, body: &[u8]| [&[number << 3 | 2], &body.len().encode_var_vec()[..], body].concat();
+    let tables = [field(1, &[]), field(6, &[]), field(4, &[8, 1])].concat();
+    let deep_sample = field(2, &[field(1, &vec![1; 4_000_000]), field(2, &[1])].concat());
+    let zeros = |columns, rows| forge::columns(&vec![vec![0; rows]; columns]);
+    let start = [forge::record("objects", b"[{}]"), forge::record("frames", &zeros(3, 1))].concat();
+    let scratch = Scratch::new();
+    for file in [
+        gzip(&[tables, deep_sample].concat(), 1),
+        gzip(&field(4, &[]).repeat(1 << 20), 8),
+        gzip(&[b"a 1\n", "a;".repeat(4 << 20).as_bytes(), b"a 1"].concat(), 1),
+        forge::file(&[start.clone(), forge::record("stacks", &zeros(2, 5 << 20))].concat(), &[]),
+        forge::file(&[start, forge::record("samples", &zeros(8, 2 << 20))].concat(), &[]),
+    ] {
+        assert!(file.len() < 32 << 10);
+        scratch.write("file", file);
+        let message = scratch.refused("ulimit -d 200000; emberprof report file", 1);
+        assert!(message.contains("--trust") || message.contains("unpack it first"), "{message}");
+    }
 }
 
 #[test]

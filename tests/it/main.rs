@@ -4,8 +4,10 @@ mod support;
 
 mod alloc;
 mod annotate;
+mod destinations;
 mod exports;
 mod forged;
+mod gate;
 mod harmless;
 mod hsdis;
 mod limits;

@@ -1,6 +1,6 @@
 //! What readers may take for granted of the numbers in a profile, wherever it came from.
 
-use super::{FlatCounts, Profile};
+use super::Profile;
 
 /// The greatest time, and the greatest sum of weights or of counts. It is 146 years of nanoseconds, and leaves
 /// readers room to add two such numbers or to take their difference.
@@ -11,7 +11,7 @@ pub const MAX_NUMBER: u64 = 1 << 62;
 pub enum OutOfBounds {
     #[error("its {0} come to more than 2^62, so it is damaged; record it again")]
     Numbers(&'static str),
-    #[error("its stacks expand to more than {0} call paths, the limit for a file of its size")]
+    #[error("its stacks expand to more than {0} call paths, the limit for a file of its size; --trust lifts it")]
     Paths(usize),
 }
 
@@ -29,18 +29,13 @@ impl Profile {
         let moments = lives.clone().flat_map(|life| [life.start, life.end]).flatten();
         check_sum("times", times.chain(moments).chain([self.run.duration]).max())?;
         check_sum("CPU times", lives.filter_map(|life| life.cpu_time))?;
-        if let Some(graph) = &self.flat {
-            let counts = graph.names.iter().map(|name| name.counts).chain(graph.copies.iter().map(|copy| copy.counts));
-            let ticks = counts.flat_map(|FlatCounts { own, stack, gc }| [own, stack, gc]);
-            let tick = self.run.period.unwrap_or(1).max(1);
-            check_sum("ticks", ticks.chain([graph.mutator, graph.collector]).map(|ticks| ticks.saturating_mul(tick)))?;
-        }
         // A frame is stored once, but each of its inlined calls is a node wherever the frame is on a stack.
         let paths: usize = self.stacks.iter().map(|(.., frame)| self.frames[frame].places.len()).sum();
         if paths > most_paths { Err(OutOfBounds::Paths(most_paths)) } else { Ok(()) }
     }
 }
 
-fn check_sum(what: &'static str, numbers: impl IntoIterator<Item = u64>) -> Result<(), OutOfBounds> {
+/// Requires that `numbers` add up to at most [`MAX_NUMBER`].
+pub fn check_sum(what: &'static str, numbers: impl IntoIterator<Item = u64>) -> Result<(), OutOfBounds> {
     if numbers.into_iter().fold(0, u64::saturating_add) > MAX_NUMBER { Err(OutOfBounds::Numbers(what)) } else { Ok(()) }
 }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
@@ -54,6 +55,15 @@ impl Draft {
     pub fn replace(self) -> io::Result<()> {
         Ok(self.temporary.persist(&self.target)?)
     }
+}
+
+/// Gives standard output to the caller alone. From then on that descriptor leads to standard error, in children too.
+#[allow(unsafe_code)]
+pub fn take_standard_output() -> io::Result<File> {
+    let stream = io::stdout().as_fd().try_clone_to_owned()?;
+    // SAFETY: both descriptors stay open, so whoever holds their numbers can go on using them.
+    let failed = unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO) } < 0;
+    if failed { Err(io::Error::last_os_error()) } else { Ok(stream.into()) }
 }
 
 /// `PATH.old`, under which a recording that is replaced is kept.

@@ -8,7 +8,6 @@ mod builder;
 mod calls;
 mod code;
 pub mod draft;
-mod flat;
 mod frames;
 mod labels;
 pub mod limits;
@@ -26,7 +25,6 @@ pub use bounds::*;
 pub use builder::*;
 pub use calls::*;
 pub use code::*;
-pub use flat::*;
 pub use frames::*;
 pub use labels::*;
 pub use processes::*;
@@ -65,8 +63,8 @@ pub struct Profile {
     pub digests: Vec<SourceDigest>,
     /// What only a trace has.
     pub trace: Trace,
-    /// Rows and edges, for an input that has no stacks.
-    pub flat: Option<FlatGraph>,
+    /// JSON that an importer keeps beside the samples, and that only it understands.
+    pub attachment: Option<Vec<u8>>,
     /// What the recorder wants the reader to know.
     pub notes: Vec<Note>,
     /// What went wrong while the input was read, such as a cut file. These are not stored.

@@ -1,6 +1,7 @@
 //! The limits that inputs of every kind share. `docs/limits.md` lists these and those of each format.
 
 use std::io::{self, Read};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// What is compressed may unpack to this many times its size.
 pub const MAX_EXPANSION: usize = 256;
@@ -9,9 +10,28 @@ const MIN_SIZE: usize = 256 << 10;
 /// The most that is taken into memory from a pipe or a device, which may never end.
 const MAX_STREAM: usize = 256 << 20;
 
+/// What a sample counts for against an allowance, which is what it takes in memory.
+pub const SAMPLE_CHARGE: usize = 64;
+/// The same for a call path, of which there is an allowance of its own.
+pub const PATH_CHARGE: usize = 16;
+/// A call path that an importer has to find again takes more.
+pub const BUILT_PATH_CHARGE: usize = 32;
+
+static IS_TRUSTED: AtomicBool = AtomicBool::new(false);
+
+/// Gives every later input an allowance without end.
+pub fn trust_inputs() {
+    IS_TRUSTED.store(true, Ordering::Relaxed);
+}
+
 /// How many bytes an input of `size` bytes may unpack to.
 pub fn allowance(size: usize) -> usize {
-    size.max(MIN_SIZE).saturating_mul(MAX_EXPANSION)
+    if IS_TRUSTED.load(Ordering::Relaxed) { usize::MAX } else { size.max(MIN_SIZE).saturating_mul(MAX_EXPANSION) }
+}
+
+/// The least size of an input that has so large an allowance.
+pub fn size_for(allowance: usize) -> usize {
+    Some(allowance.div_ceil(MAX_EXPANSION)).filter(|&size| size > MIN_SIZE).unwrap_or(0)
 }
 
 /// All of `source`, unless it has more than `most` bytes.

@@ -14,9 +14,8 @@ use super::output::{Output, is_recording, write_file};
 use super::warn;
 use emberprof_analysis::export;
 use emberprof_analysis::import;
-use emberprof_analysis::import::mlmon::{self, Sources};
+use emberprof_analysis::import::mlmon::{self, FlatGraph, Sources, Sum};
 use emberprof_analysis::query::graph::Graph;
-use emberprof_analysis::query::sum::Sum;
 use emberprof_analysis::render::mlprof::{Layout, Measure};
 use emberprof_model::limits::read_stream;
 use emberprof_model::text;
@@ -26,9 +25,10 @@ use emberprof_model::{Profile, Unit};
 pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     let options = Options::parse(arguments)?;
     let (profile, counted) = load(&options)?;
-    let mut graph = match &profile.flat {
+    let flat = FlatGraph::of(&profile);
+    let mut graph = match &flat {
         // MLton's own ticks keep every percentage the same as mlprof's, to the last bit.
-        Some(flat) => Graph::of_flat(&profile, flat, 1),
+        Some(flat) => flat.call_graph(&profile, 1),
         None => Graph::of(&profile),
     };
     if options.short_names {
@@ -36,7 +36,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
     }
     let measure = match profile.run.unit {
         _ if !counted => Measure::Nothing,
-        Unit::Nanoseconds => Measure::Time { per_second: if profile.flat.is_some() { 100.0 } else { 1e9 } },
+        Unit::Nanoseconds => Measure::Time { per_second: if flat.is_some() { 100.0 } else { 1e9 } },
         Unit::Bytes => Measure::Bytes,
         Unit::Count => Measure::Ticks,
     };

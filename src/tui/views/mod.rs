@@ -11,6 +11,7 @@ use super::Options;
 use super::analysis::Analysis;
 use super::list::{Row, Table, id_of};
 use super::query::{Query, View};
+use emberprof_analysis::import::mlmon::general::has_stacks;
 use emberprof_analysis::render::info;
 use emberprof_analysis::render::number::{amount, percentage};
 
@@ -20,7 +21,7 @@ pub fn table(analysis: &Analysis, query: &Query, options: &Options) -> Table {
         View::Threads => groups::table(analysis, query),
         _ if analysis.shown.samples.is_empty() => Table::empty("There are no samples to show."),
         View::Functions => functions::flat(analysis, query.order),
-        View::Tree | View::Callers | View::Flame if analysis.shown.flat.is_some() => {
+        View::Tree | View::Callers | View::Flame if !has_stacks(&analysis.shown) => {
             Table::empty("An mlmon.out has no stacks.")
         }
         View::Tree | View::Callers => functions::outline(analysis, query.view),

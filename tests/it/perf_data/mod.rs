@@ -22,6 +22,20 @@ fn stacks(scratch: &Scratch, arguments: &str) -> Folded {
 }
 
 #[test]
+fn events_of_one_unit_stay_apart_and_one_that_is_there_twice_counts_once() {
+    let scratch = Scratch::new();
+    scratch.workload("shares.c");
+    let record = |events| scratch.run(&format!("perf record -q -N -o perf.data {events} -- ./shares 1 0 20"));
+    let report = |flags| scratch.json(&format!("emberprof report --json perf.data {flags}"));
+    record("-e software/config=2,period=1/u -e software/config=0,period=1000000/u");
+    assert!((10..10_000).contains(&report("")["total"].as_u64().unwrap()));
+    assert_eq!(report("--event software/config=0/")["unit"], "nanoseconds");
+    let faults = report("")["total"].as_u64().unwrap();
+    record("-e page-faults/period=1/u -e page-faults/period=1/u");
+    assert!(report("")["total"].as_u64().unwrap() < faults * 3 / 2);
+}
+
+#[test]
 fn every_form_has_perfs_samples_and_the_right_stacks() {
     let scratch = with_shares();
     for (flags, file, chain) in [

@@ -11,7 +11,7 @@ use crate::query::tally::percent;
 use crate::render::mlprof::Layout;
 use crate::render::names::shorten;
 use crate::render::number::{amount, grouped, percentage};
-use emberprof_model::Profile;
+use emberprof_model::Unit;
 use emberprof_model::text::printable;
 
 /// Unless functions are chosen, a graph has about this many at most, since more cannot be read or laid out.
@@ -26,22 +26,19 @@ const MAX_NAME_WIDTH: usize = 48;
 const MAX_TOOLTIP_WIDTH: usize = 1000;
 
 /// Draws the chosen functions, or else the heaviest. Shade shows a function's total, and type size its self weight.
-pub fn write(profile: &Profile, choice: &Choice, title: &str, out: &mut dyn Write) -> io::Result<()> {
-    let graph = Graph::of(profile);
+pub fn write(graph: &Graph, unit: Unit, choice: &Choice, title: &str, out: &mut dyn Write) -> io::Result<()> {
     let whole = graph.total.weight;
-    let keep = choice.keep.clone().unwrap_or_else(|| heaviest(&graph));
+    let keep = choice.keep.clone().unwrap_or_else(|| heaviest(graph));
     let shown = graph.choose(&Choice { keep: Some(keep), split: choice.split.clone() });
     let mut edges = shown.edges();
     if choice.keep.is_none() {
         drop_light_edges(&mut edges, whole);
     }
-    let weigh = |weight| format!("{} ({})", amount(weight, profile.run.unit), percentage(weight, whole));
+    let weigh = |weight| format!("{} ({})", amount(weight, unit), percentage(weight, whole));
 
     let (drawn, all) = (grouped(shown.nodes.len() as u64), grouped(graph.functions.len() as u64));
-    let legend = format!(
-        "{} in all; {drawn} nodes for {all} functions; dashed calls pass through others",
-        amount(whole, profile.run.unit)
-    );
+    let legend =
+        format!("{} in all; {drawn} nodes for {all} functions; dashed calls pass through others", amount(whole, unit));
     writeln!(out, "digraph calls {{")?;
     writeln!(
         out,
@@ -71,7 +68,7 @@ pub fn write(profile: &Profile, choice: &Choice, title: &str, out: &mut dyn Writ
     for Edge { from, to, indirect, weight } in edges {
         write!(out, "  n{from} -> n{to} [style={}", if indirect { "dashed" } else { "solid" })?;
         if let Some(weight) = weight {
-            let (label, share) = (amount(weight, profile.run.unit), root_share(weight, whole));
+            let (label, share) = (amount(weight, unit), root_share(weight, whole));
             write!(out, ", label=\" {label}\", penwidth={:.1}, weight={:.0}", 0.5 + 3.5 * share, 1.0 + 20.0 * share)?;
         }
         writeln!(out, "]")?;

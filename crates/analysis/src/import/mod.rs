@@ -8,20 +8,22 @@ mod stream;
 pub mod uftrace;
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::path::Path;
 
+use flate2::bufread::MultiGzDecoder;
+
 use self::stream::Kept;
+use crate::query::rows::Row;
+use crate::query::shallow::Shallow;
 use emberprof_model::limits;
 use emberprof_model::mapped;
 use emberprof_model::store;
-use emberprof_model::{OutOfBounds, Profile};
+use emberprof_model::text;
+use emberprof_model::{Mode, OutOfBounds, Profile};
 
 /// The profile in a folder that `emberprof uftrace record` made.
 pub const FILE_IN_FOLDER: &str = "emberprof.data";
-
-/// What a call path counts for against an input's allowance: the least that a stack takes in our own format.
-const BYTES_FOR_A_PATH: usize = 2;
 
 /// What some inputs need besides themselves.
 #[derive(Clone, Debug, Default)]
@@ -29,6 +31,8 @@ pub struct Options {
     /// The functions of the executable that wrote an `mlmon.out`.
     pub program: Option<mlmon::Sources>,
     pub perf: perf::Options,
+    /// Whether to read both counts of folded text that has two on a line.
+    pub both_counts: bool,
 }
 
 /// Why an input could not be opened.
@@ -81,6 +85,31 @@ pub fn open(path: &Path, options: &Options) -> Result<Profile, Error> {
     profile.map_err(|cause| Error { name: name(), cause })
 }
 
+/// Opens a profile for its flat table of functions. For a trace in our own format, that table comes with it, and its
+/// samples say nothing of callers or times.
+pub fn open_shallow(path: &Path, options: &Options) -> Result<(Profile, Option<Vec<Row>>), Error> {
+    let Some(file) = mapped::map_regular(path).ok().filter(|file| store::recognises(file) && path != Path::new("-"))
+    else {
+        return Ok((open(path, options)?, None));
+    };
+    let read = || {
+        let size = file.len();
+        let mut shallow = Shallow::default();
+        let is_trace = |profile: &Profile| profile.run.mode == Mode::Trace && profile.attachment.is_none();
+        let mut take = |profile: &mut Profile| {
+            if is_trace(profile) {
+                shallow.take(profile);
+            }
+        };
+        let mut profile = accept(store::read_in_parts(file, &mut take)?, size)?;
+        let rows = is_trace(&profile).then(|| shallow.finish(&mut profile));
+        // Only now does it hold all of its weights.
+        profile.check_bounds(usize::MAX)?;
+        Ok((profile, rows))
+    };
+    read().map_err(|cause| Error { name: path.display().to_string(), cause })
+}
+
 fn read_path(path: &Path, options: &Options) -> Result<Profile, Cause> {
     let file = File::open(path).map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => Cause::Missing,
@@ -123,21 +152,34 @@ pub fn read_bytes(
     options: &Options,
 ) -> Result<Profile, Cause> {
     let size = file.as_ref().len();
+    let allowance = limits::allowance(size);
     let profile = match file.as_ref() {
         [] => return Err(Cause::Empty),
         bytes if store::recognises(bytes) => store::read(file)?,
         bytes if perf::recognises(bytes) => perf::read(bytes, path, &options.perf)?,
+        bytes if is_packed_text(bytes) => folded::read_within(&pprof::unpack(bytes)?, allowance, options.both_counts)?,
         bytes if pprof::recognises(bytes) => pprof::read(bytes)?,
         bytes if mlmon::recognises(bytes) => mlmon::read(bytes, options.program.as_ref())?,
-        bytes if folded::recognises(bytes) => folded::read(bytes)?,
+        bytes if folded::recognises(bytes) => folded::read_within(bytes, allowance, options.both_counts)?,
         _ => return Err(Cause::Unknown),
     };
     accept(profile, size)
 }
 
+/// Whether the bytes are folded stacks in gzip.
+fn is_packed_text(bytes: &[u8]) -> bool {
+    const START: u64 = 128 << 10;
+    let mut start = Vec::new();
+    // A cut file is told by what there is of it, and its reader says what is wrong.
+    let _ = MultiGzDecoder::new(bytes).take(START).read_to_end(&mut start);
+    let is_text = text::decode(&start).chars().all(|it| !it.is_control() || it.is_whitespace());
+    !start.is_empty() && is_text && folded::recognises(&start)
+}
+
 /// What is asked of every profile, whatever the format of the `size` bytes that it came from.
 fn accept(mut profile: Profile, size: usize) -> Result<Profile, Cause> {
-    profile.check_bounds(limits::allowance(size) / BYTES_FOR_A_PATH)?;
+    profile.check_bounds(limits::allowance(size) / limits::PATH_CHARGE)?;
+    mlmon::FlatGraph::check(&profile)?;
     profile.end_spans_with_the_run();
     Ok(profile)
 }

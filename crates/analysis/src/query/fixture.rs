@@ -1,5 +1,9 @@
 //! Small profiles for tests, written as text.
 
+use super::diff::{Comparison, Diff, Trial};
+use super::graph::{Choice, Kept};
+use super::label::Grain;
+use super::rows::rows_by;
 use emberprof_model::*;
 
 /// A CPU profile with one sample a millisecond apart for each stack, whose weights are milliseconds.
@@ -90,4 +94,13 @@ pub fn real_time(stretches: &[(&str, u64, u64)]) -> Profile {
     let duration = stretches.iter().map(|&(_, start, length)| (start + length) * MS).max().unwrap_or(0);
     profile.run = Run { mode: Mode::Wall, period: Some(MS), duration, ..profile.run };
     profile
+}
+
+/// The comparison of two single runs.
+pub fn diff(before: &Profile, after: &Profile, how: Comparison) -> Diff {
+    Diff::of(&[trial(before, how.grain)], &[trial(after, how.grain)], how).unwrap()
+}
+
+pub fn trial(profile: &Profile, grain: Grain) -> Trial {
+    Trial::new(profile, rows_by(profile, grain, &Choice::default()), Kept::default())
 }

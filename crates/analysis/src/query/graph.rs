@@ -13,7 +13,7 @@ use super::label::{Grain, Kind, Label, LabelId};
 use super::row::{Row, tally_groups};
 use super::tally::Tally;
 use super::tree::CallTree;
-use emberprof_model::{FlatCounts, FlatGraph, FlatName, Profile};
+use emberprof_model::{FunctionId, Profile};
 
 #[derive(Clone, Debug)]
 pub struct Graph {
@@ -39,13 +39,29 @@ impl Choice {
         self.keep.is_none() && self.split.is_empty()
     }
 
-    /// A test of whether a label is of a kept function. Labels of anything else pass.
-    pub fn functions(&self, profile: &Profile) -> impl Fn(&Label) -> bool + use<> {
-        let kept: Option<FxHashSet<_>> = self
-            .keep
-            .as_ref()
-            .map(|_| Graph::of(profile).choose(self).nodes.iter().filter_map(|node| node.row.label.function).collect());
-        move |label| kept.as_ref().zip(label.function).is_none_or(|(kept, function)| kept.contains(&function))
+    /// The functions that it keeps of a profile's stacks.
+    pub fn functions(&self, profile: &Profile) -> Kept {
+        self.functions_in(|| Graph::of(profile))
+    }
+
+    pub fn functions_in(&self, graph: impl FnOnce() -> Graph) -> Kept {
+        let kept = || graph().choose(self).nodes.iter().filter_map(|node| node.row.label.function).collect();
+        Kept(self.keep.is_some().then(kept))
+    }
+}
+
+/// Some functions. The default is all.
+#[derive(Clone, Debug, Default)]
+pub struct Kept(Option<FxHashSet<FunctionId>>);
+
+impl Kept {
+    pub fn is_all(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// A label of anything but a function passes.
+    pub fn has(&self, label: &Label) -> bool {
+        self.0.as_ref().zip(label.function).is_none_or(|(kept, function)| kept.contains(&function))
     }
 }
 
@@ -68,52 +84,13 @@ impl Shown<'_> {
 }
 
 impl Graph {
-    /// The graph of any profile, with weights in the unit of its run.
+    /// A graph whose figures and calls are given, for an input without stacks.
+    pub fn given(total: Tally, counts_stacks: bool, functions: Vec<Node>, copies: Vec<Instance>) -> Self {
+        Self { total, counts_stacks, functions, copies, stacks: None }
+    }
+
+    /// The graph of a profile's stacks.
     pub fn of(profile: &Profile) -> Self {
-        match &profile.flat {
-            Some(flat) => Self::of_flat(profile, flat, profile.run.period.unwrap_or(1)),
-            None => Self::of_stacks(profile),
-        }
-    }
-
-    /// The graph of an input without stacks, in which each count weighs `scale`.
-    pub fn of_flat(profile: &Profile, flat: &FlatGraph, scale: u64) -> Self {
-        let tally = |count: u64, gc: u64| Tally {
-            weight: count.saturating_mul(scale),
-            count,
-            gc: gc.saturating_mul(scale),
-            ..Tally::default()
-        };
-        let node = |name: &FlatName, counts: FlatCounts| {
-            let function = &profile.functions[name.function];
-            let (file, line) = name.source().map(|(file, line)| (file.to_owned(), line)).unzip();
-            let label = Label {
-                kind: Kind::Code,
-                name: function.name.clone(),
-                library: function.library.clone(),
-                function: Some(name.function),
-                file,
-                line,
-                ..Label::default()
-            };
-            let row = Row { label, own: tally(counts.own, 0), total: tally(counts.stack, counts.gc), calls: None };
-            Node { row, position: name.position.clone() }
-        };
-        let copies = flat.copies.iter().map(|copy| Instance {
-            node: node(&flat.names[copy.name], copy.counts),
-            function: copy.name,
-            callees: copy.callees.clone(),
-        });
-        Self {
-            total: tally(flat.mutator.saturating_add(flat.collector), flat.collector),
-            counts_stacks: flat.counts_stacks,
-            functions: flat.names.iter().map(|name| node(name, name.counts)).collect(),
-            copies: copies.collect(),
-            stacks: None,
-        }
-    }
-
-    fn of_stacks(profile: &Profile) -> Self {
         let tree = CallTree::by(profile, Grain::Copy);
         let (mut functions, mut copies): (Vec<Node>, Vec<Instance>) = (Vec::new(), Vec::new());
         let mut known = FxHashMap::default();
@@ -144,6 +121,11 @@ impl Graph {
             copies[edge.from].callees.push(edge.to);
         }
         Self { total: tree.total(), counts_stacks: true, functions, copies, stacks: Some((tree, copy_of)) }
+    }
+
+    /// The rows of the nodes that a choice shows, but for those with nothing counted.
+    pub fn rows(&self, choice: &Choice) -> Vec<Row> {
+        self.choose(choice).nodes.into_iter().map(|node| node.row.clone()).filter(Row::is_counted).collect()
     }
 
     /// Cuts each name that has a position down to its last dot-separated piece.

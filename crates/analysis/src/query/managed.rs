@@ -40,12 +40,12 @@ pub fn mixes_languages(profile: &Profile) -> bool {
             }
         }
     }
-    seen == [true; 2] && profile.run.mode != Mode::Trace && profile.flat.is_none()
+    seen == [true; 2] && profile.run.mode != Mode::Trace && profile.attachment.is_none()
 }
 
 /// The same samples as `--no-native` shows them, if that differs.
 pub fn without_native(profile: &Profile) -> Option<Profile> {
     let mut thinned = mixes_languages(profile).then(|| profile.clone())?;
-    Skipping { no_native: true, ..Skipping::default() }.apply(&mut thinned).ok()?;
+    Skipping { no_native: true, ..Skipping::default() }.apply(&mut thinned);
     Some(thinned)
 }

@@ -23,6 +23,7 @@ pub mod resample;
 pub mod row;
 pub mod rows;
 pub mod select;
+pub mod shallow;
 pub mod skip;
 pub mod sum;
 pub mod tally;

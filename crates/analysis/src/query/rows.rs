@@ -31,15 +31,11 @@ fn sorted_rows<'a>(tallies: impl Iterator<Item = (&'a Label, (Tally, Tally))>) -
 pub fn rows_by(profile: &Profile, grain: Grain, choice: &Choice) -> Vec<Row> {
     let mut rows = match grain {
         _ if grain.groups_samples() => group_rows(profile, grain),
-        Grain::Function if profile.flat.is_some() || !choice.is_everything() => {
-            let graph = Graph::of(profile);
-            let shown = graph.choose(choice).nodes;
-            shown.into_iter().map(|node| node.row.clone()).filter(Row::is_counted).collect()
-        }
+        Grain::Function if !choice.is_everything() => Graph::of(profile).rows(choice),
         _ => {
             let mut rows = rows(&CallTree::by(profile, grain));
-            let keeps = choice.functions(profile);
-            rows.retain(|row| keeps(&row.label));
+            let kept = choice.functions(profile);
+            rows.retain(|row| kept.has(&row.label));
             rows
         }
     };
@@ -91,7 +87,7 @@ fn group_rows(profile: &Profile, grain: Grain) -> Vec<Row> {
 }
 
 /// The durations of each traced function's calls, over all paths and threads.
-fn durations(profile: &Profile) -> FxHashMap<FunctionId, CallTotal> {
+pub(super) fn durations(profile: &Profile) -> FxHashMap<FunctionId, CallTotal> {
     let mut durations: FxHashMap<FunctionId, CallTotal> = FxHashMap::default();
     let same = same_functions(profile);
     for total in profile.trace.totals.iter().filter(|total| total.calls > 0) {

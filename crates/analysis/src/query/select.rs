@@ -73,8 +73,6 @@ pub struct Selection {
 pub enum Error {
     #[error("--live and --peak need an allocation profile; make one with `emberprof record --alloc`")]
     NotAllocations,
-    #[error("it has no stacks, threads or times to select by; choose functions with --keep")]
-    NoStacks,
     #[error("a trace does not tell running from blocked time; `emberprof record --wall` does")]
     NoStates,
     #[error("its calls cannot be read")]
@@ -150,9 +148,6 @@ impl Selection {
         }
         if !self.narrows() {
             return Ok(());
-        }
-        if profile.flat.is_some() {
-            return Err(Error::NoStacks);
         }
         if self.live.is_some() && profile.run.mode != Mode::Alloc {
             return Err(Error::NotAllocations);

@@ -16,18 +16,15 @@ pub struct Skipping {
     pub no_native: bool,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("an mlmon.out has no callers to charge frames to; choose functions with --keep")]
-pub struct NoStacks;
-
 impl Skipping {
+    pub fn takes_out_any(&self) -> bool {
+        !self.skip.is_empty() || !self.skip_library.is_empty() || self.no_inline || self.no_native
+    }
+
     /// A stack of which nothing would be left stays whole. A trace keeps its totals, and loses its single calls.
-    pub fn apply(&self, profile: &mut Profile) -> Result<(), NoStacks> {
-        if self.skip.is_empty() && self.skip_library.is_empty() && !self.no_inline && !self.no_native {
-            return Ok(());
-        }
-        if profile.flat.is_some() {
-            return Err(NoStacks);
+    pub fn apply(&self, profile: &mut Profile) {
+        if !self.takes_out_any() {
+            return;
         }
         let frames = self.thin_frames(profile);
         let mut thinned: IndexVec<StackId, StackId> = index_vec![StackId::EMPTY];
@@ -54,7 +51,6 @@ impl Skipping {
         profile.trace.totals.retain(|total| !moved(total.stack).1);
         profile.trace.totals.iter_mut().for_each(|total| total.stack = moved(total.stack).0);
         profile.trace.calls = None;
-        Ok(())
     }
 
     /// What is left of each frame, which may be a new one with fewer places.

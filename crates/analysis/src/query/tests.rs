@@ -1,7 +1,7 @@
 use regex::Regex;
 
 use super::diff::{Comparison, Diff};
-use super::fixture::{MS, allocations, build, label, profile, real_time};
+use super::fixture::{self, MS, allocations, build, label, profile, real_time};
 use super::gc::merge_collector_threads;
 use super::graph::{Choice, Graph};
 use super::label::{Grain, Label};
@@ -193,12 +193,12 @@ fn skipped_frames_are_charged_to_their_callers() {
         (Skipping { skip: patterns("less|compare"), ..none() }, ["sort 4 4", "free 2 2"]),
     ] {
         let mut profile = whole.clone();
-        skipping.apply(&mut profile).unwrap();
+        skipping.apply(&mut profile);
         assert_eq!(functions(&profile)[..2], hot);
     }
 
     whole.run.mode = Mode::Trace;
-    Skipping { skip: patterns("free"), ..none() }.apply(&mut whole).unwrap();
+    Skipping { skip: patterns("free"), ..none() }.apply(&mut whole);
     let script = rows_by(&whole, Grain::Function, &Choice::default()).remove(1);
     assert_eq!((script.label.name.as_str(), script.own.weight, script.own.count), ("script", 2 * MS, 0));
 }
@@ -235,8 +235,8 @@ fn a_collector_with_its_own_threads_is_one_row() {
 fn a_diff_pairs_by_name_and_tells_change_from_noise() {
     let before = profile(&[("v1!slow", 1000), ("v1!steady", 1000), ("v1!gone", 400)]);
     let after = profile(&[("v2!slow", 1500), ("v2!steady", 1050), ("v2!new", 2)]);
-    let how = Comparison { grain: Grain::Function, choice: &Choice::default(), totals: false, normalise: false };
-    let diff = Diff::of(&before, &after, how).unwrap();
+    let how = Comparison::default();
+    let diff = fixture::diff(&before, &after, how);
     let rows: Vec<_> =
         diff.rows.iter().map(|it| (it.label.name.as_str(), it.growth as i64 / MS as i64, it.is_noise())).collect();
     assert_eq!(rows, [("slow", 500, false), ("gone", -400, false), ("steady", 50, true), ("new", 2, true)]);
@@ -244,8 +244,8 @@ fn a_diff_pairs_by_name_and_tells_change_from_noise() {
     assert_eq!(diff.regressions(21.0, true).count(), 0);
 
     let doubled = profile(&[("v1!slow", 2000), ("v1!steady", 2000), ("v1!gone", 800)]);
-    assert_eq!(Diff::of(&before, &doubled, how).unwrap().regressions(50.0, true).count(), 1);
-    let shares = Diff::of(&before, &doubled, Comparison { normalise: true, ..how }).unwrap();
+    assert_eq!(fixture::diff(&before, &doubled, how).regressions(50.0, true).count(), 1);
+    let shares = fixture::diff(&before, &doubled, Comparison { normalise: true, ..how });
     assert!(shares.rows.iter().all(|row| row.growth == 0.0) && shares.regressions(0.0, true).count() == 0);
 }
 
@@ -257,8 +257,8 @@ fn a_diff_keeps_apart_the_rows_that_a_report_does() {
     for (grain, expected) in
         [(Grain::Instruction, &[1, 2, 4, 8][..]), (Grain::Line, &[2, 4, 9]), (Grain::Function, &[2, 13])]
     {
-        let how = Comparison { grain, choice: &Choice::default(), totals: false, normalise: false };
-        let mut weights: Vec<_> = Diff::of(&run, &run, how).unwrap().rows.iter().map(|row| row.after / MS).collect();
+        let how = Comparison { grain, ..Comparison::default() };
+        let mut weights: Vec<_> = fixture::diff(&run, &run, how).rows.iter().map(|row| row.after / MS).collect();
         weights.sort_unstable();
         assert_eq!(weights, expected, "{grain:?}");
     }
@@ -362,4 +362,28 @@ fn a_row_of_few_samples_is_marked_unless_it_was_measured() {
     sampled.samples[0].count = 1;
     assert_eq!(marks(&sampled), [true, false, true]);
     assert_eq!(marks(&real_time(&[("sleep", 0, 400), ("work", 400, 3)])), [false, true]);
+}
+
+#[test]
+fn a_measured_total_counts_what_no_sample_does() {
+    let run = |cpu_time: u64| {
+        let mut run = profile(&[("work", 100)]);
+        run.run.cpu_time = Some(cpu_time * MS);
+        run
+    };
+    let diff = fixture::diff(&run(101), &run(118), Comparison::default());
+    assert!(diff.measured && !diff.whole.is_noise());
+    assert_eq!(diff.regressions(5.0, true).map(|it| it.label.name.as_str()).collect::<Vec<_>>(), ["the total"]);
+    let diff = fixture::diff(&run(101), &run(500), Comparison::default());
+    assert_eq!((diff.rows[0].label.name.as_str(), diff.rows[0].after), ("[unsampled, as in the kernel]", 400 * MS));
+}
+
+#[test]
+fn several_runs_are_judged_by_their_spread() {
+    let side = |weights: [u64; 4]| weights.map(|weight| fixture::trial(&profile(&[("work", weight)]), Grain::Function));
+    let regressions = |before, after| {
+        Diff::of(&side(before), &side(after), Comparison::default()).unwrap().regressions(5.0, true).count()
+    };
+    assert_eq!(regressions([10_000, 10_100, 9_900, 10_000], [11_000, 11_100, 10_900, 11_000]), 2);
+    assert_eq!(regressions([8_000, 12_000, 9_000, 11_000], [9_000, 13_000, 10_000, 12_000]), 0);
 }

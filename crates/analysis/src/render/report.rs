@@ -72,8 +72,8 @@ impl Report<'_> {
         let (rows, rest) = rows.split_at(shown.min(rows.len()));
         let rows: Vec<&Row> = rows.iter().collect();
         let mut columns = Vec::from(self.share_columns(["Self", "%"], &rows, |row| row.own.weight, 1));
-        let has_totals =
-            self.profile.flat.as_ref().is_none_or(|flat| flat.counts_stacks && self.grain == Grain::Function);
+        // An input without stacks may have no totals.
+        let has_totals = rows.iter().any(|row| row.total != Tally::default());
         if has_totals && !self.grain.groups_samples() {
             columns.extend(self.share_columns(["Total", "%"], &rows, |row| row.total.weight, 4));
         }

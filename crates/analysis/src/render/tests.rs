@@ -6,9 +6,9 @@ use unicode_width::UnicodeWidthStr;
 use super::report::{Direction, Report};
 use super::style::TextStyle;
 use super::{diff, info, number, overview, timeline};
-use crate::query::diff::{Comparison, Diff};
+use crate::query::diff::Comparison;
 use crate::query::facts::Facts;
-use crate::query::fixture::{MS, allocations, build, label, profile};
+use crate::query::fixture::{self, MS, allocations, build, label, profile};
 use crate::query::graph::Choice;
 use crate::query::label::Grain;
 use crate::query::outline::{self, Pruning};
@@ -146,8 +146,8 @@ fn diffs() {
     let before = profile(&[("slow", 1000), ("steady", 1000), ("gone", 400), ("tiny", 1)]);
     let after = profile(&[("slow", 2500), ("steady", 1050), ("new", 2)]);
     let table = |normalise| {
-        let how = Comparison { grain: Grain::Function, choice: &Choice::default(), totals: false, normalise };
-        text(|out| diff::write(&Diff::of(&before, &after, how).unwrap(), Grain::Function, 4, &PIPE, out))
+        let how = Comparison { normalise, ..Comparison::default() };
+        text(|out| diff::write(&fixture::diff(&before, &after, how), Grain::Function, 4, &PIPE, out))
     };
     assert_snapshot!([false, true].map(table).join("\n"));
 }
@@ -159,4 +159,12 @@ fn numbers_keep_three_figures_and_never_round_to_all_or_nothing() {
     let shares = [0, 1, 5_000, 99_999, 100_000].map(|part| number::percentage(part, 100_000));
     assert_eq!(shares, ["0.0%", "<0.1%", "5.0%", "99.9%", "100.0%"]);
     assert_eq!([0, 999, 1_000, 12_345_678].map(number::grouped), ["0", "999", "1,000", "12,345,678"]);
+}
+
+#[test]
+fn markdown_keeps_names_as_text() {
+    let before = profile(&[("slow", 1000), ("`a|b` <img> @all", 400)]);
+    let compared = fixture::diff(&before, &profile(&[("slow", 2500)]), Comparison::default());
+    let failures = ["slow grew by *a lot*".to_owned()];
+    assert_snapshot!(text(|out| diff::write_markdown(&compared, Grain::Function, 4, Some(&failures), out)));
 }

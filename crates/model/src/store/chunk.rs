@@ -15,6 +15,8 @@ pub type Tag = [u8; 4];
 pub const TABLES: Tag = *b"TABL";
 /// A block of one thread's calls, which can be decoded alone.
 pub const CALLS: Tag = *b"CALL";
+/// Zeros, which give a file the allowance that its tables need.
+pub const PADDING: Tag = *b"ZERO";
 /// The recording ended in order.
 pub const END: Tag = *b"DONE";
 

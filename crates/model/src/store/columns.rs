@@ -81,6 +81,12 @@ pub fn count(mut bytes: &[u8]) -> Result<usize, Error> {
     Ok(count)
 }
 
+/// How many rows there are.
+pub fn rows(mut bytes: &[u8]) -> usize {
+    // Only the last byte of a number lacks the top bit.
+    take_bytes(&mut bytes).unwrap_or_default().iter().filter(|byte| byte.is_ascii()).count()
+}
+
 /// Calls `each` with every row. Columns after the first `N` are from a later release, and are ignored.
 pub fn decode<const N: usize>(bytes: &[u8], each: impl FnMut([u64; N]) -> Result<(), Error>) -> Result<(), Error> {
     decode_at_least(N, bytes, each)

@@ -4,13 +4,14 @@
 //! the profile's tables, so any whole prefix of the chunks is itself a profile.
 
 pub mod calls;
+mod charge;
 mod chunk;
 mod columns;
 mod reader;
 mod tables;
 mod writer;
 
-pub use reader::{read, recognises};
+pub use reader::{read, read_in_parts, recognises};
 pub use writer::Writer;
 
 /// The version that is written. Every earlier version is read.
@@ -27,7 +28,10 @@ pub enum Error {
     NothingWhole(chunk::Break),
     #[error("its contents are invalid ({0}); record it again")]
     Invalid(String),
-    #[error("it unpacks to more than {} times its size, which no recording does", crate::limits::MAX_EXPANSION)]
+    #[error(
+        "it unpacks to more than {} times its size, the limit for a profile; --trust lifts it",
+        crate::limits::MAX_EXPANSION
+    )]
     TooLarge,
 }
 

@@ -5,13 +5,10 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
 
-use super::tables::{self, kind};
-use super::{Error, calls, chunk, columns};
+use super::tables::{self, Taker, kind};
+use super::{Error, calls, charge, chunk, columns};
 use crate::limits;
 use crate::*;
-
-/// A row of frames, or a value in JSON, can be three bytes in the file and dozens in memory. It is charged this much more.
-const ENTRY_CHARGE: usize = 32;
 
 /// Whether a file that starts with these bytes is one of ours.
 pub fn recognises(start: &[u8]) -> bool {
@@ -22,6 +19,11 @@ pub fn recognises(start: &[u8]) -> bool {
 ///
 /// A trace keeps `file`, since its calls are read on demand.
 pub fn read(file: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Profile, Error> {
+    read_in_parts(file, &mut |_| {})
+}
+
+/// Like [`read`], but `take` may remove the samples and call totals so far, whenever some thousands have been added.
+pub fn read_in_parts(file: impl AsRef<[u8]> + Send + Sync + 'static, take: Taker<'_>) -> Result<Profile, Error> {
     let bytes = file.as_ref();
     let chunks = chunk::scan(bytes)?;
     let Some(last) = chunks.whole.iter().rposition(|(tag, _)| *tag == chunk::TABLES) else {
@@ -31,13 +33,14 @@ pub fn read(file: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Profile, E
     let mut profile = Profile::default();
     let mut stream = Decoder::new().map_err(Error::invalid)?;
     let mut allowance = limits::allowance(bytes.len());
+    let most_stacks = allowance / limits::PATH_CHARGE + 1;
     let mut call_blocks = Vec::new();
     for (tag, payload) in &chunks.whole[..=last] {
         match *tag {
             chunk::TABLES => {
                 let records = unpack(&mut stream, &bytes[payload.clone()], allowance)?;
                 allowance -= records.len();
-                apply_records(&records, &mut profile, &mut allowance)?;
+                apply_records(&records, &mut profile, &mut allowance, most_stacks, take)?;
             }
             chunk::CALLS => call_blocks.push(payload.clone()),
             _ => {}
@@ -64,7 +67,8 @@ pub fn read(file: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Profile, E
 fn unpack(stream: &mut Decoder, packed: &[u8], allowance: usize) -> Result<Vec<u8>, Error> {
     let (mut input, mut records) = (InBuffer::around(packed), Vec::new());
     loop {
-        records.reserve(64 << 10);
+        // Doubling past the allowance would only be filled and then refused.
+        records.reserve_exact(records.len().min(allowance - records.len()).max(64 << 10));
         let filled = records.len();
         stream.run(&mut input, &mut OutBuffer::around_pos(&mut records, filled)).map_err(Error::invalid)?;
         if records.len() > allowance {
@@ -76,16 +80,19 @@ fn unpack(stream: &mut Decoder, packed: &[u8], allowance: usize) -> Result<Vec<u
     }
 }
 
-fn apply_records(mut records: &[u8], profile: &mut Profile, allowance: &mut usize) -> Result<(), Error> {
+fn apply_records(
+    mut records: &[u8],
+    profile: &mut Profile,
+    allowance: &mut usize,
+    most_stacks: usize,
+    take: Taker<'_>,
+) -> Result<(), Error> {
     while !records.is_empty() {
         let (kind, body) = (columns::take(&mut records)?, columns::take_bytes(&mut records)?);
-        let entries = match kind {
-            kind::FRAMES => body.len() / 3,
-            _ if kind::IN_JSON.contains(&kind) => memchr::memchr_iter(b',', body).count(),
-            kind::CODE => memchr::memchr_iter(b',', columns::take_bytes(&mut &*body)?).count(),
-            _ => 0,
-        };
-        *allowance = allowance.checked_sub(entries * ENTRY_CHARGE).ok_or(Error::TooLarge)?;
+        *allowance = allowance.checked_sub(charge::of_record(kind, body)).ok_or(Error::TooLarge)?;
+        if kind == kind::STACKS && profile.stacks.count() + columns::rows(body) > most_stacks {
+            return Err(Error::TooLarge);
+        }
         match kind {
             kind::RUN => profile.run = json(body)?,
             kind::OBJECTS => append(&mut profile.objects.raw, body)?,
@@ -98,13 +105,13 @@ fn apply_records(mut records: &[u8], profile: &mut Profile, allowance: &mut usiz
             kind::PROCESSES => set_entries(json(body)?, &mut profile.processes.raw)?,
             kind::LABELS => append(&mut profile.labels.entries.raw, body)?,
             kind::LABEL_SETS => append(&mut profile.labels.sets.raw, body)?,
-            kind::SAMPLES => tables::decode_samples(body, profile)?,
+            kind::SAMPLES => tables::decode_samples(body, profile, take)?,
             kind::FREES => tables::decode_frees(body, profile)?,
             kind::CODE => tables::decode_code(body, profile)?,
             kind::DIGESTS => append(&mut profile.digests, body)?,
-            kind::CALL_TOTALS => tables::decode_call_totals(body, profile)?,
+            kind::CALL_TOTALS => tables::decode_call_totals(body, profile, take)?,
             kind::COVERAGE => append(&mut profile.trace.coverage, body)?,
-            kind::FLAT_GRAPH => profile.flat = Some(json(body)?),
+            kind::ATTACHMENT => profile.attachment = Some(body.to_vec()),
             kind::NOTES => append(&mut profile.notes, body)?,
             _ => {}
         }
@@ -146,7 +153,6 @@ fn check_ids(profile: &Profile) -> Result<(), Error> {
         && places().all(|place| place.function < profile.functions.len())
         && profile.labels.sets.iter().flatten().all(|&label| label < profile.labels.entries.len())
         && profile.threads.iter().filter_map(|thread| thread.process_id).all(|id| id < profile.processes.len())
-        && profile.processes.iter_enumerated().all(|(id, process)| process.parent.is_none_or(|parent| parent < id))
-        && profile.flat.as_ref().is_none_or(|graph| graph.is_valid(profile.functions.len()));
+        && profile.processes.iter_enumerated().all(|(id, process)| process.parent.is_none_or(|parent| parent < id));
     if valid { Ok(()) } else { Err(Error::invalid("an id is out of range")) }
 }

@@ -22,7 +22,7 @@ pub mod kind {
     pub const DIGESTS: u64 = 12;
     pub const CALL_TOTALS: u64 = 13;
     pub const COVERAGE: u64 = 14;
-    pub const FLAT_GRAPH: u64 = 15;
+    pub const ATTACHMENT: u64 = 15;
     pub const NOTES: u64 = 16;
     pub const PROCESSES: u64 = 17;
     pub const LABELS: u64 = 18;
@@ -30,8 +30,12 @@ pub mod kind {
 
     /// The kinds whose whole body is JSON.
     pub const IN_JSON: [u64; 12] =
-        [RUN, OBJECTS, FILES, FUNCTIONS, THREADS, DIGESTS, COVERAGE, FLAT_GRAPH, NOTES, PROCESSES, LABELS, LABEL_SETS];
+        [RUN, OBJECTS, FILES, FUNCTIONS, THREADS, DIGESTS, COVERAGE, ATTACHMENT, NOTES, PROCESSES, LABELS, LABEL_SETS];
 }
+
+/// Is shown the profile so far, after each [`PART`] samples or call totals.
+pub type Taker<'a> = &'a mut dyn FnMut(&mut Profile);
+const PART: usize = 4096;
 
 /// The first release wrote only so many.
 const SAMPLE_COLUMNS_WITHOUT_SPAN: usize = 8;
@@ -145,7 +149,7 @@ pub fn encode_samples(samples: &[Sample]) -> Vec<u8> {
     }))
 }
 
-pub fn decode_samples(bytes: &[u8], profile: &mut Profile) -> Result<(), Error> {
+pub fn decode_samples(bytes: &[u8], profile: &mut Profile, take: Taker<'_>) -> Result<(), Error> {
     let (mut times, mut stacks) = (Delta::default(), Delta::default());
     let has_spans = columns::count(bytes)? > SAMPLE_COLUMNS_WITHOUT_SPAN;
     let required = SAMPLE_COLUMNS_WITHOUT_SPAN;
@@ -173,6 +177,9 @@ pub fn decode_samples(bytes: &[u8], profile: &mut Profile) -> Result<(), Error> 
                 labels: id(labels, profile.labels.sets.len())?,
                 freed: freed.checked_sub(1).map(|freed| apply(freed, time)),
             });
+            if profile.samples.len().is_multiple_of(PART) {
+                take(profile);
+            }
             Ok(())
         },
     )
@@ -201,11 +208,14 @@ pub fn encode_call_totals(totals: &[CallTotal]) -> Vec<u8> {
     )
 }
 
-pub fn decode_call_totals(bytes: &[u8], profile: &mut Profile) -> Result<(), Error> {
+pub fn decode_call_totals(bytes: &[u8], profile: &mut Profile, take: Taker<'_>) -> Result<(), Error> {
     let mut stacks = Delta::default();
     columns::decode(bytes, |[thread, stack, calls, sum, least, greatest]| {
         let (thread, stack) = (id(thread, profile.threads.len())?, id(stacks.decode(stack), profile.stacks.count())?);
         profile.trace.totals.push(CallTotal { thread, stack, calls, sum, least, greatest });
+        if profile.trace.totals.len().is_multiple_of(PART) {
+            take(profile);
+        }
         Ok(())
     })
 }

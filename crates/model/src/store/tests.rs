@@ -160,3 +160,39 @@ fn unknown_records_and_chunks_are_skipped_but_a_newer_version_is_refused() {
     file[12..16].copy_from_slice(&sum);
     assert!(matches!(read(file), Err(Error::Newer(version)) if version == VERSION + 1));
 }
+
+#[test]
+fn tables_that_pack_into_nothing_are_padded_until_they_can_be_read() {
+    let mut builder = Builder::default();
+    let frame = builder.placeholder(CodeObject::default(), 0, FrameKind::Exact);
+    let mut profile = builder.finish();
+    profile.frames[frame].places = profile.frames[frame].places.repeat(1000);
+    (0..5000).fold(StackId::EMPTY, |caller, _| profile.stacks.add(caller, frame));
+    let mut writer = Writer::new(Vec::new()).unwrap();
+    writer.write_profile(&mut profile).unwrap();
+    let file = writer.finish().unwrap();
+    let most_paths = limits::allowance(file.len()) / limits::PATH_CHARGE;
+    assert!((5_000_000..5_010_000).contains(&most_paths), "{most_paths}");
+    assert_eq!(read(file).unwrap().check_bounds(most_paths), Ok(()));
+}
+
+#[test]
+fn waits_of_the_first_release_get_their_spans_from_eight_columns() {
+    let first_release = |method: &str| {
+        let mut records = Vec::new();
+        let mut record = |kind, body: &[u8]| {
+            columns::put(&mut records, kind);
+            columns::put_bytes(&mut records, body);
+        };
+        record(tables::kind::RUN, format!(r#"{{"mode":"wall","method":"{method}","duration":900}}"#).as_bytes());
+        record(tables::kind::THREADS, br#"[[0,{"pid":7,"tid":7,"name":"a","process":"a"}]]"#);
+        // Thread, twice the step in time, stack, weight, count, end, activity and time of freeing.
+        record(tables::kind::SAMPLES, &columns::encode([[0, 200, 0, 100, 1, 0, 0, 0], [0, 100, 0, 700, 7, 0, 1, 0]]));
+        let samples = read(holding(&records)).unwrap().samples;
+        samples.iter().map(|it| (it.time, it.span, it.weight, it.activity, it.labels)).collect::<Vec<_>>()
+    };
+    let running = (100, 0, 100, Activity::Running, LabelSetId::EMPTY);
+    let waiting = |span| (150, span, 700, Activity::Blocked, LabelSetId::EMPTY);
+    assert_eq!(first_release("holds"), [running, waiting(700)]);
+    assert_eq!(first_release("perf events"), [running, waiting(0)]);
+}

@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 
+use index_vec::IndexVec;
 use serde::Serialize;
 
 use super::tables::{self, kind};
-use super::{chunk, columns};
+use super::{charge, chunk, columns};
 use crate::*;
 
 /// The tables are small and are written beside the running program, so a thorough level is affordable.
@@ -34,6 +35,13 @@ struct Written {
     label_sets: usize,
     /// Frames that are in the file without their places.
     unnamed: Vec<FrameId>,
+    /// How many stacks end in each frame.
+    uses: IndexVec<FrameId, u32>,
+    /// Call paths, with inlined calls expanded.
+    paths: usize,
+    /// What a reader counts against the file's allowance for the records, and the bytes of the file that earn it.
+    charge: usize,
+    size: usize,
 }
 
 impl<W: Write> Writer<W> {
@@ -85,6 +93,7 @@ impl<W: Write> Writer<W> {
         let named: Vec<_> = written.unnamed.extract_if(.., |frame| !profile.frames[*frame].places.is_empty()).collect();
         records.add(kind::PLACES, &tables::encode_places(&named, profile));
         records.add(kind::STACKS, &tables::encode_stacks(&profile.stacks, written.stacks));
+        written.count_paths(profile, &named);
         written.stacks = profile.stacks.count();
 
         records.list(kind::PROCESSES, &batch.processes)?;
@@ -99,15 +108,36 @@ impl<W: Write> Writer<W> {
         records.list(kind::DIGESTS, &std::mem::take(&mut profile.digests))?;
         records.add(kind::CALL_TOTALS, &tables::encode_call_totals(&std::mem::take(&mut profile.trace.totals)));
         records.list(kind::COVERAGE, &std::mem::take(&mut profile.trace.coverage))?;
-        if let Some(graph) = profile.flat.take() {
-            records.add(kind::FLAT_GRAPH, &serde_json::to_vec(&graph)?);
-        }
+        records.add(kind::ATTACHMENT, &profile.attachment.take().unwrap_or_default());
         records.list(kind::NOTES, fresh(&profile.notes, &mut written.notes))?;
 
-        self.stream.write_all(&records.0)?;
+        self.stream.write_all(&records.bytes)?;
         self.stream.flush()?;
-        chunk::write(&mut self.out, chunk::TABLES, &std::mem::take(self.stream.get_mut()))?;
+        let packed = std::mem::take(self.stream.get_mut());
+        written.charge += records.bytes.len() + records.charge;
+        written.size += packed.len();
+        // Very regular tables, such as those of deep recursion, pack so well that a reader would refuse them.
+        let needed = limits::size_for(written.charge.max(written.paths * limits::PATH_CHARGE));
+        if needed > written.size {
+            chunk::write(&mut self.out, chunk::PADDING, &vec![0; needed - written.size])?;
+            written.size = needed;
+        }
+        chunk::write(&mut self.out, chunk::TABLES, &packed)?;
         self.out.flush()
+    }
+}
+
+impl Written {
+    /// Adds the paths of the new stacks, and those that the places of the `named` frames give to earlier stacks.
+    fn count_paths(&mut self, profile: &Profile, named: &[FrameId]) {
+        let places = |frame: FrameId| profile.frames[frame].places.len().max(1);
+        self.uses.resize(profile.frames.len(), 0);
+        self.paths += named.iter().map(|&frame| self.uses[frame] as usize * (places(frame) - 1)).sum::<usize>();
+        for frame in (self.stacks..profile.stacks.count()).filter_map(|stack| profile.stacks.leaf(StackId::new(stack)))
+        {
+            self.uses[frame] += 1;
+            self.paths += places(frame);
+        }
     }
 }
 
@@ -118,13 +148,17 @@ fn fresh<'a, T>(table: &'a [T], seen: &mut usize) -> &'a [T] {
 
 /// The records of one flush. An empty one is left out.
 #[derive(Default)]
-struct Records(Vec<u8>);
+struct Records {
+    bytes: Vec<u8>,
+    charge: usize,
+}
 
 impl Records {
     fn add(&mut self, kind: u64, body: &[u8]) {
         if !body.is_empty() {
-            columns::put(&mut self.0, kind);
-            columns::put_bytes(&mut self.0, body);
+            columns::put(&mut self.bytes, kind);
+            columns::put_bytes(&mut self.bytes, body);
+            self.charge += charge::of_record(kind, body);
         }
     }
 

@@ -7,9 +7,10 @@ use serde::Serialize;
 
 use super::forest::{Forest, Planted};
 use super::summary::Summary;
-use crate::query::diff::{Comparison, Diff, variance};
-use crate::query::graph::Choice;
+use crate::query::diff::{Comparison, Diff, Trial, variance};
+use crate::query::graph::{Choice, Kept};
 use crate::query::label::Grain;
+use crate::query::rows::rows_by;
 use emberprof_model::Profile;
 
 /// A profile with all its frames, or without the native ones.
@@ -53,7 +54,7 @@ impl Side {
             // A sample of no weight can lie at the root.
             let Some(at) = (leaf as usize).checked_sub(nodes.start) else { continue };
             weights[at] = weights[at].saturating_add(sample.weight);
-            variances[at] += variance(profile, sample.into());
+            variances[at] += variance(&profile.run, sample.into());
         }
         Self { first: nodes.start, weights, variances, totals: totals.clone() }
     }
@@ -61,8 +62,8 @@ impl Side {
 
 /// What `diff --total` says.
 pub fn compare(before: &Profile, after: &Profile) -> io::Result<Diff> {
-    let how = Comparison { grain: Grain::Function, choice: &Choice::default(), totals: true, normalise: false };
-    Diff::of(before, after, how).map_err(io::Error::other)
+    let trial = |profile| Trial::new(profile, rows_by(profile, Grain::Function, &Choice::default()), Kept::default());
+    Diff::of(&[trial(before)], &[trial(after)], Comparison { totals: true, ..Comparison::default() }).map_err(io::Error::other)
 }
 
 /// The names that have several rows.

@@ -1,13 +1,19 @@
 //! `mlmon.out`, which a program compiled with `mlton -profile` writes. It holds only counts: the
 //! names that they belong to come from the program.
 
+pub mod general;
+mod graph;
 mod lines;
 mod sources;
+mod sum;
 
 use std::path::PathBuf;
 
+pub use graph::FlatGraph;
+use graph::{FlatCounts, FlatName};
 use lines::{BadLine, Lines, numbers};
 pub use sources::Sources;
+pub use sum::Sum;
 
 use emberprof_model::text;
 use emberprof_model::*;
@@ -26,6 +32,10 @@ pub enum Error {
     Malformed(BadLine),
     #[error("another program or build wrote it: its magic number is {found:#x}, and that of {} is {wanted:#x}", program.display())]
     OtherProgram { found: u64, wanted: u64, program: PathBuf },
+    #[error("its contents are invalid (the graph of an mlmon.out); import that again")]
+    InvalidGraph,
+    #[error(transparent)]
+    OutOfBounds(#[from] OutOfBounds),
 }
 
 impl From<BadLine> for Error {
@@ -120,7 +130,9 @@ fn profile(sources: &Sources, run: Run, header: FlatGraph, records: Vec<FlatCoun
             ..sample
         });
     }
-    Profile { flat: Some(graph), ..builder.finish() }
+    let mut profile = builder.finish();
+    graph.attach_to(&mut profile);
+    profile
 }
 
 #[cfg(test)]

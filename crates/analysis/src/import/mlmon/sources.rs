@@ -4,10 +4,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use super::graph::{FlatCopy, FlatCounts};
 use super::lines::{BadLine, Lines, numbers};
 use emberprof_model::limits;
 use emberprof_model::text;
-use emberprof_model::{FlatCopy, FlatCounts};
 
 /// What a program says of itself.
 #[derive(Clone, Debug, PartialEq, Eq)]

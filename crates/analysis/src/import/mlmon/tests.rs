@@ -12,7 +12,7 @@ fn read_both(sources: &[u8], mlmon: &[u8]) -> Result<Profile, Error> {
 #[test]
 fn gives_a_graph_and_a_sample_for_each_counted_name() {
     let profile = read_both(SOURCES.as_bytes(), MLMON.as_bytes()).unwrap();
-    let graph = profile.flat.as_ref().unwrap();
+    let graph = FlatGraph::of(&profile).unwrap();
     assert_eq!(
         (graph.names[2].source(), graph.names[2].counts),
         (Some(("a.sml", 4)), FlatCounts { own: 7, stack: 7, gc: 2 })
@@ -24,7 +24,7 @@ fn gives_a_graph_and_a_sample_for_each_counted_name() {
 
 #[test]
 fn a_file_as_people_save_it_reads_as_a_clean_one() {
-    let graph = |mlmon: &str| read_both(SOURCES.as_bytes(), mlmon.as_bytes()).unwrap().flat;
+    let graph = |mlmon: &str| FlatGraph::of(&read_both(SOURCES.as_bytes(), mlmon.as_bytes()).unwrap());
     let windows = format!("\u{feff}{}\r\n\r\n", MLMON.replace('\n', "\r\n"));
     for text in [
         &windows,
@@ -60,7 +60,7 @@ fn mutated_input_is_refused_or_valid() {
         let at = random.usize(..texts[round % 2].len());
         texts[round % 2].splice(at..at + random.usize(..2), pieces[random.usize(..pieces.len())].bytes());
         if let Ok(profile) = read_both(&texts[0], &texts[1]) {
-            assert!(profile.flat.unwrap().is_valid(profile.functions.len()));
+            assert!(FlatGraph::of(&profile).unwrap().is_valid(profile.functions.len()));
         }
     }
 }

@@ -5,6 +5,9 @@ use rustc_hash::FxHashMap;
 
 use super::bytes::Bytes;
 
+/// No machine has more kinds of core, and a file could have millions of events.
+const MAX_COMPARED: usize = 64;
+
 /// What matters here of a `perf_event_attr`.
 #[derive(Clone, Debug, Default)]
 pub struct Event {
@@ -100,14 +103,41 @@ impl Event {
         }
     }
 
-    /// The name without its unit and modifiers: `cycles` for `cpu_core/cycles/P` and for `cycles:u`.
-    pub fn plain_name(&self) -> &str {
-        let is_modifier = |text: &str| text.chars().all(|letter| "ukhpPGHSDIWeb".contains(letter));
-        match self.name.split('/').collect::<Vec<_>>()[..] {
-            [name, terms, ..] if terms.contains('=') => name,
-            [_, name, ..] => name,
-            _ => self.name.rsplit_once(':').filter(|(_, tail)| is_modifier(tail)).map_or(&self.name, |(name, _)| name),
+    /// What it counts, without modifiers, or a unit that adds nothing: `cycles` for `cpu_core/cycles/P` and for
+    /// `cycles:u`, and `cpu/event=0x3c/` for `cpu/event=0x3c,period=1000/u`.
+    pub fn plain_name(&self) -> String {
+        const TERMS_OF_SAMPLING: [&str; 11] = [
+            "period",
+            "freq",
+            "time",
+            "call-graph",
+            "stack-size",
+            "max-stack",
+            "branch_type",
+            "inherit",
+            "no-inherit",
+            "overwrite",
+            "no-overwrite",
+        ];
+        let [name, terms, ..] = self.name.split('/').collect::<Vec<_>>()[..] else {
+            let is_modifier = |text: &str| text.chars().all(|letter| "ukhpPGHSDIWeb".contains(letter));
+            let unmodified = self.name.rsplit_once(':').filter(|(_, tail)| is_modifier(tail));
+            return unmodified.map_or(&*self.name, |(name, _)| name).to_owned();
+        };
+        let counts =
+            |term: &&str| !term.is_empty() && !TERMS_OF_SAMPLING.contains(&term.split('=').next().unwrap_or(term));
+        match &terms.split(',').filter(counts).collect::<Vec<_>>()[..] {
+            [] => name.to_owned(),
+            [event] if !event.contains('=') => (*event).to_owned(),
+            terms => format!("{name}/{}/", terms.join(",")),
         }
+    }
+
+    /// Whether both count some of the same occurrences, as `cycles` and `cycles:u` do.
+    fn overlaps(&self, other: &Self) -> bool {
+        const EXCLUDES_USER_AND_KERNEL: u64 = 3 << 4;
+        let share_a_level = (self.flags | other.flags) & EXCLUDES_USER_AND_KERNEL != EXCLUDES_USER_AND_KERNEL;
+        (self.kind, self.config) == (other.kind, other.config) && share_a_level
     }
 
     /// The word of a record that holds `field`, which is the time or the event's id.
@@ -141,6 +171,18 @@ impl Events {
     pub fn add(&mut self, attribute: &[u8], ids: Bytes) {
         self.by_id.extend(ids.each_word().map(|id| (id, self.list.len())));
         self.list.push(Event::parse(attribute));
+    }
+
+    /// Whether each event is one that `wanted` names. One that would count an earlier one's occurrences again is not.
+    pub fn named<'a>(&'a self, wanted: &str) -> Vec<bool> {
+        let mut chosen: Vec<&Event> = Vec::new();
+        let choose = |event: &'a Event| {
+            let is_named = [&event.name, &event.plain_name()].iter().any(|name| name.eq_ignore_ascii_case(wanted));
+            let is_new = is_named && !chosen.iter().take(MAX_COMPARED).any(|earlier| earlier.overlaps(event));
+            chosen.extend(is_new.then_some(event));
+            is_new
+        };
+        self.list.iter().map(choose).collect()
     }
 
     pub fn with_id(&self, id: u64) -> Option<usize> {

@@ -23,7 +23,7 @@ use rustc_hash::FxHashMap;
 
 use self::binaries::Finder;
 use self::code::Code;
-use self::events::{Event, Events};
+use self::events::Events;
 use self::header::Header;
 use self::host::RecordedHost;
 use self::records::Parsed;
@@ -104,12 +104,12 @@ fn read_parts(header: &Header, parts: &[&[u8]], path: Option<&Path>, options: &O
         Ok::<_, Error>((importer, whole))
     };
     let first = events.iter().find(|event| !event.is_dummy()).unwrap_or(&events[0]);
-    let (mut importer, mut whole) = import(options.event.as_deref().unwrap_or(first.plain_name()))?;
+    let (mut importer, mut whole) = import(options.event.as_deref().unwrap_or(&first.plain_name()))?;
     if let Some(other) = importer.counts.iter().position(|&count| count > 0)
         && importer.session.builder.profile.samples.is_empty()
         && options.event.is_none()
     {
-        (importer, whole) = import(events[other].plain_name())?;
+        (importer, whole) = import(&events[other].plain_name())?;
     }
     // perf notes the date only when asked to, but it writes its file until the end of the run.
     let ended = written.and_then(|written| u64::try_from(written.duration_since(UNIX_EPOCH).ok()?.as_nanos()).ok());
@@ -138,9 +138,8 @@ struct Importer<'a> {
 impl<'a> Importer<'a> {
     fn new(finder: Finder<'a>, wanted: &str) -> Result<Self, Error> {
         let events = &finder.header.events;
-        let is_wanted =
-            |event: &Event| [&event.name, event.plain_name()].iter().any(|name| name.eq_ignore_ascii_case(wanted));
-        let Some(event) = events.list.iter().find(|event| is_wanted(event)) else {
+        let chosen = events.named(wanted);
+        let Some(event) = chosen.iter().position(|&is_chosen| is_chosen).map(|at| &events.list[at]) else {
             let names: Vec<_> =
                 events.list.iter().filter(|event| !event.is_dummy()).map(|event| &*event.name).collect();
             return Err(Error::NoSuchEvent { wanted: wanted.to_owned(), recorded: names.join(", ") });
@@ -149,7 +148,7 @@ impl<'a> Importer<'a> {
         let run = Run {
             mode,
             unit,
-            event: event.plain_name().to_owned(),
+            event: event.plain_name(),
             period: event.period(),
             producer: "perf".to_owned(),
             method: event.method().to_owned(),
@@ -160,7 +159,7 @@ impl<'a> Importer<'a> {
         session.keep_only_sampled_threads();
         Ok(Self {
             events,
-            chosen: events.list.iter().map(is_wanted).collect(),
+            chosen,
             counts: vec![0; events.list.len()],
             running_counts: FxHashMap::default(),
             session,
@@ -247,8 +246,7 @@ impl<'a> Importer<'a> {
 
         let others =
             events.list.iter().zip(self.counts).zip(self.chosen).filter(|&((_, count), chosen)| count > 0 && !chosen);
-        let others: Vec<_> =
-            others.map(|((event, count), _)| format!("{} ({count} samples)", event.plain_name())).collect();
+        let others: Vec<_> = others.map(|((event, count), _)| format!("{} ({count} samples)", event.name)).collect();
         if !others.is_empty() {
             builder.note(format!("the recording also has {}; choose an event with --event", others.join(", ")));
         }

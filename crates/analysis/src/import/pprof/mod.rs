@@ -11,15 +11,14 @@ use std::cell::Cell;
 use rustc_hash::FxHashMap;
 
 use self::values::Columns;
+pub use self::wire::unpack;
 use emberprof_model::{
     Activity, Builder, CodeObject, Frame, FrameId, FrameKind, Function, Label, LabelSetId, Language, Mode, ObjectId,
-    ObjectKind, Place, Profile, Run, Sample, StackEnd, StackId, Thread, ThreadId, label_key, library_name,
+    ObjectKind, Place, Profile, Run, Sample, StackEnd, StackId, Thread, ThreadId, label_key, library_name, limits,
 };
 
 /// The most that a file may unpack to, however large it is.
 const MAX_BYTES: usize = 256 << 20;
-/// The most samples and table entries, and the most nodes in the tree of stacks.
-const MAX_ENTRIES: usize = 16_000_000;
 const MAX_LABELS: usize = 64;
 
 /// Why a pprof file could not be read.
@@ -31,12 +30,12 @@ pub enum Error {
     NotAProfile,
     #[error("it is a damaged pprof profile: {0}")]
     Invalid(&'static str),
-    #[error("it unpacks to more than {} MiB, the limit for a pprof file of its size; profile a shorter run", .0 >> 20)]
+    #[error("it unpacks to more than {} MiB, the limit for a file of its size; profile a shorter run", .0 >> 20)]
     TooLarge(usize),
-    #[error(
-        "it has more than {MAX_ENTRIES} entries or one of over 16 MiB, the limits for pprof; profile a shorter run"
-    )]
+    #[error("it has more entries or call paths than a file of its size may; --trust lifts that limit")]
     TooMany,
+    #[error("it has an entry of over 4 MiB, the limit for pprof, so it is damaged; record it again")]
+    LongEntry,
     #[error("it has negative values, as a difference has; give the two original profiles to `emberprof diff`")]
     Negative,
     #[error("it has a value of more than 2^64, so it is damaged; record it again")]
@@ -52,15 +51,18 @@ impl From<prost::DecodeError> for Error {
 /// Whether the bytes are gzip, or a bare message with sample types and a string table.
 pub fn recognises(bytes: &[u8]) -> bool {
     // The table's first string is empty, and its length is a zero byte, which text does not have.
-    let decodes = || wire::tables(bytes).is_ok_and(|tables| !tables.sample_types.is_empty());
+    let decodes =
+        || wire::tables(bytes, limits::allowance(bytes.len())).is_ok_and(|tables| !tables.sample_types.is_empty());
     wire::is_packed(bytes) || (bytes.contains(&0) && decodes())
 }
 
 /// Reads a pprof file.
 pub fn read(bytes: &[u8]) -> Result<Profile, Error> {
     let message = wire::unpack(bytes)?;
-    let tables = wire::tables(&message)?;
-    let strings = Strings { table: &tables.strings, allowance: Cell::new(MAX_BYTES) };
+    let allowance = limits::allowance(bytes.len());
+    let tables = wire::tables(&message, allowance)?;
+    let strings = Strings { table: &tables.strings, allowance: Cell::new(allowance) };
+    let most_paths = allowance / limits::BUILT_PATH_CHARGE;
     let mut builder = Builder::default();
     let columns = describe(&tables, &strings, &mut builder)?;
     let locations = read_locations(&tables, &strings, &mut builder)?;
@@ -69,6 +71,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile, Error> {
         strings,
         columns,
         locations,
+        most_paths,
         threads: FxHashMap::default(),
         label_sets: FxHashMap::default(),
     };
@@ -90,7 +93,7 @@ impl Strings<'_> {
 
     fn text(&self, index: u64) -> Result<String, Error> {
         let bytes = self.bytes(index)?;
-        self.allowance.set(self.allowance.get().checked_sub(bytes.len()).ok_or(Error::TooLarge(MAX_BYTES))?);
+        self.allowance.set(self.allowance.get().checked_sub(bytes.len()).ok_or(Error::TooMany)?);
         Ok(String::from_utf8_lossy(bytes).into_owned())
     }
 
@@ -207,6 +210,7 @@ struct SampleReader<'a> {
     builder: Builder,
     strings: Strings<'a>,
     columns: Columns,
+    most_paths: usize,
     locations: FxHashMap<u64, Located>,
     threads: FxHashMap<ThreadLabels, ThreadId>,
     label_sets: FxHashMap<Vec<RawLabel>, LabelSetId>,
@@ -220,7 +224,7 @@ impl SampleReader<'_> {
                 Located::Frame(frame) => whole.stack = self.builder.push(whole.stack, frame),
                 Located::Mark(end) => whole.end = end,
             }
-            if whole.stack.index() > MAX_ENTRIES {
+            if whole.stack.index() > self.most_paths {
                 return Err(Error::TooMany);
             }
         }

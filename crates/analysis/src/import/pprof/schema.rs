@@ -4,8 +4,9 @@
 
 use prost::Message;
 
-/// The field number of [`Profile::samples`].
+/// The field numbers of [`Profile::samples`] and [`Profile::strings`].
 pub const SAMPLES_FIELD: u64 = 2;
+pub const STRINGS_FIELD: u64 = 6;
 
 // The labels that emberprof gives samples.
 pub const THREAD_LABEL: &str = "thread";

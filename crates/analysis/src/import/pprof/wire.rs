@@ -6,13 +6,16 @@ use flate2::bufread::MultiGzDecoder;
 use integer_encoding::VarInt;
 use prost::Message;
 
-use super::{Error, MAX_BYTES, MAX_ENTRIES, schema};
+use super::{Error, MAX_BYTES, schema};
 use emberprof_model::limits;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// No sample, location or string is this large. A decoded field can take dozens of times its size.
-const MAX_FIELD_BYTES: usize = 16 << 20;
+const MAX_FIELD_BYTES: usize = 4 << 20;
+/// What an entry of a table counts for against the allowance, and each of its bytes unless it is a string.
+const ENTRY_CHARGE: usize = 64;
+const BYTE_CHARGE: usize = 12;
 
 pub fn is_packed(bytes: &[u8]) -> bool {
     bytes.starts_with(&GZIP_MAGIC)
@@ -27,16 +30,23 @@ pub fn unpack(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Error> {
     message.ok_or(Error::TooLarge(most))
 }
 
-/// Everything but the samples.
-pub fn tables(message: &[u8]) -> Result<schema::Profile, Error> {
-    let mut tables = schema::Profile::default();
-    for (seen, field) in fields(message).enumerate() {
+/// Everything but the samples, if all entries together keep within `allowance`.
+pub fn tables(message: &[u8], mut allowance: usize) -> Result<schema::Profile, Error> {
+    for field in fields(message) {
         let (number, bytes) = field?;
-        if seen >= MAX_ENTRIES || bytes.len() > MAX_FIELD_BYTES {
-            return Err(Error::TooMany);
-        } else if number != schema::SAMPLES_FIELD {
-            tables.merge(bytes)?;
+        if bytes.len() > MAX_FIELD_BYTES {
+            return Err(Error::LongEntry);
         }
+        let charge = match number {
+            schema::SAMPLES_FIELD => limits::SAMPLE_CHARGE,
+            schema::STRINGS_FIELD => ENTRY_CHARGE + bytes.len(),
+            _ => ENTRY_CHARGE + BYTE_CHARGE * bytes.len(),
+        };
+        allowance = allowance.checked_sub(charge).ok_or(Error::TooMany)?;
+    }
+    let mut tables = schema::Profile::default();
+    for (_, bytes) in fields(message).flatten().filter(|&(number, _)| number != schema::SAMPLES_FIELD) {
+        tables.merge(bytes)?;
     }
     Ok(tables)
 }

@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::libraries::Libraries;
 use self::notes::Notes;
-pub use self::run::{Mismatch, comparable};
+pub use self::run::{Mismatch, comparable, require_same};
 use emberprof_model::*;
 
 /// The sum of the profiles so far.
@@ -56,18 +56,13 @@ impl Sum {
     pub fn add(&mut self, mut profile: Profile) -> Result<(), Mismatch> {
         let sum = &mut self.builder.profile;
         if self.started {
-            run::addable(sum, &profile)?;
+            comparable(&sum.run, &profile.run)?;
             run::add(sum, &mut profile);
         } else {
             sum.run = profile.run.clone();
         }
         let ids = self.merge_tables(&mut profile);
-        if !std::mem::replace(&mut self.started, true) {
-            for name in profile.flat.iter_mut().flat_map(|flat| &mut flat.names) {
-                name.function = ids.functions[name.function];
-            }
-            self.builder.profile.flat = profile.flat;
-        }
+        self.started = true;
         self.add_samples(&profile.samples, &ids);
         self.add_trace(profile.trace, &ids);
         self.add_code(profile.code, &profile.digests, &ids);

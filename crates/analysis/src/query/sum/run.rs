@@ -1,6 +1,6 @@
 //! Whether two profiles measure the same thing, and the sum of their figures as a whole.
 
-use emberprof_model::{FlatGraph, HeapTotals, Note, Profile, Run, Unit};
+use emberprof_model::{HeapTotals, Note, Profile, Run, Unit};
 
 /// Why two profiles cannot be added or compared.
 #[derive(Debug, thiserror::Error)]
@@ -10,7 +10,8 @@ pub struct Mismatch {
     expected: String,
 }
 
-fn require_same(expected: String, found: String) -> Result<(), Mismatch> {
+/// Requires that two descriptions of what profiles hold are equal.
+pub fn require_same(expected: String, found: String) -> Result<(), Mismatch> {
     if expected == found { Ok(()) } else { Err(Mismatch { found, expected }) }
 }
 
@@ -27,34 +28,13 @@ pub fn comparable(first: &Run, next: &Run) -> Result<(), Mismatch> {
     require_same(measure(first), measure(next))
 }
 
-pub(super) fn addable(sum: &Profile, next: &Profile) -> Result<(), Mismatch> {
-    comparable(&sum.run, &next.run)?;
-    let shape = |profile: &Profile| match &profile.flat {
-        Some(FlatGraph { magic, counts_stacks, names, copies, .. }) => {
-            let style = if *counts_stacks { "stack" } else { "current" };
-            format!("{style} counts for {} names and {} copies of MLton build {magic:#x}", names.len(), copies.len())
-        }
-        None => "stacks".to_owned(),
-    };
-    require_same(shape(sum), shape(next))
-}
-
-/// Adds what is neither a table nor a sample. The two must be [`addable`].
+/// Adds what is neither a table nor a sample. The two must be [`comparable`].
 pub(super) fn add(sum: &mut Profile, next: &mut Profile) {
     if sum.run.mode != next.run.mode {
         let text = "these profiles were recorded in different modes, so their sum mixes meanings".to_owned();
         next.notes.push(Note { warning: true, text });
     }
     add_run(&mut sum.run, &next.run);
-    if let (Some(sum), Some(next)) = (&mut sum.flat, &mut next.flat) {
-        sum.mutator = sum.mutator.saturating_add(next.mutator);
-        sum.collector = sum.collector.saturating_add(next.collector);
-        for (sum, more) in sum.counts_mut().zip(next.counts_mut()) {
-            sum.own = sum.own.saturating_add(more.own);
-            sum.stack = sum.stack.saturating_add(more.stack);
-            sum.gc = sum.gc.saturating_add(more.gc);
-        }
-    }
 }
 
 fn add_run(sum: &mut Run, run: &Run) {
