@@ -20,6 +20,7 @@ mod qprof;
 mod queries;
 mod runtimes_jit;
 mod runtimes_native;
+mod runtimes_scripts;
 mod safety;
 mod sampling;
 mod scale;

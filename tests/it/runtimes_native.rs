@@ -55,28 +55,28 @@ fn rows(scratch: &Scratch, options: &str, function: &str) -> Vec<Value> {
 }
 
 #[track_caller]
-fn assert_line(scratch: &Scratch, function: &str, file: &str, line: u64) {
+pub fn assert_line(scratch: &Scratch, function: &str, file: &str, line: u64) {
     let rows = rows(scratch, "--by line", function);
     let is_there = |row: &Value| row["line"] == line && row["file"].as_str().is_some_and(|path| path.ends_with(file));
     assert!(rows.iter().any(is_there), "{function} is never at {file}:{line}: {rows:?}");
 }
 
 /// The part of a function's time that went to collecting garbage.
-fn gc_share(scratch: &Scratch, function: &str) -> f64 {
+pub fn gc_share(scratch: &Scratch, function: &str) -> f64 {
     let row = &rows(scratch, "", function)[0];
     row["gc"].as_f64().unwrap_or(0.0) / row["total"].as_f64().unwrap()
 }
 
 /// Requires that stacks which hold `function` hold it about `depth` times.
 #[track_caller]
-fn assert_depth(stacks: &Folded, function: &str, depth: usize) {
+pub fn assert_depth(stacks: &Folded, function: &str, depth: usize) {
     let count = |(frames, _): &(Vec<String>, u64)| frames.iter().filter(|frame| is_called(frame, function)).count();
     assert_eq!(stacks.0.iter().map(count).max(), Some(depth));
 }
 
 /// Requires many pairs of `made_N` and `spin_N`, and none whose numbers differ.
 #[track_caller]
-fn assert_reused_addresses_keep_their_names(stacks: &Folded) {
+pub fn assert_reused_addresses_keep_their_names(stacks: &Folded) {
     let number =
         |frames: &[String], stem: &str| frames.iter().find_map(|frame| Some(frame.split_once(stem)?.1.to_owned()));
     let pairs = stacks.0.iter().filter_map(|(frames, _)| number(frames, "made_").zip(number(frames, "spin_")));

@@ -38,6 +38,10 @@ pub enum Language {
     Python,
     OCaml,
     Sml,
+    Ruby,
+    Php,
+    Perl,
+    Lua,
     #[default]
     #[serde(other)]
     Unknown,
