@@ -166,7 +166,7 @@ impl Args {
     fn write_timeline(&self, write: TimelineWriter) -> anyhow::Result<()> {
         let profile = &mut self.load()?;
         give_tasks_threads(profile);
-        let timeline = Timeline::new(profile, &Filter::of(&self.inputs.reading.selection(), profile));
+        let timeline = Timeline::new(profile, &Filter::of(&self.inputs.reading.selection(&profile.run), profile));
         let limit = (!self.all).then(|| u64::from(self.max_size.unwrap_or(DEFAULT_MEGABYTES)) * MEGABYTE);
         if let Some(dropped) = self.output.write(|out| write(&timeline, limit, out))? {
             say(format_args!("{dropped}; for everything add --all, or choose a part with --time or --thread"));

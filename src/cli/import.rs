@@ -44,7 +44,7 @@ pub fn run(Args { output, quiet, naming, mut inputs }: Args) -> anyhow::Result<E
     profile.notes.extend(
         profile.warnings.drain(..).map(|text| Note { warning: true, text: format!("in the imported file, {text}") }),
     );
-    let filter = Filter::of(&inputs.reading.selection(), &profile);
+    let filter = Filter::of(&inputs.reading.selection(&profile.run), &profile);
     let destination = Destination::reserve(&output)?;
     let output = &destination.path;
     save(&mut profile, &filter, output).with_context(|| format!("cannot write {}", output.display()))?;

@@ -8,8 +8,9 @@ use regex::Regex;
 use emberprof_analysis::import::mlmon::general::has_stacks;
 use super::naming::PerfData;
 use super::output::is_recording;
+use super::period::{self, Period, Source};
 use super::progress::Progress;
-use super::values::{label_test, name_pattern, time_range, who};
+use super::values::{label_test, name_pattern, who};
 use super::{DEFAULT_PROFILE, warn};
 use emberprof_analysis::import::{self, mlmon::Sources, mlmon::Sum};
 use emberprof_analysis::query::graph::Choice;
@@ -17,16 +18,16 @@ use emberprof_analysis::query::group::{has_label, label_keys};
 use emberprof_analysis::query::holders::Holders;
 use emberprof_analysis::query::keep::{Expression, Pattern};
 use emberprof_analysis::query::rows::Row;
-use emberprof_analysis::query::select::{LabelTest, Moment, Selection, TimeRange, Who};
+use emberprof_analysis::query::select::{LabelTest, Moment, Selection, Who};
 use emberprof_analysis::query::skip::Skipping;
 use emberprof_analysis::render::{number, overview};
-use emberprof_model::{Activity, Mode, Note, Profile, label_key, limits};
+use emberprof_model::{Activity, Mode, Note, Profile, Run, label_key, limits};
 
 /// Any number of profiles, which are summed.
 #[derive(clap::Args, Clone, Debug)]
 #[group(skip)]
 pub struct Inputs {
-    /// Profiles to sum: emberprof's own, perf.data, uftrace.data, pprof, folded text or mlmon.out
+    /// Profiles to sum: emberprof's own, an agent's folder, perf.data, uftrace.data, pprof, folded text or mlmon.out
     #[arg(value_name = "FILE", default_value = DEFAULT_PROFILE)]
     pub files: Vec<PathBuf>,
     #[command(flatten)]
@@ -112,9 +113,9 @@ const HEADING: &str = "Selection";
 #[derive(clap::Args, Clone, Debug, Default)]
 #[group(skip)]
 pub struct Reading {
-    /// Only this stretch of the run, such as 1.5s..2s, 200ms.. or ..3
-    #[arg(long, value_name = "START..END", value_parser = time_range, help_heading = HEADING)]
-    pub time: Option<TimeRange>,
+    /// Only this stretch of the run, such as 1.5s..2s or ..3; or of the clock, such as 02:00..02:10 or -15min..
+    #[arg(long, value_name = "START..END", allow_hyphen_values = true, help_heading = HEADING)]
+    pub time: Option<Period>,
     /// Only processes with this id, or with a name, command line or title that matches
     #[arg(long, visible_alias = "pid", value_name = "PID|REGEX", value_parser = who, help_heading = HEADING)]
     pub process: Vec<Who>,
@@ -177,10 +178,14 @@ pub enum State {
 }
 
 impl Reading {
-    /// What [`Self::load`] applies to samples. Readers of `trace.calls` apply it themselves.
-    pub fn selection(&self) -> Selection {
+    pub fn narrows(&self) -> bool {
+        self.selection(&Run::default()).narrows()
+    }
+
+    /// What [`Self::load`] applies to a run's samples. Readers of `trace.calls` apply it themselves.
+    pub fn selection(&self, run: &Run) -> Selection {
         Selection {
-            time: self.time.unwrap_or_default(),
+            time: self.time.map(|period| period.in_run(run)).unwrap_or_default(),
             processes: self.process.clone(),
             threads: self.thread.clone(),
             focus: self.focus.clone(),
@@ -211,12 +216,14 @@ impl Reading {
         }
         let program = self.program.as_deref().map(Sources::ask).transpose()?;
         let options = import::Options { program, perf: self.perf.options(), both_counts: self.both_counts };
-        let (selection, progress) = (self.selection(), Progress::start(""));
+        let sources = period::sources(paths, self.time)?;
+        let progress = Progress::start("");
         let (mut sum, mut only, mut recorded) = (Sum::default(), None, 0u64);
-        for (at, path) in paths.iter().map(AsRef::as_ref).enumerate() {
-            let place = if paths.len() > 1 { format!(" ({} of {})", at + 1, paths.len()) } else { String::new() };
+        for (at, source @ Source { path, .. }) in sources.iter().enumerate() {
+            let place = if sources.len() > 1 { format!(" ({} of {})", at + 1, sources.len()) } else { String::new() };
             progress.set(&format!("reading {}{place}", path.display()));
-            let mut profile = import::open(path, &options)?;
+            let Some(mut profile) = source.open(&options, self.time)? else { continue };
+            let selection = self.selection(&profile.run);
             for warning in &profile.warnings {
                 progress.aside(|| warn(format_args!("{}: {warning}", path.display())));
             }
@@ -229,13 +236,14 @@ impl Reading {
             let holders = self.holders.then(|| Holders::of(&profile));
             selection.apply(&mut profile).with_context(|| format!("cannot select from {}", path.display()))?;
             holders.iter().for_each(|holders| holders.charge(&mut profile));
-            match paths {
+            match sources[..] {
                 [_] => only = Some(profile),
                 _ => sum.add(profile).with_context(|| format!("cannot add {}", path.display()))?,
             }
         }
         drop(progress);
         let mut profile = only.or_else(|| sum.finish()).unwrap_or_default();
+        let selection = self.selection(&profile.run);
         if (selection.narrows() || self.holders) && recorded > 0 {
             match profile.samples.is_empty() {
                 true => warn(format_args!("the selection matches no samples{}", self.likely_cause(&profile))),
@@ -265,7 +273,7 @@ impl Reading {
             "; nothing was seen to wait for a lock".to_owned()
         } else if let Some(LabelTest { key, .. }) = self.label.iter().find(|test| !has_label(profile, &test.key)) {
             format!("; none has a label `{key}`, and the keys are {}", Vec::from_iter(label_keys(profile)).join(", "))
-        } else if self.time.is_some_and(|time| time.start > run.duration) {
+        } else if self.time.is_some_and(|period| period.in_run(run).start > run.duration) {
             match run.duration {
                 0 => "; this profile has no times".to_owned(),
                 duration => format!("; the run took {}", number::duration(duration)),

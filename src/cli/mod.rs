@@ -1,5 +1,6 @@
 //! The command line. Only this layer prints messages and chooses exit statuses.
 
+mod agent;
 mod annotate;
 mod choices;
 mod compare;
@@ -20,6 +21,7 @@ mod lookup;
 mod mlprof;
 mod naming;
 mod output;
+mod period;
 mod progress;
 #[cfg(target_os = "linux")]
 mod qprof;
@@ -32,6 +34,8 @@ mod report;
 mod rows;
 mod sources;
 mod summary;
+#[cfg(target_os = "linux")]
+mod targets;
 #[cfg(target_os = "linux")]
 mod top;
 #[cfg(hooks)]
@@ -69,6 +73,7 @@ enum Command {
     Record(record::Args),
     Trace(trace::Args),
     Dump(dump::Args),
+    Agent(agent::Args),
     Report(report::Args),
     Info(info::Args),
     Replay(replay::Args),
@@ -111,6 +116,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         Command::Record(args) => record::run(args),
         Command::Trace(args) => trace::run(args),
         Command::Dump(args) => dump::run(args),
+        Command::Agent(args) => agent::run(args),
         Command::Report(args) => report::run(args),
         Command::Info(args) => info::run(args),
         Command::Replay(args) => replay::run(args),

@@ -51,7 +51,7 @@ pub struct Args {
     #[arg(short = 'c', long, visible_alias = "count", value_name = "COUNT", conflicts_with_all = ["frequency", "wall"])]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=i64::MAX as u64))]
     period: Option<u64>,
-    /// Sample in the kernel too, as one frame under the calling function; needs perf_event_paranoid 1 or root
+    /// Put the kernel's functions on top of each stack; needs CAP_PERFMON or perf_event_paranoid 1
     #[arg(long, conflicts_with = "wall")]
     kernel: bool,
     /// The most of a thread's time that reading it in place may take [default: 2.5; without perf events 8, or 3 with --wall]

@@ -1,18 +1,17 @@
 //! What `record` and `trace` share: the choice of program and file, the closing summary and the exit status.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use super::destination::Destination;
 use super::naming::Naming;
+use super::targets::Targets;
 use super::{DEFAULT_PROFILE, say, summary, values, warn};
 use emberprof_analysis::import;
 use emberprof_linux::record::{self, Error, Outcome, Request, Target};
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("target").required(true).args(["pid", "command"]))]
 pub struct Recording {
     /// Write the profile here, or with - to standard output; a file that is there already is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PROFILE)]
@@ -26,24 +25,20 @@ pub struct Recording {
     /// Start a new file after this long, as FILE.0001, FILE.0002 and so on; each can be read alone
     #[arg(long, value_name = "SECONDS", value_parser = values::duration)]
     rotate: Option<Duration>,
-    /// Attach to a running process and its children, until it ends or you press Ctrl-C
-    #[arg(short, long)]
-    pid: Option<u32>,
     #[command(flatten)]
     naming: Naming,
-    /// The command to run, and its arguments
-    #[arg(trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
-    command: Vec<OsString>,
+    #[command(flatten)]
+    targets: Targets,
 }
 
 impl Recording {
     /// Runs a recorder, prints how it went, and gives the status to exit with.
     pub fn run(self, recorder: impl FnOnce(&Request) -> Result<Outcome, Error>) -> anyhow::Result<ExitCode> {
         let destination = Destination::reserve(&self.output)?;
-        let target = self.pid.map_or(Target::Launch(self.command), Target::Attach);
-        if let (Some(pid), None, false) = (self.pid, self.duration, self.quiet) {
-            record::check_access(pid)?;
-            say(format_args!("attaching to process {pid}; Ctrl-C ends the recording"));
+        let target = self.targets.into_target();
+        if let (Target::Attach(scope), None, false) = (&target, self.duration, self.quiet) {
+            scope.roots().iter().try_for_each(|&pid| record::check_access(pid))?;
+            say(format_args!("attaching to {scope}; Ctrl-C ends the recording"));
         }
         let request = Request {
             target,

@@ -40,7 +40,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let profile = args.input.load()?;
-    let filter = args.filters.narrow(Filter::of(&args.input.reading.selection(), &profile), &args.skip)?;
+    let filter = args.filters.narrow(Filter::of(&args.input.reading.selection(&profile.run), &profile), &args.skip)?;
     let calls = select(&profile, &filter)?;
     let names = Names::new(&profile, args.full_names);
     let layout = Layout {

@@ -109,7 +109,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     check_label(grain, label_keys(&profile))?;
     args.idle_flag(&profile).into_iter().for_each(warn);
     let progress = Progress::start("adding up");
-    if grain == Grain::Function && !args.inputs.reading.selection().narrows() {
+    if grain == Grain::Function && !args.inputs.reading.narrows() {
         merge_collector_threads(&mut profile);
     }
     let facts = Facts::of(&profile);

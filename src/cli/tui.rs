@@ -27,7 +27,7 @@ pub fn run(Args { sources, inputs }: Args) -> anyhow::Result<ExitCode> {
     tui::check_terminal().map_err(usage_error)?;
     let profile = inputs.load()?;
     let title = overview::command(&profile).unwrap_or_else(|| inputs.files[0].display().to_string());
-    let selection = inputs.reading.selection();
+    let selection = inputs.reading.selection(&profile.run);
     explore(profile, Options { title, selection, sources: sources.paths(), view: View::Functions })
 }
 

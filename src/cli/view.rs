@@ -72,7 +72,7 @@ impl PageArgs {
         let options = html::Options {
             title: &self.title(profile, inputs),
             base: base.as_ref(),
-            selection: inputs.reading.selection(),
+            selection: inputs.reading.selection(&profile.run),
             sources: private.source.then(|| self.sources.paths()),
             values: private.values,
             limits: html::Limits::default(),

@@ -2,6 +2,7 @@
 
 mod support;
 
+mod agent;
 mod alloc;
 mod annotate;
 mod destinations;
@@ -24,6 +25,7 @@ mod runtimes_scripts;
 mod safety;
 mod sampling;
 mod scale;
+mod services;
 mod tasks;
 mod tracing;
 mod tui;

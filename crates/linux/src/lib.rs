@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 pub mod arch;
+mod cgroup;
 pub mod hold;
 pub mod interrupted;
 pub mod launch;

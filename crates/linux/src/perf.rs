@@ -2,7 +2,7 @@
 
 use std::io;
 use std::mem::offset_of;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use linux_perf_event_reader::{Endianness, PerfEventAttr, RawData, RawEventRecord, RecordParseInfo, RecordType};
@@ -55,6 +55,8 @@ pub struct Sampling {
     pub rate: Rate,
     /// Sample while the thread is in the kernel too.
     pub kernel: bool,
+    /// Such a sample has the kernel's frames.
+    pub kernel_stack: bool,
     /// How many bytes of stack each sample copies.
     pub stack: u32,
 }
@@ -82,6 +84,16 @@ pub enum Start {
     Later,
 }
 
+/// Whom an event watches.
+#[derive(Clone, Copy, Debug)]
+pub enum Subject<'a> {
+    /// It, and all that it starts from now on. 0 is the calling thread.
+    Thread(u32),
+    /// Whatever runs in the cgroup of this open folder.
+    Cgroup(BorrowedFd<'a>),
+    Everyone,
+}
+
 fn base_attributes(counter: Counter) -> perf_event_attr {
     let size = size_of::<perf_event_attr>() as u32;
     let mut attributes = perf_event_attr { type_: counter.family, config: counter.config, size, ..Default::default() };
@@ -93,10 +105,19 @@ fn base_attributes(counter: Counter) -> perf_event_attr {
     attributes
 }
 
-fn open(mut attributes: perf_event_attr, tid: u32, cpu: i32) -> io::Result<OwnedFd> {
+fn open(mut attributes: perf_event_attr, subject: Subject, cpu: i32) -> io::Result<OwnedFd> {
+    let (id, flags) = match subject {
+        Subject::Thread(tid) => (tid as i32, 0),
+        Subject::Cgroup(folder) => (folder.as_raw_fd(), sys::PERF_FLAG_PID_CGROUP),
+        Subject::Everyone => (-1, 0),
+    };
+    if !matches!(subject, Subject::Thread(_)) {
+        attributes.set_inherit(0);
+        attributes.set_exclude_idle(1);
+    }
     // SAFETY: the attributes are whole and say their own size; the descriptor that comes back is new, so it is ours.
     unsafe {
-        let opened = checked(perf_event_open(&mut attributes, tid as i32, cpu, -1, sys::PERF_FLAG_FD_CLOEXEC.into()))?;
+        let opened = checked(perf_event_open(&mut attributes, id, cpu, -1, (flags | sys::PERF_FLAG_FD_CLOEXEC).into()))?;
         Ok(OwnedFd::from_raw_fd(opened))
     }
 }
@@ -106,9 +127,9 @@ pub struct Handle(OwnedFd);
 
 impl Handle {
     /// Opens an event that writes to `ring`.
-    fn open(mut attributes: perf_event_attr, tid: u32, ring: &Ring, start: Start) -> io::Result<Self> {
+    fn open(mut attributes: perf_event_attr, subject: Subject, ring: &Ring, start: Start) -> io::Result<Self> {
         attributes.set_enable_on_exec((start == Start::AtExec).into());
-        let event = Self(open(attributes, tid, ring.cpu)?);
+        let event = Self(open(attributes, subject, ring.cpu)?);
         // SAFETY: both descriptors are perf events that are open, and the request does not touch our memory.
         checked(unsafe { ioctls::SET_OUTPUT(event.0.as_raw_fd(), ring.owner.as_raw_fd()) })?;
         if start == Start::Now {
@@ -162,6 +183,10 @@ impl Sampling {
             attributes.sample_regs_user = Registers::perf_mask(ARCH);
             attributes.sample_stack_user = self.stack & !7;
             attributes.set_exclude_kernel((!self.kernel).into());
+            if self.kernel_stack {
+                attributes.sample_type |= u64::from(sys::PERF_SAMPLE_CALLCHAIN);
+                attributes.set_exclude_callchain_user(1);
+            }
             attributes.__bindgen_anon_2.wakeup_events = reports.wakeups.into();
         }
         attributes.set_inherit(1);
@@ -179,12 +204,12 @@ impl Sampling {
 
     /// Whether the kernel would take this event.
     pub fn probe(&self) -> io::Result<()> {
-        open(self.attributes(Reports { samples: true, ..Reports::default() }), 0, -1).map(drop)
+        open(self.attributes(Reports { samples: true, ..Reports::default() }), Subject::Thread(0), -1).map(drop)
     }
 
-    /// Watches a thread, and all that it starts from now on, whenever it runs on the ring's processor.
-    pub fn follow(&self, tid: u32, ring: &Ring, reports: Reports, start: Start) -> io::Result<Handle> {
-        Handle::open(self.attributes(reports), tid, ring, start)
+    /// Watches a subject whenever it runs on the ring's processor.
+    pub fn follow(&self, subject: Subject, ring: &Ring, reports: Reports, start: Start) -> io::Result<Handle> {
+        Handle::open(self.attributes(reports), subject, ring, start)
     }
 
     /// How the records of this event are laid out.
@@ -214,7 +239,7 @@ impl Ring {
         let mut attributes = base_attributes(Counter::software(sys::PERF_COUNT_SW_DUMMY));
         attributes.set_watermark(1);
         attributes.__bindgen_anon_2.wakeup_watermark = size as u32 / 4;
-        let owner = open(attributes, 0, cpu as i32)?;
+        let owner = open(attributes, Subject::Thread(0), cpu as i32)?;
         let memory = MmapOptions::new().len(rustix::param::page_size() + size).map_raw(&owner)?;
         Ok(Self { cpu: cpu as i32, owner, memory, size })
     }
@@ -275,7 +300,7 @@ impl OwnTime {
         let mut attributes = base_attributes(Counter::software(sys::PERF_COUNT_SW_TASK_CLOCK));
         attributes.set_disabled((start != Start::Now).into());
         attributes.set_enable_on_exec((start == Start::AtExec).into());
-        open(attributes, tid, -1).map(Self)
+        open(attributes, Subject::Thread(tid), -1).map(Self)
     }
 
     /// The time so far, which can still be had after the thread's end.
@@ -293,6 +318,6 @@ impl Handle {
         attributes.read_format = sys::PERF_FORMAT_ID.into();
         attributes.set_inherit(1);
         attributes.set_inherit_stat(1);
-        Self::open(attributes, tid, ring, start)
+        Self::open(attributes, Subject::Thread(tid), ring, start)
     }
 }

@@ -56,12 +56,31 @@ pub fn setting(name: &str) -> Option<i64> {
 
 /// The CPU time of a process and of the children that it has waited for: in user code, and in the kernel.
 pub fn cpu_times(pid: u32) -> Option<(u64, u64)> {
-    let stat = text(format!("/proc/{pid}/stat"))?;
+    let [user, kernel, children_user, children_kernel] = times_in(format!("/proc/{pid}/stat"))?;
+    Some((user + children_user, kernel + children_kernel))
+}
+
+/// The time for which timer ticks have found a thread in the kernel.
+pub fn kernel_time(pid: u32, tid: u32) -> Option<u64> {
+    times_in(format!("/proc/{pid}/task/{tid}/stat")).map(|times| times[1])
+}
+
+fn times_in(stat: String) -> Option<[u64; 4]> {
     // The name may hold any character, so fields are counted from its closing bracket. `utime` is the twelfth.
-    let mut ticks = stat.rsplit_once(')')?.1.split_whitespace().skip(11).map(|field| field.parse::<u64>().ok());
-    let mut next = || Some(ticks.next()?? * (1_000_000_000 / rustix::param::clock_ticks_per_second()));
-    let (user, kernel) = (next()?, next()?);
-    Some((user + next()?, kernel + next()?))
+    nanoseconds(text(stat)?.rsplit_once(')')?.1.split_whitespace().skip(11))
+}
+
+/// The time for which the processors have been at work: in user code, and in the kernel.
+pub fn machine_cpu_times() -> Option<(u64, u64)> {
+    let stat = text("/proc/stat".to_owned())?;
+    let [user, nice, system, _idle, _waiting, hard, soft] = nanoseconds(stat.split_whitespace().skip(1))?;
+    Some((user + nice, system + hard + soft))
+}
+
+fn nanoseconds<'a, const N: usize>(ticks: impl Iterator<Item = &'a str>) -> Option<[u64; N]> {
+    let tick = 1_000_000_000 / rustix::param::clock_ticks_per_second();
+    let times: Option<Vec<_>> = ticks.take(N).map(|count| Some(count.parse::<u64>().ok()? * tick)).collect();
+    times?.try_into().ok()
 }
 
 /// The CPU time of a process's threads, ended ones included. It is exact for those that are not running.

@@ -21,6 +21,9 @@ impl LabelSetId {
 
 /// The keys that recorders give labels. Readers take any other key in the same way.
 pub mod label_key {
+    /// The cgroup of a process that was not launched by the recorder, and the id of its container.
+    pub const CGROUP: &str = "cgroup";
+    pub const CONTAINER: &str = "container";
     /// How a stack was read, where that was not at the sample's own instant: [`LATE`](super::LATE_READ).
     pub const READ: &str = "read";
     /// What a thread was doing in more detail than its [`Activity`](crate::Activity), such as `queued`.

@@ -107,6 +107,8 @@ pub struct SampleEvent {
     pub labels: Vec<Label>,
     /// It was in the kernel, for which a frame goes on top of its stack.
     pub in_kernel: bool,
+    /// The kernel's own frames, innermost first, which then stand in place of that one.
+    pub kernel_stack: Vec<u64>,
     /// The thread may have run on before all of its stack was read.
     pub is_late: bool,
 }
@@ -122,6 +124,7 @@ impl SampleEvent {
             activity: Activity::Running,
             labels: Vec::new(),
             in_kernel: false,
+            kernel_stack: Vec::new(),
             is_late: false,
         }
     }

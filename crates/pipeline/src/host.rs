@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
+use emberprof_model::Label;
 use emberprof_symbols::Bias;
 use emberprof_symbols::binary::Binary;
 use emberprof_unwind::{Memory, NoMemory, StackCopy};
@@ -44,6 +45,16 @@ pub trait Host: Send + Sync {
     /// The base of a thread's local storage, by which runtimes know it, and which only ptrace has among the registers.
     fn thread_pointer(&self, _task: Task) -> Option<u64> {
         None
+    }
+
+    /// What is true of all of a process's samples, such as its container. Its children inherit them.
+    fn labels(&self, _pid: u32) -> Vec<Label> {
+        Vec::new()
+    }
+
+    /// The kernel's symbols, as `/proc/kallsyms` lists them.
+    fn kernel_symbols(&self) -> Vec<u8> {
+        Vec::new()
     }
 
     /// The arguments that a process shows now.

@@ -9,8 +9,10 @@
 
 mod entries;
 mod event;
+pub mod folder;
 mod host;
 mod intern;
+mod kernel;
 mod output;
 mod session;
 mod sink;

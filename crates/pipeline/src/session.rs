@@ -6,8 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use emberprof_model::{
-    Activity, Builder, CodeObject, FrameId, FrameKind, LATE_READ, Label, ObjectKind, Run, Sample, StackEnd, StackId,
-    SUSPENDED_READ, ThreadId, label_key,
+Activity, Builder, FrameId, LATE_READ, Label, Run, SUSPENDED_READ, Sample, StackEnd, StackId, ThreadId, label_key,
 };
 use emberprof_symbols::{BackgroundSymbolizer, SymbolizerOptions};
 use emberprof_unwind::{Names, StackCopy, Unwound};
@@ -15,6 +14,7 @@ use rustc_hash::FxHashMap;
 
 use crate::entries::{Change, Entries};
 use crate::intern::Interner;
+use crate::kernel::KernelFrames;
 use crate::table::Update;
 use crate::target::UnwinderState;
 use crate::{
@@ -41,6 +41,7 @@ pub struct Session {
     /// How many parts have ended. Each has a builder of its own, in which no id of an earlier one means anything.
     part: u64,
     last_stack: Interned,
+    kernel: KernelFrames,
 }
 
 /// A stack in the profile, with what its walk has shown.
@@ -79,6 +80,7 @@ impl Session {
             leaves: FxHashMap::default(),
             part: 0,
             last_stack: Interned::UNKNOWN,
+            kernel: KernelFrames::default(),
         }
     }
 
@@ -193,11 +195,11 @@ impl Session {
         sample.end = stack.end;
         sample.activity = if event.activity == Activity::Running { stack.activity } else { event.activity };
         if event.in_kernel {
-            let kernel = CodeObject { kind: ObjectKind::Kernel, library: "[kernel]".into(), ..CodeObject::default() };
-            let frame = self.builder.placeholder(kernel, 0, FrameKind::Position);
-            sample.stack = self.builder.push(sample.stack, frame);
+            // No caller is missing from a frame that stands for the kernel as a whole, or from one of its own threads.
+            sample.end = if sample.end == StackEnd::NotRecorded { StackEnd::Root } else { sample.end };
+            sample.stack = self.kernel.push(sample.stack, &event.kernel_stack, &*self.host, &mut self.builder);
         }
-        sample.labels = self.builder.labels(event.labels);
+        sample.labels = self.builder.labels(event.labels.into_iter().chain(target.labels.iter().cloned()));
         sample.count = event.count;
         sample.span = self.time(time + event.span) - sample.time;
         self.builder.sample(sample);
@@ -272,6 +274,7 @@ impl Session {
         self.entries.restart();
         self.part += 1;
         self.last_stack = Interned::UNKNOWN;
+        self.kernel = KernelFrames::default();
         self.write(|sink, _| sink.next_part());
         self.flush(now);
         self.begin();

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use emberprof_model::Label;
 use emberprof_symbols::{Bias, LinkAddr, RuntimeAddr};
 use emberprof_unwind::{Module, Region, Space};
 use rustc_hash::FxHashMap;
@@ -49,6 +50,7 @@ pub struct ProcessTable {
 struct Process {
     key: ProcessKey,
     name: String,
+    labels: Arc<[Label]>,
     threads: FxHashMap<u32, Thread>,
     /// Shared with its parent until either maps something, and with the samples that are yet to be walked.
     space: Arc<Space>,
@@ -119,6 +121,7 @@ impl ProcessTable {
             // Once the first thread has ended, the process's id no longer leads to its memory.
             memory_id: if process.threads.contains_key(&task.pid) { task.pid } else { task.tid },
             thread,
+            labels: Arc::clone(&process.labels),
             generation: process.generation,
             unwinder: Arc::clone(process.unwinder.get_or_insert_default()),
             host,
@@ -217,6 +220,7 @@ impl ProcessTable {
         let process = Process {
             key,
             name,
+            labels: Arc::default(),
             threads: FxHashMap::default(),
             space: Arc::default(),
             generation: key.0,
@@ -254,6 +258,7 @@ impl ProcessTable {
             let parent = parent.and_then(|parent| self.processes.get(&parent)).map(|parent| parent.key);
             let name = self.host.name(Task::leader(task.pid)).unwrap_or_default();
             self.add_process(task.pid, name, parent, None).has_run = true;
+            self.process(task.pid).labels = self.host.labels(task.pid).into();
             self.read_arguments(task.pid);
         }
         self.announce(task);
@@ -271,17 +276,22 @@ impl ProcessTable {
             self.end_thread(time, task);
         } else {
             let inherited = origin.map(|origin| (origin.key, origin.name.clone(), Arc::clone(&origin.space)));
+            let labels = origin.map(|origin| Arc::clone(&origin.labels)).unwrap_or_default();
             self.remove_process(time, task.pid);
             match inherited {
                 Some((key, program, space)) => self.add_process(task.pid, program, Some(key), Some(time)).space = space,
                 None => _ = self.add_process(task.pid, String::new(), None, Some(time)),
             }
+            self.process(task.pid).labels = labels;
         }
         self.add_thread(task, name, Some(time));
         self.announce(task);
     }
 
     fn exec(&mut self, time: Timestamp, task: Task, name: String) {
+        // A process is put into its container between its fork and its exec. It may have ended by now.
+        let labels = Some(self.host.labels(task.pid)).filter(|labels| !labels.is_empty()).map(Arc::from);
+        let labels = labels.or_else(|| Some(Arc::clone(&self.processes.get(&task.pid)?.labels))).unwrap_or_default();
         match self.processes.get(&task.pid) {
             Some(process) if !process.has_run => self.change_space(task.pid, true, |space| *space = Arc::default()),
             earlier => {
@@ -295,6 +305,7 @@ impl ProcessTable {
         self.rename(task, name.clone());
         let process = self.process(task.pid);
         process.name.clone_from(&name);
+        process.labels = labels;
         process.has_run = true;
         process.argument_reads = ARGUMENT_READS;
         let key = process.key;

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use emberprof_model::{Activity, FrameId, FrameKind, StackEnd};
+use emberprof_model::{Activity, FrameId, FrameKind, Label, StackEnd};
 use emberprof_symbols::Bias;
 use emberprof_unwind::arch::registers::Registers;
 use emberprof_unwind::runtime::{self, Image};
@@ -28,6 +28,7 @@ pub struct Target {
     pub space: Arc<Space>,
     pub(crate) memory_id: u32,
     pub(crate) thread: ThreadKey,
+    pub(crate) labels: Arc<[Label]>,
     /// Rises with each binary that the process maps.
     pub(crate) generation: u64,
     pub(crate) unwinder: Arc<Unwinder>,

@@ -12,6 +12,7 @@ pub mod ghc;
 mod go;
 pub mod http;
 mod keep;
+pub mod kernel;
 mod reread;
 mod scopes;
 mod sources;

@@ -20,7 +20,7 @@ use emberprof_analysis::query::facts::Facts;
 use emberprof_analysis::render::{overview, qprof};
 use emberprof_linux::record::{Request, Target};
 use emberprof_linux::sample::{self, Event};
-use emberprof_model::{ObjectKind, Profile};
+use emberprof_model::{FrameId, ObjectKind, Profile};
 
 /// In nanoseconds.
 const MICROSECOND: u64 = 1_000;
@@ -111,8 +111,9 @@ fn report(path: &Path, settings: &Settings, options: &sample::Options) -> anyhow
 
 fn charge_kernel_to_callers(Profile { samples, stacks, frames, objects, .. }: &mut Profile) {
     for sample in samples {
-        let in_kernel =
-            stacks.split(sample.stack).filter(|&(_, leaf)| objects[frames[leaf].object].kind == ObjectKind::Kernel);
-        sample.stack = in_kernel.map_or(sample.stack, |(caller, _)| caller);
+        let in_kernel = |&(_, leaf): &(_, FrameId)| objects[frames[leaf].object].kind == ObjectKind::Kernel;
+        while let Some((caller, _)) = stacks.split(sample.stack).filter(in_kernel) {
+            sample.stack = caller;
+        }
     }
 }

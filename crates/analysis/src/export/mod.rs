@@ -6,8 +6,10 @@ pub mod firefox;
 mod firefox_markers;
 pub mod folded;
 pub mod html;
+mod otlp;
 pub mod perfetto;
 pub mod pprof;
+pub mod push;
 pub mod svg;
 
 #[cfg(test)]

@@ -33,7 +33,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
 }
 
 /// The name and unit of each value: a count, the weight, and for a heap the live part of both.
-fn sample_types(run: &Run) -> Vec<(&str, &str)> {
+pub(super) fn sample_types(run: &Run) -> Vec<(&str, &str)> {
     let (count, weight) = match run.mode {
         Mode::Alloc => return schema::HEAP_TYPES.to_vec(),
         Mode::Cpu => ("samples", "cpu"),

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex};
 
+use emberprof_model::Label;
 use emberprof_pipeline::{Host, Mapping, Task, lock};
 use emberprof_symbols::Bias;
 use emberprof_symbols::binary::Binary;
@@ -10,7 +11,7 @@ use emberprof_unwind::Memory;
 
 use super::Binaries;
 use crate::memory::{Cached, Remote};
-use crate::{arch, checked, procfs};
+use crate::{arch, cgroup, checked, procfs};
 
 pub struct LiveHost {
     binaries: Mutex<Binaries>,
@@ -59,6 +60,14 @@ impl Host for LiveHost {
         // SAFETY: the kernel writes one word to each of the two.
         checked(unsafe { libc::syscall(libc::SYS_get_robust_list, task.tid, &raw mut head, &raw mut length) }).ok()?;
         arch::thread_record(head, &Cached::new(Remote(task.tid)))
+    }
+
+    fn labels(&self, pid: u32) -> Vec<Label> {
+        if self.launched { Vec::new() } else { cgroup::labels(pid) }
+    }
+
+    fn kernel_symbols(&self) -> Vec<u8> {
+        std::fs::read("/proc/kallsyms").unwrap_or_default()
     }
 
     fn arguments(&self, pid: u32) -> Vec<String> {

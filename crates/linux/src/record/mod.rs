@@ -6,6 +6,7 @@ mod moved_code;
 mod privilege;
 mod program;
 mod run;
+mod scope;
 #[cfg(test)]
 mod torn_memory;
 mod walker;
@@ -20,7 +21,8 @@ pub use emberprof_pipeline::Session;
 pub(crate) use host::LiveHost;
 pub use privilege::{as_root, may_trace_all, memory_warning, why_untraceable};
 pub use program::{Program, check_access};
-pub use run::{Source, create_session, run};
+pub use run::{Source, create_session, create_session_with, open_sink, run};
+pub use scope::Scope;
 pub use walker::Walker;
 
 use crate::launch::Unrunnable;
@@ -31,7 +33,8 @@ use emberprof_symbols::SymbolizerOptions;
 #[derive(Clone, Debug)]
 pub enum Target {
     Launch(Vec<OsString>),
-    Attach(u32),
+    /// What is running already.
+    Attach(Scope),
 }
 
 /// What every recorder is told.

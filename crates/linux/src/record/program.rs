@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::io::Errno;
 use rustix::process::{
     Pid, PidfdFlags, Resource, Rlimit, WaitOptions, getpid, getrlimit, pidfd_open, set_child_subreaper, setrlimit,
@@ -13,25 +13,36 @@ use rustix::process::{
 };
 
 use super::privilege::{NO_DESCRIPTORS, why_untraceable};
-use super::{Error, Outcome, Target};
+use super::{Error, Outcome, Scope, Target};
 use crate::launch::Child;
 use crate::signals::{self, Relay};
 use crate::{maps, procfs};
 
 pub struct Program {
+    /// That of the first process, or 0 for a cgroup or a machine.
     pub pid: u32,
+    pub scope: Scope,
     /// A launched program, which waits to be released.
     pub child: Option<Child>,
-    /// It names the process even after its id is used again, and is readable once it has ended.
-    handle: OwnedFd,
+    /// Each names a process even after its id is used again, and is readable once that has ended. There is at least one.
+    handles: Vec<OwnedFd>,
     /// Set by Ctrl-C, for a program that we attached to.
     interrupted: Arc<AtomicBool>,
     _relay: Option<Relay>,
 }
 
 impl Program {
-    /// Forks the program without running it yet, or checks that we may attach to it. Call this before starting threads.
+    /// Like [`Program::gather`], for a recorder that takes one process and its descendants.
     pub fn get(target: &Target) -> Result<Self, Error> {
+        if matches!(target, Target::Attach(scope) if scope.roots().len() != 1) {
+            let message = "trace and --alloc hook one program; give its command, or one process id with -p";
+            return Err(Error::Unavailable(message.to_owned()));
+        }
+        Self::gather(target)
+    }
+
+    /// Forks the program without running it yet, or checks that we may attach to it. Call this before starting threads.
+    pub fn gather(target: &Target) -> Result<Self, Error> {
         let program = match *target {
             Target::Launch(ref command) => {
                 let child = Child::spawn(command).map_err(Error::system("start a process"))?;
@@ -40,12 +51,18 @@ impl Program {
                     .try_clone()
                     .and_then(|handle| Relay::start(pid, handle))
                     .map_err(Error::system("handle signals"))?;
-                Self { pid, child: Some(child), handle, interrupted: Arc::default(), _relay: Some(relay) }
+                let scope = Scope::Trees(vec![pid]);
+                let handles = vec![handle];
+                Self { pid, scope, child: Some(child), handles, interrupted: Arc::default(), _relay: Some(relay) }
             }
-            Target::Attach(pid) => {
-                check_access(pid)?;
+            Target::Attach(ref scope) => {
+                let open = |&pid: &u32| check_access(pid).and_then(|()| open_handle(pid));
+                let endless = || eventfd(0, EventfdFlags::CLOEXEC).map_err(Error::system("open a descriptor"));
+                let handles = scope.roots().iter().map(open).chain(scope.is_wide().then(endless));
+                let handles = handles.collect::<Result<_, _>>()?;
+                let pid = scope.roots().first().copied().unwrap_or(0);
                 let interrupted = signals::interrupted().map_err(Error::system("handle signals"))?;
-                Self { pid, child: None, handle: open_handle(pid)?, interrupted, _relay: None }
+                Self { pid, scope: scope.clone(), child: None, handles, interrupted, _relay: None }
             }
         };
         // Attaching takes a descriptor for each thread and processor. If this fails, opening them will say so.
@@ -93,7 +110,7 @@ impl Program {
     }
 
     pub fn has_ended(&self) -> bool {
-        poll(&mut [PollFd::new(&self.handle, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+        self.handles.iter().all(is_readable)
     }
 
     /// Whether the user has asked to stop recording a program that we attached to.
@@ -108,10 +125,14 @@ impl Program {
 }
 
 impl AsFd for Program {
-    /// A descriptor that becomes readable when the program ends.
+    /// A descriptor that becomes readable when one more of its first processes ends, or when all have.
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.handle.as_fd()
+        self.handles[1..].iter().find(|handle| !is_readable(handle)).unwrap_or(&self.handles[0]).as_fd()
     }
+}
+
+fn is_readable(handle: &OwnedFd) -> bool {
+    poll(&mut [PollFd::new(handle, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
 }
 
 fn open_handle(pid: u32) -> Result<OwnedFd, Error> {

@@ -7,7 +7,7 @@ use emberprof_model::Run;
 use emberprof_pipeline::{FileSink, RotatingSink, Session, Sink};
 
 use super::host::LiveHost;
-use super::{Error, Outcome, Program, Request, Target};
+use super::{Error, Outcome, Program, Request, Scope, Target};
 use crate::{now, procfs, timestamp};
 
 /// A killed recorder loses no more than this much of its profile.
@@ -38,9 +38,19 @@ pub trait Source {
 
 /// Starts the clock and checks that the file can be written. Of `run`, give what is particular to the source.
 pub fn create_session(request: &Request, run: Run) -> Result<Session, Error> {
+    create_session_with(request, run, open_sink(request)?)
+}
+
+/// Like [`create_session`], with another sink than the request's file.
+pub fn create_session_with(request: &Request, run: Run, sink: Box<dyn Sink>) -> Result<Session, Error> {
     let (command, attached) = match &request.target {
         Target::Launch(words) => (words.iter().map(|word| word.to_string_lossy().into_owned()).collect(), None),
-        Target::Attach(pid) => (procfs::command(*pid), Some(*pid)),
+        Target::Attach(Scope::Trees(pids)) => {
+            let commands: Vec<_> = pids.iter().map(|&pid| procfs::command(pid)).collect();
+            (commands.join(&"&".to_owned()), pids.first().copied())
+        }
+        Target::Attach(Scope::Cgroup(folder)) => (vec![folder.to_string_lossy().into_owned()], None),
+        Target::Attach(Scope::Machine) => (vec![rustix::system::uname().nodename().to_string_lossy().into()], None),
     };
     let run = Run {
         producer: concat!("emberprof ", env!("CARGO_PKG_VERSION")).to_owned(),
@@ -50,14 +60,14 @@ pub fn create_session(request: &Request, run: Run) -> Result<Session, Error> {
         clock_origin: now(),
         ..run
     };
-    let host = Arc::new(LiveHost::new(attached.is_none()));
-    let mut session = Session::new(run, host, request.naming.clone(), Some(open_sink(request)?));
+    let host = Arc::new(LiveHost::new(matches!(request.target, Target::Launch(_))));
+    let mut session = Session::new(run, host, request.naming.clone(), Some(sink));
     session.flush(timestamp());
     session.outcome()?;
     Ok(session)
 }
 
-fn open_sink(request: &Request) -> Result<Box<dyn Sink>, Error> {
+pub fn open_sink(request: &Request) -> Result<Box<dyn Sink>, Error> {
     let Some(interval) = request.rotate else { return Ok(Box::new(FileSink::create(&request.output)?)) };
     // The files of two runs would be summed by `report FILE.*`, and so would those kept as `.old`.
     let first = RotatingSink::path_of(&request.output, 1);

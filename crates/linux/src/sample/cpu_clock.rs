@@ -1,36 +1,45 @@
-//! The CPU time that a program and its descendants have used, which tells how much of it went unsampled.
+//! The CPU time that all of a recording's processes have used, which tells how much of it went unsampled.
 
-use crate::procfs;
 use emberprof_model::Run;
 
+use crate::record::Scope;
+use crate::{cgroup, procfs};
+
 pub struct CpuClock {
-    pid: u32,
+    scope: Scope,
     /// In user code and in the kernel.
     start: (u64, u64),
 }
 
 impl CpuClock {
-    pub fn start(pid: u32) -> Self {
-        Self { pid, start: Self::family_times(pid) }
+    pub fn start(scope: Scope) -> Self {
+        Self { start: Self::times(&scope).unwrap_or_default(), scope }
     }
 
     /// Counts from now on.
     pub fn restart(&mut self) {
-        *self = Self::start(self.pid);
+        self.start = Self::times(&self.scope).unwrap_or_default();
     }
 
-    fn family_times(pid: u32) -> (u64, u64) {
-        let times = procfs::family(pid).into_iter().filter_map(procfs::cpu_times);
-        times.fold((0, 0), |sum, times| (sum.0 + times.0, sum.1 + times.1))
+    fn times(scope: &Scope) -> Option<(u64, u64)> {
+        match scope {
+            Scope::Machine => procfs::machine_cpu_times(),
+            Scope::Cgroup(folder) => cgroup::cpu_times(folder),
+            Scope::Trees(_) => {
+                let times = scope.processes().into_iter().filter_map(procfs::cpu_times);
+                Some(times.fold((0, 0), |sum, times| (sum.0 + times.0, sum.1 + times.1)))
+            }
+        }
     }
 
     pub fn read(&self, run: &mut Run) {
-        self.set(run, Self::family_times(self.pid));
+        Self::times(&self.scope).into_iter().for_each(|times| self.set(run, times));
     }
 
     /// A process that has gone takes its times with it, so they are never lowered.
     pub fn set(&self, run: &mut Run, (user, kernel): (u64, u64)) {
-        let (user, kernel) = (user.saturating_sub(self.start.0), kernel.saturating_sub(self.start.1));
+        let user = user.saturating_sub(self.start.0);
+        let kernel = kernel.saturating_sub(self.start.1);
         run.cpu_time = run.cpu_time.max(Some(user + kernel));
         run.kernel_time = run.kernel_time.max(Some(kernel));
     }

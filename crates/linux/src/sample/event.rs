@@ -86,7 +86,7 @@ impl Event {
     /// Whether this machine lets us sample it.
     pub fn probe(&self) -> io::Result<()> {
         let rate = Rate::Period(1_000_000);
-        Sampling { counter: self.counter, rate, kernel: self.kernel, stack: 8 }.probe()
+        Sampling { counter: self.counter, rate, kernel: self.kernel, kernel_stack: false, stack: 8 }.probe()
     }
 
     /// The names of the events that this machine lets us sample.

@@ -11,7 +11,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use emberprof_model::{Mode, Run, Unit};
-use emberprof_pipeline::Timestamp;
+use emberprof_pipeline::{Sink, Timestamp};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use cpu_clock::CpuClock;
@@ -29,8 +29,8 @@ use crate::{procfs, timestamp};
 
 /// Just under a round number, so that samples do not fall in step with a program's own timers.
 pub const DEFAULT_FREQUENCY: u64 = 999;
-/// Time limits, Ctrl-C and the file are attended to at least this often.
-const MAX_SLEEP: u64 = 20_000_000;
+/// Time limits, Ctrl-C and the file are attended to about once a sample, within these limits.
+const SLEEPS: std::ops::Range<u64> = 20_000_000..50_000_000;
 /// The kernel's timer fires no more often than this, whatever period is asked of it.
 const MIN_CLOCK_PERIOD: u64 = 10_000;
 
@@ -83,7 +83,20 @@ trait Sampler: Send {
 
 /// Samples a program until it ends or the request says to stop.
 pub fn record(request: &Request, options: &Options) -> Result<Outcome, Error> {
-    let mut program = Program::get(&request.target)?;
+    record_into(request, options, || record::open_sink(request))
+}
+
+/// Like [`record`], with another sink than the request's file.
+pub fn record_into(
+    request: &Request,
+    options: &Options,
+    sink: impl FnOnce() -> Result<Box<dyn Sink>, Error>,
+) -> Result<Outcome, Error> {
+    let mut program = Program::gather(&request.target)?;
+    if options.wall && program.scope.is_wide() {
+        let message = "--wall follows every thread of a program; give a command, or process ids with -p";
+        return Err(Error::Unavailable(message.to_owned()));
+    }
     let _blocked = ChildSignal::block();
     let event = options.event.clone().unwrap_or_default();
     let (mode, unit) = match (options.wall, event.is_clock()) {
@@ -91,12 +104,16 @@ pub fn record(request: &Request, options: &Options) -> Result<Outcome, Error> {
         (false, true) => (Mode::Cpu, Unit::Nanoseconds),
         (false, false) => (Mode::Event, Unit::Count),
     };
-    let mut session = record::create_session(request, Run { mode, unit, ..Run::default() })?;
+    let mut session = record::create_session_with(request, Run { mode, unit, ..Run::default() }, sink()?)?;
+    if program.scope.is_wide() {
+        session.keep_only_sampled_threads();
+    }
     session.table().shows_tasks = options.tasks;
     let tasks = (options.tasks && options.wall).then(TaskSampler::default);
     let sampler = choose(&program, options, &event, &mut session)?;
     let adopts = program.is_launched() && (sampler.adopts_orphans() || is_under_yama());
-    let source = SampledProgram { session, sampler, tasks, clock: CpuClock::start(program.pid), adopts };
+    let max_sleep = (1_000_000_000 / options.frequency).clamp(SLEEPS.start, SLEEPS.end);
+    let source = SampledProgram { session, sampler, tasks, clock: CpuClock::start(program.scope.clone()), adopts, max_sleep };
     // The kernel lets go of whatever a thread still traces when that thread ends.
     let outcome = std::thread::scope(|scope| scope.spawn(|| record::run(&mut program, request, source)).join());
     program.conclude(outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
@@ -120,7 +137,9 @@ fn choose(
     let rate = period.map_or(Rate::Frequency(options.frequency), Rate::Period);
     // Real time includes the kernel's, and where that can be sampled it shows which call it is spent in.
     let kernel = event.kernel || options.wall && Event { kernel: true, ..Event::default() }.probe().is_ok();
-    let sampling = Sampling { counter: event.counter, rate, kernel, stack: 8 };
+    // Whoever may watch a processor may see when it is in the kernel, and no thread's time is measured there.
+    let kernel = kernel || program.scope.is_wide();
+    let sampling = Sampling { counter: event.counter, rate, kernel, kernel_stack: event.kernel, stack: 8 };
     session.builder.profile.run.period = period;
     match sampling.probe().and_then(|()| EventSampler::open(program, event, sampling, options, session)) {
         Ok(sampler) => {
@@ -128,6 +147,9 @@ fn choose(
             run.method = "perf events".to_owned();
             run.event = if options.wall { String::new() } else { event.name.clone() };
             Ok(Box::new(sampler))
+        }
+        Err(error) if program.scope.is_wide() => {
+            Err(Error::Unavailable(refusal::why_not_wide(&program.scope, event, rate, &error)))
         }
         Err(error) if event.is_clock() && (!event.kernel || Event::default().probe().is_err()) => {
             let note = format!("holds took all samples, at a lower rate, because {}", why_no_events(&error));
@@ -145,6 +167,7 @@ struct SampledProgram {
     clock: CpuClock,
     /// Whether the program's orphans become our children.
     adopts: bool,
+    max_sleep: u64,
 }
 
 impl Source for SampledProgram {
@@ -169,10 +192,10 @@ impl Source for SampledProgram {
             program.reap_orphans();
         }
         let mut watched = [program.as_fd(), self.sampler.waker()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-        let sleep = Duration::from_nanos(due.since(timestamp()).min(MAX_SLEEP));
+        let sleep = Duration::from_nanos(due.since(timestamp()).min(self.max_sleep));
         let _admitted = ChildSignal::admit();
         let _ = poll(&mut watched, Timespec::try_from(sleep).ok().as_ref());
-        watched[0].revents().is_empty()
+        watched[0].revents().is_empty() || !program.has_ended()
     }
 
     fn is_busy(&self) -> bool {

@@ -5,7 +5,7 @@ use std::io;
 use super::Event;
 use crate::perf::Rate;
 use crate::procfs;
-use crate::record::as_root;
+use crate::record::{Scope, as_root};
 
 /// Why perf events cannot be had, and what would change that.
 pub fn why_no_events(error: &io::Error) -> String {
@@ -39,5 +39,24 @@ pub fn why_not(event: &Event, rate: Rate, error: &io::Error) -> String {
             format!("the kernel allows at most {highest} samples a second; lower -F")
         }
         _ => format!("cannot sample {name}: {}", why_no_events(error)),
+    }
+}
+
+/// Why a cgroup or the whole machine cannot be sampled.
+pub fn why_not_wide(scope: &Scope, event: &Event, rate: Rate, error: &io::Error) -> String {
+    let paranoid = procfs::setting("kernel/perf_event_paranoid").unwrap_or(0);
+    match scope {
+        Scope::Cgroup(folder) if !folder.join("cgroup.procs").exists() => {
+            format!("{} is no cgroup; /proc/PID/cgroup has a process's, below /sys/fs/cgroup", folder.display())
+        }
+        _ if error.kind() == io::ErrorKind::PermissionDenied => format!(
+            "sampling a cgroup or a machine needs {}, and CAP_SYS_PTRACE for the stacks of other users' processes; \
+             -p takes your own without either",
+            if paranoid > 2 { format!("CAP_SYS_ADMIN while kernel.perf_event_paranoid is {paranoid}") } else { "CAP_PERFMON".to_owned() }
+        ),
+        Scope::Cgroup(folder) if error.raw_os_error() == Some(libc::EBADF) => {
+            format!("{} is not in the hierarchy that has the perf_event controller; give the same cgroup there", folder.display())
+        }
+        _ => why_not(event, rate, error),
     }
 }

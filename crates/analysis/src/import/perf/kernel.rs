@@ -9,10 +9,9 @@ use rustc_hash::FxHashMap;
 use super::binaries::{Finder, is_same_build};
 use super::records::Mapping;
 use emberprof_model::mapped::open_regular;
-use emberprof_model::text;
 use emberprof_model::*;
+use emberprof_symbols::kernel::KernelSymbols;
 
-const LIBRARY: &str = "[kernel]";
 /// perf's name for the kernel's own code. In a mapping, the symbol at its offset follows.
 const IMAGE: &str = "[kernel.kallsyms]";
 
@@ -21,8 +20,8 @@ pub struct Kernel {
     build_id: Option<String>,
     /// A symbol, and the address that it had. The kernel is at another address after each boot.
     anchor: Option<(String, u64)>,
-    /// By rising address, once they have been looked for. An empty name ends the function before it.
-    symbols: Option<Vec<(u64, String)>>,
+    /// Nothing until they have been looked for.
+    symbols: Option<KernelSymbols>,
     frames: FxHashMap<(u64, FrameKind), FrameId>,
 }
 
@@ -45,25 +44,11 @@ impl Kernel {
             }
             self.symbols = Some(found.unwrap_or_default());
         }
+        let symbols = self.symbols.get_or_insert_default();
         *self.frames.entry((address, kind)).or_insert_with(|| {
-            let (symbols, inside) =
-                (self.symbols.as_deref().unwrap_or_default(), address.wrapping_sub((kind == FrameKind::Return).into()));
-            let symbol = symbols[..symbols.partition_point(|symbol| symbol.0 <= inside)].last();
-            let name = symbol
-                .filter(|(start, name)| !name.is_empty() && inside - start < 1 << 20)
-                .map_or(LIBRARY, |symbol| &symbol.1);
-            let (library, build_id) = (LIBRARY.to_owned(), self.build_id.clone());
-            let name = emberprof_symbols::demangle(name).0;
-            let function = builder.function(Function { name, library: library.clone(), ..Function::default() });
             let arch = finder.arch().unwrap_or_default();
-            let object = builder.object(CodeObject {
-                kind: ObjectKind::Kernel,
-                library,
-                build_id,
-                arch,
-                ..CodeObject::default()
-            });
-            builder.named_frame(Frame { object, address, kind, places: vec![Place::in_function(function)] })
+            let object = CodeObject { build_id: self.build_id.clone(), arch, ..CodeObject::default() };
+            symbols.frame(address, kind, object, builder)
         })
     }
 
@@ -76,28 +61,10 @@ impl Kernel {
         [finder.options.kallsyms.clone(), is_running.then(|| "/proc/kallsyms".into()), cached].into_iter().flatten()
     }
 
-    /// The symbols of a file like `/proc/kallsyms`, at the addresses that they had. It shows a user only zeros.
-    fn read(&self, path: &Path) -> Option<Vec<(u64, String)>> {
-        let mut bytes = Vec::new();
-        open_regular(path).ok()?.read_to_end(&mut bytes).ok()?;
-        let text = text::decode(&bytes);
-        let symbols = text::lines(&text).filter_map(|line| {
-            let mut words = line.split_whitespace();
-            let address = u64::from_str_radix(words.next()?, 16).ok().filter(|&address| address != 0)?;
-            Some((address, words.next()?, words.next()?, words.next().is_some()))
-        });
-        let now = |anchor: &str| symbols.clone().find(|symbol| symbol.2 == anchor).map(|symbol| symbol.0);
-        let shift = self.anchor.as_ref().and_then(|(anchor, then)| Some(then.wrapping_sub(now(anchor)?))).unwrap_or(0);
-        // Modules move apart from the kernel, so those of another boot are of no use.
-        let usable = symbols.filter(|&(.., in_module)| shift == 0 || !in_module);
-        let mut table: Vec<_> = usable
-            .map(|(address, kind, name, _)| {
-                (address.wrapping_add(shift), if "tTwW".contains(kind) { name } else { "" }.to_owned())
-            })
-            .collect();
-        // Of several names for one address, the last counts: the one with the fewest leading underscores.
-        table.sort_by_key(|(address, name)| (*address, !name.is_empty(), std::cmp::Reverse(name.find(|c| c != '_'))));
-        (!table.is_empty()).then_some(table)
+    fn read(&self, path: &Path) -> Option<KernelSymbols> {
+        let mut list = Vec::new();
+        open_regular(path).ok()?.read_to_end(&mut list).ok()?;
+        KernelSymbols::parse(&list, self.anchor.as_ref())
     }
 }
 

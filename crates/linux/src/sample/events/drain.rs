@@ -18,8 +18,6 @@ use super::tiers::{Choice, Tier, Tiers};
 use super::waits::WaitReader;
 use crate::{scheduler, timestamp};
 
-/// Binaries are opened and runtimes read when their records arrive, so records must not wait for a ring to fill.
-const ROUND: u64 = 8_000_000;
 /// A reader that misses so many samples in a row cannot get at its processor, and does better on another for a while.
 const MAX_MISSES: u32 = 16;
 const EXILE: u64 = 2_000_000_000;
@@ -33,6 +31,7 @@ struct Shared {
     sequencer: Mutex<Sequencer>,
     /// By ring.
     posts: Vec<Post>,
+    round: u64,
     in_place: AtomicBool,
     stopping: AtomicBool,
     /// Wakes the session's thread for work, and the draining thread for its end.
@@ -79,6 +78,7 @@ impl Drain {
         });
         let shared = Arc::new(Shared {
             posts: posts.collect::<io::Result<_>>()?,
+            round: sequencer.round(),
             sequencer: Mutex::new(sequencer),
             in_place: in_place.into(),
             stopping: false.into(),
@@ -157,7 +157,7 @@ impl Shared {
             drop(sequencer);
             let next_look = waits.look(&self.sequencer);
             if is_round {
-                next_round = now + ROUND;
+                next_round = now + self.round;
                 self.adapt(tiers, &mut exiles, now);
                 if std::mem::take(&mut has_work) {
                     self.work.wake();
@@ -170,7 +170,7 @@ impl Shared {
     fn sleep_until(&self, time: Timestamp, choice: Choice) {
         // The other tiers wake for each sample. Where readers do not take those wakeups, the rings are looked at often.
         let posts = if choice.tier == Tier::Copy { &self.posts[..] } else { &[] };
-        let longest = if choice.tier == Tier::Copy || choice.in_place { ROUND } else { ROUND / 4 };
+        let longest = if choice.tier == Tier::Copy || choice.in_place { self.round } else { self.round / 4 };
         let descriptors = posts.iter().map(|post| &post.wakeups).chain([&self.stop.0]);
         let mut watched: Vec<_> = descriptors.map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
         let sleep = Duration::from_nanos(time.since(timestamp()).min(longest));
@@ -183,6 +183,9 @@ impl Shared {
         let choice = tiers.adapt(now, demand);
         let mut sequencer = lock(&self.sequencer);
         sequencer.in_place = choice.in_place;
+        if let Some((kernel_times, period)) = sequencer.kernel_times.as_mut().zip(tiers.period()) {
+            kernel_times.period = period;
+        }
         let starved: Vec<_> = sequencer.missed.iter().map(|&missed| missed >= MAX_MISSES).collect();
         drop(sequencer);
         if self.in_place.swap(choice.in_place, Ordering::Relaxed) != choice.in_place {

@@ -8,12 +8,15 @@
 //! | [`reader`] | reads a thread in place while it is preempted, within a [`budget`] |
 //! | [`proof`] | tells whether the thread stood still meanwhile |
 //! | [`wall`], [`waits`], [`wakeups`] | account for real time, read blocked threads, and tell when they were woken |
-//! | [`cpu_times`] | measures each thread |
+//! | [`cpu_times`], [`kernel_time`] | measure each thread, and its part in the kernel |
+//! | [`census`] | takes in the processes that were there before us |
 //! | [`drain`] | the thread that keeps all of these going |
 
 mod budget;
+mod census;
 mod cpu_times;
 mod drain;
+mod kernel_time;
 mod open;
 mod proof;
 mod reader;
@@ -34,7 +37,7 @@ pub use self::open::stack_copy_allowed;
 use self::sequencer::{ReadCounts, Sequencer, Settings};
 use super::{Event, Options, Sampler};
 use crate::perf::{Rate, Sampling};
-use crate::record::{Program, memory_warning};
+use crate::record::{Program, Scope, may_trace_all, memory_warning};
 use crate::{procfs, timestamp};
 
 /// The part of a thread's time that reading it in place takes at most, unless the user says otherwise.
@@ -45,6 +48,7 @@ pub struct EventSampler {
     /// The last process whose copies were not enough, and whether we may read it.
     checked: Option<(u32, bool)>,
     coverage: Option<String>,
+    scope: Scope,
 }
 
 impl EventSampler {
@@ -74,6 +78,7 @@ impl EventSampler {
             drain: Drain::start(sequencer, opened.tiers, session.origin())?,
             checked: None,
             coverage: event.coverage_note(),
+            scope: program.scope.clone(),
         })
     }
 
@@ -91,7 +96,7 @@ impl EventSampler {
 
 impl Sampler for EventSampler {
     fn start(&mut self, session: &mut Session) {
-        if let Some(pid) = session.builder.profile.run.attached {
+        for pid in if session.host().has_launched() { Vec::new() } else { self.scope.roots().to_vec() } {
             self.is_readable(Task::leader(pid), session);
         }
     }
@@ -103,7 +108,7 @@ impl Sampler for EventSampler {
     fn work(&mut self, session: &mut Session) -> Timestamp {
         self.drain.acknowledge();
         session.catch_up();
-        let exhausted = session.exhausted_copy.take();
+        let exhausted = session.exhausted_copy.take().filter(|_| !self.scope.is_wide());
         if exhausted.is_some_and(|task| self.is_readable(task, session)) {
             lock(self.drain.sequencer()).demand.exhausted_copy = true;
         }
@@ -119,6 +124,9 @@ impl Sampler for EventSampler {
         drop(sequencer);
         if let Some(task) = unreadable {
             self.is_readable(task, session);
+        }
+        if self.scope.is_wide() && !may_trace_all() {
+            session.builder.warn("other users' processes have no names or stacks, since that takes CAP_SYS_PTRACE");
         }
         if was_throttled {
             session.builder.warn(

@@ -1,6 +1,8 @@
 //! Opens perf events on a program, with rings as large as locked memory allows.
 
+use std::fs::File;
 use std::io;
+use std::os::fd::AsFd;
 
 use emberprof_pipeline::Task;
 use linux_perf_event_reader::RecordParseInfo;
@@ -9,9 +11,9 @@ use rustix::process::{Resource, getrlimit};
 
 use super::cpu_times::CpuTimes;
 use super::tiers::Tiers;
-use crate::perf::{Handle, MAX_STACK_COPY, Reports, Ring, Sampling, Start};
+use crate::perf::{Handle, MAX_STACK_COPY, Reports, Ring, Sampling, Start, Subject};
 use crate::procfs;
-use crate::record::Program;
+use crate::record::{Program, Scope};
 use crate::sample::Event;
 
 /// Room for 64 whole stack copies, which at the usual rate is 64 ms in which the drain need not run.
@@ -39,6 +41,8 @@ pub struct Rings {
     pub cpu_times: CpuTimes,
     /// Whether the threads were running already.
     pub attached: bool,
+    /// Those of a cgroup or a machine, which has no followed threads.
+    pub wide_trackers: Vec<Handle>,
 }
 
 /// A thread that was given events of its own, which those that it starts inherit.
@@ -54,26 +58,31 @@ pub fn open(program: &Program, event: &Event, sampling: Sampling, wall: bool, in
     let rings = largest_rings()?;
     let sampling = Sampling { stack: stack_copy(rings[0].size()), ..sampling };
     let start = if program.is_launched() { Start::AtExec } else { Start::Now };
-    let is_frugal = lacks_descriptors(program.pid, rings.len());
+    if program.scope.is_wide() {
+        return open_wide(&program.scope, event, sampling, rings);
+    }
+    let is_frugal = lacks_descriptors(&program.scope, rings.len());
     let mut tiers = if is_frugal { Tiers::single(sampling, !wall) } else { Tiers::new(sampling, !wall, in_place) };
     let sampled: Vec<_> = rings.iter().filter(|ring| event.exists_on(ring.cpu())).collect();
+    let roots = program.scope.roots();
     let mut seen = FxHashSet::default();
     let mut followed = Vec::new();
     for _ in 0..if program.is_launched() { 1 } else { MAX_PASSES } {
-        let family = procfs::family(program.pid).into_iter();
+        let family = program.scope.processes().into_iter();
         let tasks = family.flat_map(|pid| procfs::threads(pid).into_iter().map(move |tid| Task { pid, tid }));
         let fresh: Vec<_> = tasks.filter(|task| seen.insert(task.tid)).collect();
         for &task in &fresh {
+            let subject = Subject::Thread(task.tid);
             let reports = Reports { tasks: true, switches: wall, ..Reports::default() };
             let trackers: io::Result<Vec<_>> =
-                rings.iter().map(|ring| sampling.follow(task.tid, ring, reports, start)).collect();
-            match trackers.and_then(|trackers| tiers.follow(task.tid, &sampled, start).map(|()| trackers)) {
+                rings.iter().map(|ring| sampling.follow(subject, ring, reports, start)).collect();
+            match trackers.and_then(|trackers| tiers.follow(subject, &sampled, start).map(|()| trackers)) {
                 Ok(trackers) => {
                     followed.push(Followed { task, first_id: trackers[0].id(), _trackers: trackers });
                 }
                 Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
                 // A set-uid child is out of reach, and its time shows as unsampled.
-                Err(error) if error.kind() == io::ErrorKind::PermissionDenied && task.pid != program.pid => {}
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !roots.contains(&task.pid) => {}
                 Err(error) => return Err(error),
             }
         }
@@ -85,16 +94,29 @@ pub fn open(program: &Program, event: &Event, sampling: Sampling, wall: bool, in
     let cpus: Vec<_> = rings.iter().map(Ring::cpu).collect();
     let tids = followed.iter().map(|thread| thread.task.tid);
     let cpu_times = if is_frugal { CpuTimes::default() } else { CpuTimes::open(&cpus, tids, start) };
-    Ok(Opened {
-        rings: Rings { rings, layout: sampling.layout()?, followed, cpu_times, attached: start == Start::Now },
-        tiers,
-    })
+    let attached = start == Start::Now;
+    let layout = sampling.layout()?;
+    Ok(Opened { rings: Rings { rings, layout, followed, cpu_times, attached, wide_trackers: Vec::new() }, tiers })
+}
+
+/// Samples each processor, whichever process of a cgroup or of the machine it runs.
+fn open_wide(scope: &Scope, event: &Event, sampling: Sampling, rings: Vec<Ring>) -> io::Result<Opened> {
+    let folder = if let Scope::Cgroup(folder) = scope { Some(File::open(folder)?) } else { None };
+    let subject = folder.as_ref().map_or(Subject::Everyone, |folder| Subject::Cgroup(folder.as_fd()));
+    let reports = Reports { tasks: true, ..Reports::default() };
+    let trackers = rings.iter().map(|ring| sampling.follow(subject, ring, reports, Start::Now));
+    let wide_trackers = trackers.collect::<io::Result<_>>()?;
+    let mut tiers = Tiers::wide(sampling);
+    tiers.follow(subject, &Vec::from_iter(rings.iter().filter(|ring| event.exists_on(ring.cpu()))), Start::Now)?;
+    let layout = sampling.layout()?;
+    let cpu_times = CpuTimes::default();
+    Ok(Opened { rings: Rings { rings, layout, followed: Vec::new(), cpu_times, attached: false, wide_trackers }, tiers })
 }
 
 /// Whether all the events of a program's threads would leave us too few descriptors for its files.
-fn lacks_descriptors(pid: u32, cpus: usize) -> bool {
+fn lacks_descriptors(scope: &Scope, cpus: usize) -> bool {
     const SPARE: usize = 64;
-    let threads: usize = procfs::family(pid).into_iter().map(|pid| procfs::threads(pid).len()).sum();
+    let threads: usize = scope.processes().into_iter().map(|pid| procfs::threads(pid).len()).sum();
     let wanted = (threads + 1) * (cpus * (Tiers::COUNT + 2) + 1) + SPARE;
     getrlimit(Resource::Nofile).current.is_some_and(|limit| limit < wanted as u64)
 }

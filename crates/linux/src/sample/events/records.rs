@@ -52,6 +52,8 @@ pub struct RawSample {
     pub is_short: bool,
     pub period: Option<u64>,
     pub in_kernel: bool,
+    /// Innermost first.
+    pub kernel_stack: Vec<u64>,
 }
 
 /// A record, with the thread that was running when it was written and the id of the event that wrote it.
@@ -92,8 +94,10 @@ fn sample(record: &SampleRecord, ring: usize) -> RawSample {
         Registers::from_perf(ARCH, mask, (0..64).filter_map(|bit| values.get(bit)))
     });
     let stack = record.user_stack.and_then(|(room, used)| room.get(0..used as usize));
+    let chain = record.callchain.iter().flat_map(|chain| (0..chain.len()).filter_map(|index| chain.get(index)));
     RawSample {
         ring,
+        kernel_stack: chain.filter(|&word| word < sys::PERF_CONTEXT_MAX).collect(),
         registers,
         stack: stack.map(|stack| stack.as_slice().into_owned()).unwrap_or_default(),
         is_short: record.user_stack.is_some_and(|(room, used)| (used as usize) < room.len()),

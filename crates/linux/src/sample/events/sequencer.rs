@@ -8,16 +8,20 @@ use emberprof_pipeline::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::budget::Budget;
+use super::census::{self, Census};
+use super::kernel_time::KernelTimes;
 use super::open::Rings;
 use super::proof::{History, PROMPT};
 use super::reader::{Claim, Evidence, Found, Hint, Reading};
 use super::records::{self, RawSample, Record, RecordKind};
 use super::tiers::Demand;
 use super::wall::RealTime;
-use crate::{maps, procfs};
+use crate::{maps, timestamp};
 
 /// Samples are dropped, and counted as lost, while this many bytes of stack wait to be unwound.
 const MAX_QUEUE: usize = 64 << 20;
+const MIN_ROUND: u64 = 8_000_000;
+const MAX_ROUND: u64 = 50_000_000;
 /// A sample is left to its reader for this long.
 const CLAIM_TIME: u64 = 500_000;
 /// Up to this many processors, a reader looks in all rings for changes to the process that it is about to read.
@@ -60,6 +64,8 @@ struct Sampled {
 pub struct Sequencer {
     pub rings: Rings,
     pub real_time: Option<RealTime>,
+    pub kernel_times: Option<KernelTimes>,
+    census: Option<Census>,
     /// Whether readers are waiting for samples.
     pub in_place: bool,
     pub demand: Demand,
@@ -89,7 +95,10 @@ pub struct Sequencer {
 impl Sequencer {
     pub fn new(rings: Rings, table: Arc<Mutex<ProcessTable>>, settings: Settings) -> Self {
         let origins = rings.followed.iter().map(|thread| thread.task.tid).zip(0..).collect();
+        let is_kernel_hidden = settings.is_clock && !settings.kernel && !settings.wall;
         Self {
+            kernel_times: is_kernel_hidden.then(|| KernelTimes::new(settings.period)),
+            census: (!rings.wide_trackers.is_empty()).then(Census::default),
             real_time: settings.wall.then(|| RealTime::new(settings.period, settings.kernel)),
             in_place: false,
             demand: Demand::default(),
@@ -110,6 +119,12 @@ impl Sequencer {
         }
     }
 
+    /// How long records may wait in the rings. Binaries are opened and runtimes read when theirs arrive, so that must be
+    /// soon, but where samples are rare the rounds would be most of our cost.
+    pub fn round(&self) -> u64 {
+        if self.settings.is_clock && !self.settings.wall { self.settings.period.clamp(MIN_ROUND, MAX_ROUND) } else { MIN_ROUND }
+    }
+
     pub fn table(&self) -> Arc<Mutex<ProcessTable>> {
         Arc::clone(&self.table)
     }
@@ -117,15 +132,13 @@ impl Sequencer {
     /// Takes in the threads that were running before the recording's `start`.
     pub fn find_running(&mut self, start: Timestamp) {
         let mut table = lock(&self.table);
-        let mut scanned = FxHashSet::default();
-        for task in self.rings.followed.iter().map(|thread| thread.task) {
-            let parent = procfs::status(task.pid, "PPid");
-            table.apply(Event { time: start, task, kind: EventKind::Found { parent } });
-            // A first thread that has ended shows no mappings.
-            if !scanned.contains(&task.pid) && table.replace_mappings(task, &maps::executable(task.tid)) {
-                scanned.insert(task.pid);
-            }
+        let tasks: Vec<_> = self.rings.followed.iter().map(|thread| thread.task).collect();
+        for threads in tasks.chunk_by(|one, other| one.pid == other.pid) {
+            census::take_in(start, threads[0].pid, threads.iter().map(|task| task.tid), &mut table);
+        }
+        for task in tasks {
             self.real_time.iter_mut().for_each(|real_time| real_time.found(task, start));
+            self.kernel_times.iter_mut().for_each(|kernel_times| kernel_times.started(task, start));
         }
     }
 
@@ -191,6 +204,10 @@ impl Sequencer {
         self.advance(now);
         let mut table = lock(&self.table);
         self.real_time.iter_mut().for_each(|real_time| real_time.flush(now, ends, &mut table));
+        // A thread may have run on since `now`, and its samples of that are not counted yet.
+        let cpu_time = |task| Some(self.rings.cpu_times.of_living(task)?.saturating_sub(timestamp().since(now)));
+        self.kernel_times.iter_mut().for_each(|kernel_times| kernel_times.look(now, ends, cpu_time, &mut table));
+        self.census.iter_mut().filter(|_| ends).for_each(|census| census.sweep(now, &mut table));
         let living: Vec<_> = if ends { table.tasks().collect() } else { Vec::new() };
         for task in living {
             let total = self.rings.cpu_times.of_living(task);
@@ -208,6 +225,9 @@ impl Sequencer {
                     if *self.origins.entry(tid).or_insert(origin) != origin {
                         return;
                     }
+                }
+                if let (Some(census), RecordKind::Event(EventKind::Exec { .. })) = (&mut self.census, &record.kind) {
+                    census.foresee_exec(record.task.pid, record.time);
                 }
                 self.has_changes |= record.is_change();
                 self.pending.push(record);
@@ -235,10 +255,16 @@ impl Sequencer {
             RecordKind::QueuedTime(sum) => {
                 self.real_time.iter_mut().for_each(|real_time| real_time.settle(task, time, sum, table))
             }
-            RecordKind::Throttled => self.was_throttled = true,
+            RecordKind::Throttled => {
+self.was_throttled = true;
+self.kernel_times.iter_mut().for_each(KernelTimes::doubt);
+}
             RecordKind::Event(kind) => {
                 self.prepare_for(time, task, &kind, table);
-                table.apply(Event { time, task, kind });
+                if self.census.as_mut().is_none_or(|census| census.admits(time, task, &kind, table)) {
+                    table.apply(Event { time, task, kind });
+                    self.census.iter_mut().for_each(|census| census.forget_if_ended(task.pid, table));
+                }
             }
         }
     }
@@ -270,7 +296,8 @@ impl Sequencer {
             }
             _ => None,
         };
-        cpu_time.into_iter().for_each(|total| table.apply(Event { time, task, kind: EventKind::CpuTime(total) }));
+        self.kernel_times.iter_mut().for_each(|kernel_times| kernel_times.prepare_for(time, task, kind, cpu_time, table));
+        cpu_time.into_iter().filter(|_| self.census.is_none()).for_each(|total| table.apply(Event { time, task, kind: EventKind::CpuTime(total) }));
     }
 
     /// Weighs a sample, and gives it back unless nothing is left to do for it.
@@ -283,16 +310,19 @@ impl Sequencer {
     ) -> Option<Claim> {
         if self.queued > MAX_QUEUE {
             table.apply(Event { time, task, kind: EventKind::Lost(1) });
+            self.kernel_times.iter_mut().for_each(KernelTimes::doubt);
             return None;
         }
         if self.stale.remove(&task.pid) {
             table.replace_mappings(task, &maps::executable(task.tid));
         }
+        self.census.iter_mut().for_each(|census| census.ensure_known(time, task, table));
         let target = table.target(task);
         let (weight, earned) = self.weigh(time, task, &sample);
         self.real_time.iter_mut().for_each(|real_time| real_time.count_sample(task, weight));
         let Some(registers) = sample.registers.take() else {
-            let event = SampleEvent { in_kernel: true, ..SampleEvent::new(StackSource::Unknown, weight) };
+            let kernel_stack = std::mem::take(&mut sample.kernel_stack);
+            let event = SampleEvent { in_kernel: true, kernel_stack, ..SampleEvent::new(StackSource::Unknown, weight) };
             self.submit(target, time, event, table);
             return None;
         };
@@ -325,6 +355,9 @@ impl Sequencer {
         }
         thread.weight += weight;
         self.demand.sampled += weight;
+        if let Some(kernel_times) = &mut self.kernel_times {
+            kernel_times.count_sample(task, weight, sample.period.unwrap_or(period), sample.ring);
+        }
         let elapsed = thread.last_sample.replace(time).map_or(0, |last| time.since(last));
         (weight, budget * if is_clock { weight } else { elapsed.max(1000) } as f64)
     }
@@ -387,9 +420,10 @@ impl Sequencer {
         if let StackSource::Copy { bytes, .. } = &stack {
             self.queued += bytes.len() + size_of::<SampleEvent>();
         }
+        let kernel_stack = claim.sample.kernel_stack.clone();
         // In real time, the kernel's part belongs to the call that it is spent in.
         let in_kernel = claim.sample.in_kernel && !self.settings.wall;
-        let event = SampleEvent { in_kernel, is_late, ..SampleEvent::new(stack, claim.weight) };
+        let event = SampleEvent { in_kernel, kernel_stack, is_late, ..SampleEvent::new(stack, claim.weight) };
         self.submit(claim.target.clone(), claim.at.time, event, table);
     }
 

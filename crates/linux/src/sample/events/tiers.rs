@@ -7,7 +7,7 @@ use std::io;
 
 use emberprof_pipeline::Timestamp;
 
-use crate::perf::{Handle, Rate, Reports, Ring, Sampling, Start};
+use crate::perf::{Handle, Rate, Reports, Ring, Sampling, Start, Subject};
 
 /// The copy of a sample that is read in place. It keeps the innermost frames true where the read comes late.
 const SMALL_COPY: u32 = 8 << 10;
@@ -82,6 +82,11 @@ impl Tiers {
         Self { tiers: vec![(Tier::InPlace, sampling, Vec::new())], switches, policy, unconfirmed: None }
     }
 
+    /// The one tier of a cgroup or a machine, where some process always has to be read in place.
+    pub fn wide(sampling: Sampling) -> Self {
+        Self::single(Sampling { stack: sampling.stack.min(SHORT_COPY), ..sampling }, true)
+    }
+
     pub fn new(sampling: Sampling, switches: bool, in_place: bool) -> Self {
         let small = Sampling { stack: sampling.stack.min(SMALL_COPY), ..sampling };
         let mut tiers = vec![(Tier::Copy, sampling), (Tier::InPlace, small)];
@@ -101,13 +106,18 @@ impl Tiers {
         self.policy.choice
     }
 
-    /// Opens each tier on a thread, for each ring.
-    pub fn follow(&mut self, tid: u32, rings: &[&Ring], start: Start) -> io::Result<()> {
+    /// About the period of the tier that is on, if the event is a clock.
+    pub fn period(&self) -> Option<u64> {
+        clock_period(&self.tiers.iter().find(|(tier, ..)| *tier == self.policy.choice.tier)?.1)
+    }
+
+    /// Opens each tier on a subject, for each ring.
+    pub fn follow(&mut self, subject: Subject, rings: &[&Ring], start: Start) -> io::Result<()> {
         let open = |&(tier, sampling, _): &(Tier, Sampling, Vec<Handle>)| {
             let wakeups = tier != Tier::Copy;
             let reports = Reports { samples: true, wakeups, switches: wakeups && self.switches, tasks: false };
             let start = if tier == self.policy.choice.tier { start } else { Start::Later };
-            rings.iter().map(|ring| sampling.follow(tid, ring, reports, start)).collect::<io::Result<Vec<_>>>()
+            rings.iter().map(|ring| sampling.follow(subject, ring, reports, start)).collect::<io::Result<Vec<_>>>()
         };
         let opened = self.tiers.iter().map(open).collect::<io::Result<Vec<_>>>()?;
         self.tiers.iter_mut().zip(opened).for_each(|((.., handles), more)| handles.extend(more));

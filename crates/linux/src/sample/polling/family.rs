@@ -8,12 +8,12 @@ use rustc_hash::FxHashMap;
 
 use super::pool::Pool;
 use super::tell;
-use crate::record::{Program, Session, Walker};
+use crate::record::{Program, Scope, Session, Walker};
 use crate::{procfs, timestamp};
 
 pub struct Family {
     pub processes: FxHashMap<u32, Process>,
-    root: u32,
+    scope: Scope,
     /// Our children that are not the program's, if we have launched it and so adopt its orphans.
     own_children: Option<Vec<u32>>,
     walker: Walker,
@@ -46,13 +46,13 @@ impl Family {
     pub fn new(program: &Program) -> Self {
         let us = std::process::id();
         let own_children = program.is_launched().then(|| procfs::children(us, us));
-        Self { processes: FxHashMap::default(), root: program.pid, own_children, walker: Walker::default() }
+        Self { processes: FxHashMap::default(), scope: program.scope.clone(), own_children, walker: Walker::default() }
     }
 
     /// Takes in the program as it is at the start, and tells whether it has a past that is not ours to show.
     pub fn start(&mut self, session: &Session) -> bool {
         let is_attached = self.own_children.is_none();
-        for pid in if is_attached { procfs::family(self.root) } else { vec![self.root] } {
+        for pid in if is_attached { self.scope.processes() } else { self.scope.roots().to_vec() } {
             let task = Task::leader(pid);
             let kind = match is_attached {
                 true => EventKind::Found { parent: procfs::status(pid, "PPid") },
@@ -102,7 +102,7 @@ impl Family {
     /// Tells the table if a process has begun to run another program.
     pub fn notice_exec(&mut self, task: Task, session: &Session) {
         let Some((process, image)) = self.processes.get_mut(&task.pid).zip(Image::of(task.tid)) else { return };
-        let is_root = task.pid == self.root && process.image.is_none();
+        let is_root = self.scope.roots().contains(&task.pid) && process.image.is_none();
         if process.image.replace(image.clone()) != Some(image) && !is_root {
             process.pool.share_out(session);
             let name = procfs::name(task.pid, task.pid).unwrap_or_default();
