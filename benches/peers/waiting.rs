@@ -24,7 +24,8 @@ fn redis(bench: &Bench) {
         let rate = output.lines().find_map(|line| line.strip_prefix("\"GET\",\"")?.split('"').next());
         1.0 / rate.expect("redis-server and redis-benchmark").parse::<f64>().unwrap()
     };
-    let [ours, plain] = bench.least(7, [&|| seconds_a_request("emberprof record -q --wall --"), &|| seconds_a_request("")]);
+    let [ours, plain] =
+        bench.least(7, [&|| seconds_a_request("emberprof record -q --wall --"), &|| seconds_a_request("")]);
     let [ours, plain] = [ours, plain].map(|seconds| Number((1.0 / seconds).round()));
     beside("Redis on loopback under `--wall`: requests a second", ours, "alone", plain, "0.95×, goal 0.98×");
 }
@@ -35,6 +36,12 @@ fn tasks(bench: &Bench) {
     for (tasks, command) in [("asyncio tasks", "python3 parked.py"), ("goroutines", "./parked-go")] {
         let lost = |recorder: &str| bench.run(&format!("{recorder} {command}")).trim().parse::<f64>().unwrap();
         let [ours, plain] = bench.least(5, [&|| lost("emberprof record -q --wall --tasks --"), &|| lost("")]);
-        beside(&format!("time lost: `--wall --tasks`, 10,000 {tasks}"), Share(ours), "alone", Share(plain), "+5 points");
+        beside(
+            &format!("time lost: `--wall --tasks`, 10,000 {tasks}"),
+            Share(ours),
+            "alone",
+            Share(plain),
+            "+5 points",
+        );
     }
 }

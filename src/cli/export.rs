@@ -5,12 +5,12 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use super::input::{Inputs, Keep, warn_of_losses};
-use emberprof_analysis::import::mlmon::general;
 use super::output::Output;
 use super::rows::{By, check_label};
 use super::view::{PageArgs, Private};
 use super::{say, usage_error};
 use emberprof_analysis::export::{chrome, dot, firefox, folded, perfetto, pprof, svg};
+use emberprof_analysis::import::mlmon::general;
 use emberprof_analysis::query::calls::{Filter, Timeline};
 use emberprof_analysis::query::group::label_keys;
 use emberprof_analysis::query::label::Grain;

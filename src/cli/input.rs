@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use regex::Regex;
 
-use emberprof_analysis::import::mlmon::general::has_stacks;
 use super::naming::PerfData;
 use super::output::is_recording;
 use super::period::{self, Period, Source};
 use super::progress::Progress;
 use super::values::{label_test, name_pattern, who};
 use super::{DEFAULT_PROFILE, warn};
+use emberprof_analysis::import::mlmon::general::has_stacks;
 use emberprof_analysis::import::{self, mlmon::Sources, mlmon::Sum};
 use emberprof_analysis::query::graph::Choice;
 use emberprof_analysis::query::group::{has_label, label_keys};

@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
-use emberprof_analysis::import::mlmon::general;
 use super::output::Output;
 use super::rows::{By, check_choice, row_limit};
 use super::values::percentage;
 use super::{say, usage_error, warn};
+use emberprof_analysis::import::mlmon::general;
 use emberprof_analysis::query::diff::{Comparison, Diff, Trial};
 use emberprof_analysis::query::graph::Choice;
 use emberprof_analysis::query::keep::Expression;

@@ -25,13 +25,18 @@ impl FromStr for Period {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let is_clock = |end: &str| end.contains([':', '-']);
-        if text.split("..").any(is_clock) { Self::of_clock(text, &Zoned::now()) } else { values::time_range(text).map(Self::Run) }
+        if text.split("..").any(is_clock) {
+            Self::of_clock(text, &Zoned::now())
+        } else {
+            values::time_range(text).map(Self::Run)
+        }
     }
 }
 
 impl Period {
     fn of_clock(text: &str, now: &Zoned) -> Result<Self, String> {
-        let (start, end) = text.split_once("..").ok_or("write a range as START..END, such as 02:00..02:10 or -15min..")?;
+        let (start, end) =
+            text.split_once("..").ok_or("write a range as START..END, such as 02:00..02:10 or -15min..")?;
         let start = clock_time(start.trim(), now, None)?;
         let end = clock_time(end.trim(), now, start.as_ref())?;
         let since_epoch = |time: Zoned| time.timestamp().as_nanosecond().clamp(0, u64::MAX.into()) as u64;
@@ -70,7 +75,8 @@ fn clock_time(text: &str, now: &Zoned, after: Option<&Zoned>) -> Result<Option<Z
             .or_else(|| text.parse::<civil::DateTime>().ok()?.to_zoned(zone).ok())
             .or_else(of_day),
     };
-    time.map(Some).ok_or_else(|| format!("`{text}` is no clock time; write one such as 02:10, 2026-01-31 02:10 or -15min"))
+    time.map(Some)
+        .ok_or_else(|| format!("`{text}` is no clock time; write one such as 02:10, 2026-01-31 02:10 or -15min"))
 }
 
 /// A file to read.
@@ -119,20 +125,30 @@ fn sources_at(path: &Path, period: Option<Period>) -> anyhow::Result<Vec<Source>
         None => TimeRange::default(),
         Some(Period::Clock(range)) => range,
         Some(Period::Run(_)) => {
-            anyhow::bail!("{} holds many intervals; give --time by the clock, as in 02:00..02:10 or -15min..", path.display())
+            anyhow::bail!(
+                "{} holds many intervals; give --time by the clock, as in 02:00..02:10 or -15min..",
+                path.display()
+            )
         }
     };
-    let since_epoch = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |it| it.as_nanos() as u64);
+    let since_epoch =
+        |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |it| it.as_nanos() as u64);
     let overlaps = |interval: &&Interval| {
         // A file is written to until its interval ends, and copying it makes that time only later.
         let end = interval.path.metadata().and_then(|found| found.modified()).map_or(u64::MAX, since_epoch);
         since_epoch(interval.start) < range.end && end.saturating_add(1_000_000_000) > range.start
     };
     let is_live = is_being_written(path);
-    let source = |it: &Interval| Source { path: it.path.clone(), is_interval: true, is_growing: is_live && it.number == last };
+    let source =
+        |it: &Interval| Source { path: it.path.clone(), is_interval: true, is_growing: is_live && it.number == last };
     let sources: Vec<_> = intervals.iter().filter(overlaps).map(source).collect();
-    let [first, last] = [&intervals[0], &intervals[intervals.len() - 1]].map(|it| humantime::format_rfc3339_seconds(it.start));
-    anyhow::ensure!(!sources.is_empty(), "{} has nothing in that time; its intervals start from {first} to {last}", path.display());
+    let [first, last] =
+        [&intervals[0], &intervals[intervals.len() - 1]].map(|it| humantime::format_rfc3339_seconds(it.start));
+    anyhow::ensure!(
+        !sources.is_empty(),
+        "{} has nothing in that time; its intervals start from {first} to {last}",
+        path.display()
+    );
     Ok(sources)
 }
 
@@ -142,7 +158,10 @@ mod tests {
 
     #[test]
     fn clock_times_are_the_latest_that_have_passed() {
-        let now = "2026-03-10T01:00:00Z".parse::<Timestamp>().unwrap().to_zoned(jiff::tz::TimeZone::fixed(jiff::tz::offset(2)));
+        let now = "2026-03-10T01:00:00Z"
+            .parse::<Timestamp>()
+            .unwrap()
+            .to_zoned(jiff::tz::TimeZone::fixed(jiff::tz::offset(2)));
         let at = |text: &str| text.parse::<Timestamp>().map_or(u64::MAX, |time| time.as_nanosecond() as u64);
         for (text, start, end) in [
             ("02:00..02:10", "2026-03-10T00:00:00Z", "2026-03-10T00:10:00Z"),
@@ -151,7 +170,11 @@ mod tests {
             ("2026-03-01 12:00..12:05", "2026-03-01T10:00:00Z", "2026-03-01T10:05:00Z"),
             ("2026-03-01T12:00:00Z..-1h", "2026-03-01T12:00:00Z", "2026-03-10T00:00:00Z"),
         ] {
-            assert_eq!(Period::of_clock(text, &now), Ok(Period::Clock(TimeRange { start: at(start), end: at(end) })), "{text}");
+            assert_eq!(
+                Period::of_clock(text, &now),
+                Ok(Period::Clock(TimeRange { start: at(start), end: at(end) })),
+                "{text}"
+            );
         }
         assert!(["-1h..-2h", "25:00..", "02:00", "12..13:00"].iter().all(|text| Period::of_clock(text, &now).is_err()));
     }

@@ -6,11 +6,11 @@ use std::process::ExitCode;
 use anyhow::bail;
 
 use super::input::{Inputs, Keep};
-use emberprof_analysis::import::mlmon::general;
 use super::output::Output;
 use super::progress::Progress;
 use super::rows::{By, SCREENFUL, check_choice, check_label, row_limit};
 use super::{choices, usage_error, values, warn};
+use emberprof_analysis::import::mlmon::general;
 use emberprof_analysis::query::facts::Facts;
 use emberprof_analysis::query::gc::merge_collector_threads;
 use emberprof_analysis::query::graph::Choice;

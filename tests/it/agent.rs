@@ -89,7 +89,8 @@ fn pyroscope_and_parca_get_pprof_and_arguments_only_if_asked() {
 
 #[test]
 fn a_password_in_the_url_is_refused_and_not_repeated() {
-    let said = Scratch::new().refused("emberprof agent --dir kept --push otlp=http://me:hunter2@127.0.0.1:1 -- true", 2);
+    let said =
+        Scratch::new().refused("emberprof agent --dir kept --push otlp=http://me:hunter2@127.0.0.1:1 -- true", 2);
     assert!(said.contains("--token-file") && !said.contains("hunter2"), "{said}");
 }
 

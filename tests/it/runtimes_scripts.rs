@@ -33,7 +33,8 @@ impl Run {
             })
         };
         let holds = |frames: &[String], name: &str| frames.iter().any(|frame| frame == name);
-        let marked = self.stacks.0.iter().filter(|(frames, _)| holds(frames, marker) && holds(frames, chain[chain.len() - 1]));
+        let marked =
+            self.stacks.0.iter().filter(|(frames, _)| holds(frames, marker) && holds(frames, chain[chain.len() - 1]));
         let (right, wrong): (Vec<_>, Vec<_>) =
             marked.partition(|(frames, _)| frames.iter().filter(is_script).take(chain.len()).eq(chain));
         let weight = |stacks: &[&(Vec<String>, u64)]| stacks.iter().map(|(_, weight)| weight).sum::<u64>();
@@ -52,7 +53,14 @@ impl Run {
 fn ruby(interpreter: &str) -> Run {
     let run = Run::of(interpreter, "crossing.rb");
     let hot = ["Object#spin", "Object#hot"];
-    let cart = ["<main>", "Shop::Cart.open", "Shop::Cart#total", "Array#each", "block in Shop::Cart#total", "Shop::Cart#größe"];
+    let cart = [
+        "<main>",
+        "Shop::Cart.open",
+        "Shop::Cart#total",
+        "Array#each",
+        "block in Shop::Cart#total",
+        "Shop::Cart#größe",
+    ];
     run.stacks.assert_chain(&[&["__libc_start_main"], &cart[..]].concat(), 0.03);
     run.assert_exactly("Object#in_thread", &[&["block in <main>", "Object#in_thread"], &hot[..]].concat());
     run.assert_exactly("Object#resumed", &[&["block in Object#in_fiber", "Object#resumed"], &hot[..]].concat());
@@ -78,7 +86,8 @@ fn ruby_that_is_compiled_has_the_same_stacks() {
 
 fn php(interpreter: &str) -> Run {
     let run = Run::of(interpreter, "crossing.php");
-    let cart = ["{main}", "Cart::open", "Cart::total", "array_map", "{closure:crossing.php:25}", "Cart::größe", "spin", "hot"];
+    let cart =
+        ["{main}", "Cart::open", "Cart::total", "array_map", "{closure:crossing.php:25}", "Cart::größe", "spin", "hot"];
     run.assert_exactly("Cart::größe", &cart);
     run.stacks.assert_chain(&["__libc_start_main", "{main}", "Cart::größe"], 0.03);
     run.stacks.assert_chain(&["__libc_start_main", "{main}", "match_words", "preg_match"], 0.03);
@@ -100,7 +109,9 @@ fn php_frames_are_merged_with_c_frames() {
 #[test]
 fn php_that_is_compiled_has_the_same_stacks() {
     let opcache = "$(php -m | grep -q OPcache || echo -d zend_extension=opcache) -d opcache.enable_cli=1";
-    php(&format!("php {opcache} -d opcache.file_update_protection=0 -d opcache.jit_buffer_size=16M -d opcache.jit=tracing"));
+    php(&format!(
+        "php {opcache} -d opcache.file_update_protection=0 -d opcache.jit_buffer_size=16M -d opcache.jit=tracing"
+    ));
 }
 
 /// Without a cache each request compiles its files at the addresses of the one before.
@@ -109,9 +120,15 @@ fn php_requests_keep_their_own_names() {
     let scratch = Scratch::new();
     for n in 10..30 {
         let spin = "for ($i = 0; $i < 1500000; $i++);";
-        scratch.write(&format!("{n}.php"), format!("<?php function spin_{n}() {{ {spin} }} function made_{n}() {{ spin_{n}(); }} made_{n}();"));
+        scratch.write(
+            &format!("{n}.php"),
+            format!("<?php function spin_{n}() {{ {spin} }} function made_{n}() {{ spin_{n}(); }} made_{n}();"),
+        );
     }
-    scratch.write("fpm.conf", "[global]\nerror_log = /dev/null\n[www]\nlisten = ${PWD}/socket\npm = static\npm.max_children = 2\n");
+    scratch.write(
+        "fpm.conf",
+        "[global]\nerror_log = /dev/null\n[www]\nlisten = ${PWD}/socket\npm = static\npm.max_children = 2\n",
+    );
     scratch.write(
         "serve.sh",
         "/usr/sbin/php-fpm8.* --nodaemonize --allow-to-run-as-root -n -y fpm.conf &
@@ -127,11 +144,15 @@ fn php_requests_keep_their_own_names() {
 fn perl_frames_are_merged_with_c_frames() {
     let run = Run::of("perl", "crossing.pl");
     let block = "Shop::Cart::__ANON__[crossing.pl:27]";
-    let cart = ["(main)", "Shop::Cart::open", "Shop::Cart::total", block, "Shop::Cart::größe", "main::spin", "main::hot"];
+    let cart =
+        ["(main)", "Shop::Cart::open", "Shop::Cart::total", block, "Shop::Cart::größe", "main::spin", "main::hot"];
     run.assert_exactly("Shop::Cart::größe", &cart);
     run.stacks.assert_chain(&["perl_run", "(main)", "Shop::Cart::größe"], 0.03);
     run.stacks.assert_chain(&["main::order", "Perl_sortsv_flags", "main::compare", "main::caught"][..1], 0.03);
-    run.assert_exactly("main::caught", &["(main)", "main::order", "main::compare", "main::caught", "main::spin", "main::hot"]);
+    run.assert_exactly(
+        "main::caught",
+        &["(main)", "main::order", "main::compare", "main::caught", "main::spin", "main::hot"],
+    );
     run.assert_exactly("main::in_thread", &["main::in_thread", "main::spin", "main::hot"]);
     run.assert_line(block, "total");
     run.assert_line("main::hot", "hot");
@@ -143,7 +164,10 @@ fn lua(interpreter: &str) {
     let run = Run::of(interpreter, "crossing.lua");
     let block = "function <crossing.lua:21>";
     let weigh = "weigh <crossing.lua:18>";
-    run.assert_exactly(weigh, &["main chunk", "shop.open", "shop.Cart.total", "string.gsub", block, weigh, "spin", "hot"]);
+    run.assert_exactly(
+        weigh,
+        &["main chunk", "shop.open", "shop.Cart.total", "string.gsub", block, weigh, "spin", "hot"],
+    );
     run.stacks.assert_chain(&["__libc_start_main", "main chunk", weigh], 0.03);
     let worker = ["function <crossing.lua:40>", "pcall", "guarded", "resumed", "spin", "hot"];
     run.assert_exactly("resumed", &[&["main chunk", "in_coroutine", "coroutine.resume"], &worker[..]].concat());

@@ -69,7 +69,8 @@ fn node_shows_what_awaits_the_running_function() {
     let scratch = with("tasks.js");
     scratch.run("emberprof record -q --tasks -- node tasks.js");
     let stacks = scratch.stacks();
-    let [upload, login] = ["upload", "login"].map(|it| stacks.share(&[it, "parse", "crunch"]) / stacks.share(&["crunch"]));
+    let [upload, login] =
+        ["upload", "login"].map(|it| stacks.share(&[it, "parse", "crunch"]) / stacks.share(&["crunch"]));
     assert!(upload + login > 0.8 && (1.8..5.0).contains(&(upload / login)), "{upload} and {login}");
 }
 

@@ -49,7 +49,8 @@ pub fn groups_in<'a>(dump: &'a Value, functions: &[&str]) -> Vec<&'a Value> {
 /// The part of a report's total that is in the rows whose names have this text.
 pub fn share(scratch: &Scratch, flags: &str, text: &str) -> f64 {
     let report = scratch.json(&format!("emberprof report --json {flags}"));
-    let rows = report["functions"].as_array().unwrap().iter().filter(|row| row["name"].as_str().unwrap().contains(text));
+    let rows =
+        report["functions"].as_array().unwrap().iter().filter(|row| row["name"].as_str().unwrap().contains(text));
     rows.map(|row| row["total"].as_f64().unwrap()).sum::<f64>() / report["total"].as_f64().unwrap()
 }
 

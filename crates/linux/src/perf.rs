@@ -117,7 +117,8 @@ fn open(mut attributes: perf_event_attr, subject: Subject, cpu: i32) -> io::Resu
     }
     // SAFETY: the attributes are whole and say their own size; the descriptor that comes back is new, so it is ours.
     unsafe {
-        let opened = checked(perf_event_open(&mut attributes, id, cpu, -1, (flags | sys::PERF_FLAG_FD_CLOEXEC).into()))?;
+        let opened =
+            checked(perf_event_open(&mut attributes, id, cpu, -1, (flags | sys::PERF_FLAG_FD_CLOEXEC).into()))?;
         Ok(OwnedFd::from_raw_fd(opened))
     }
 }

@@ -121,7 +121,10 @@ impl Entries {
                 let arguments = inherited.map(|parent| parent.process.arguments.clone()).unwrap_or_default();
                 let process = Process { pid, name, arguments, ..Process::default() };
                 let lifetime = Lifetime { start, ..Lifetime::default() };
-                self.processes.insert(key, ProcessEntry { process, parent, lifetime, threads: 0, id: None, suspended_tasks: None });
+                self.processes.insert(
+                    key,
+                    ProcessEntry { process, parent, lifetime, threads: 0, id: None, suspended_tasks: None },
+                );
             }
             Change::Program { key, name } => {
                 let process = &mut self.process(key)?.process;

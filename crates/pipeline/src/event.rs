@@ -132,7 +132,10 @@ impl SampleEvent {
 
 /// Where a sample's stack comes from.
 #[derive(Clone)]
-#[allow(clippy::large_enum_variant, reason = "it travels in a box already, and a second costs each sample an allocation")]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "it travels in a box already, and a second costs each sample an allocation"
+)]
 pub enum StackSource {
     /// The registers, and the bytes from the stack pointer up, as they were at the sample's instant.
     ///

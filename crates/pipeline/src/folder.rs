@@ -99,7 +99,17 @@ impl FolderSink {
         listener.completed(number);
         let current = Interval { number, start: SystemTime::UNIX_EPOCH, path: folder.to_owned() };
         let folder = folder.to_owned();
-        let mut sink = Self { folder, interval, retention, listener, current, started: None, output: None, gap: None, _lock: lock };
+        let mut sink = Self {
+            folder,
+            interval,
+            retention,
+            listener,
+            current,
+            started: None,
+            output: None,
+            gap: None,
+            _lock: lock,
+        };
         match sink.start_interval() {
             Err(cause) if !is_full(&cause) => return Err(WriteError { path: sink.folder, cause }),
             started => sink.survive(started),
@@ -136,7 +146,10 @@ impl FolderSink {
             total = total.saturating_sub(size(interval));
             age -= length;
             if fs::remove_file(&interval.path).is_ok() && is_undelivered {
-                self.listener.warn(format!("{} was removed before it could be pushed; raise --max-size", interval.path.display()));
+                self.listener.warn(format!(
+                    "{} was removed before it could be pushed; raise --max-size",
+                    interval.path.display()
+                ));
             }
         }
     }
@@ -152,7 +165,10 @@ impl FolderSink {
         let Err(error) = result else { return };
         self.output = None;
         if self.gap.is_none() {
-            self.listener.warn(format!("cannot write {}: {error}; trying again with each interval", self.current.path.display()));
+            self.listener.warn(format!(
+                "cannot write {}: {error}; trying again with each interval",
+                self.current.path.display()
+            ));
         }
         let since = humantime::format_rfc3339_seconds(self.current.start);
         self.gap.get_or_insert(format!("some time since {since} is missing, because it could not be written: {error}"));
@@ -178,7 +194,8 @@ impl Sink for FolderSink {
     fn write(&mut self, builder: &mut Builder) -> io::Result<()> {
         // The clock may have been set since the recording began.
         if let Some(started) = self.started.take() {
-            builder.profile.run.started = started.duration_since(SystemTime::UNIX_EPOCH).ok().map(|it| it.as_nanos() as u64);
+            builder.profile.run.started =
+                started.duration_since(SystemTime::UNIX_EPOCH).ok().map(|it| it.as_nanos() as u64);
             self.gap.iter().for_each(|gap| builder.warn(gap));
         }
         self.attempt(|output| output.writer.flush(builder))?;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use emberprof_model::{
-Activity, Builder, FrameId, LATE_READ, Label, Run, SUSPENDED_READ, Sample, StackEnd, StackId, ThreadId, label_key,
+    Activity, Builder, FrameId, LATE_READ, Label, Run, SUSPENDED_READ, Sample, StackEnd, StackId, ThreadId, label_key,
 };
 use emberprof_symbols::{BackgroundSymbolizer, SymbolizerOptions};
 use emberprof_unwind::{Names, StackCopy, Unwound};

@@ -32,7 +32,9 @@ impl KernelSymbols {
         // Modules move apart from the kernel, so those of another boot are of no use.
         let usable = symbols.filter(|&(.., in_module)| shift == 0 || !in_module);
         let mut symbols: Vec<(u64, Box<str>)> = usable
-            .map(|(address, kind, name, _)| (address.wrapping_add(shift), if "tTwW".contains(kind) { name } else { "" }.into()))
+            .map(|(address, kind, name, _)| {
+                (address.wrapping_add(shift), if "tTwW".contains(kind) { name } else { "" }.into())
+            })
             .collect();
         // Of several names for one address, the last counts: the one with the fewest leading underscores.
         symbols.sort_by_key(|(address, name)| (*address, !name.is_empty(), std::cmp::Reverse(name.find(|c| c != '_'))));

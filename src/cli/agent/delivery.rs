@@ -41,7 +41,8 @@ impl Delivery {
     pub fn start(folder: &Path, server: Option<Server>, origin: Origin) -> anyhow::Result<Self> {
         let (completed, completions) = mpsc::channel();
         let pusher = server.map(|server| Pusher::new(folder, server, origin, completions));
-        let listener = Listener { completed, next_interval: pusher.as_ref().map(|pusher| pusher.next_interval.clone()) };
+        let listener =
+            Listener { completed, next_interval: pusher.as_ref().map(|pusher| pusher.next_interval.clone()) };
         let thread = pusher.map(|pusher| std::thread::Builder::new().name("push".into()).spawn(|| pusher.run()));
         Ok(Self { listener, thread: thread.transpose()? })
     }
@@ -95,15 +96,29 @@ impl Pusher {
         let next_interval = Arc::new(numbers.next().unwrap_or(0).into());
         let next_request = numbers.next().unwrap_or(0) as usize;
         let folder = folder.to_owned();
-        Self { folder, server, origin, completions, completed: 0, next_interval, next_request, backoff: None, deadline: None }
+        Self {
+            folder,
+            server,
+            origin,
+            completions,
+            completed: 0,
+            next_interval,
+            next_request,
+            backoff: None,
+            deadline: None,
+        }
     }
 
     fn run(mut self) {
         loop {
             let wanted = self.next_interval.load(Ordering::Relaxed)..=self.completed;
-            let due: Vec<_> = Interval::list(&self.folder).into_iter().filter(|it| wanted.contains(&it.number)).collect();
+            let due: Vec<_> =
+                Interval::list(&self.folder).into_iter().filter(|it| wanted.contains(&it.number)).collect();
             if due.iter().any(|interval| self.deliver(interval).is_none()) {
-                return warn(format_args!("some intervals are not pushed yet; they wait in {} for the next start", self.folder.display()));
+                return warn(format_args!(
+                    "some intervals are not pushed yet; they wait in {} for the next start",
+                    self.folder.display()
+                ));
             }
             if self.completed == *wanted.end() {
                 let Ok(completed) = self.completions.recv() else { return };
@@ -117,16 +132,22 @@ impl Pusher {
         let name = interval.path.display();
         let profile = import::open(&interval.path, &import::Options::default()).map_err(|error| error.to_string());
         let protocol = self.server.destination.protocol;
-        let requests = profile.and_then(|it| push::requests(it, protocol, &self.origin).map_err(|error| error.to_string()));
-        let requests = requests.inspect_err(|error| warn(format_args!("{name} is not pushed: {error}"))).unwrap_or_default();
+        let requests =
+            profile.and_then(|it| push::requests(it, protocol, &self.origin).map_err(|error| error.to_string()));
+        let requests =
+            requests.inspect_err(|error| warn(format_args!("{name} is not pushed: {error}"))).unwrap_or_default();
         let first = if interval.number == self.next_interval.load(Ordering::Relaxed) { self.next_request } else { 0 };
         for (index, request) in requests.iter().enumerate().skip(first) {
             loop {
                 match self.server.send(request) {
                     Verdict::Accepted => break,
-                    Verdict::Rejected(why) => break warn(format_args!("the server has not taken all of {name}: {why}")),
+                    Verdict::Rejected(why) => {
+                        break warn(format_args!("the server has not taken all of {name}: {why}"));
+                    }
                     Verdict::Retry(why, delay) => self.back_off(&why, delay)?,
-                    Verdict::Unwelcome(why) => self.back_off(&format!("{why}; check the URL and the token"), Some(UNWELCOME_PAUSE))?,
+                    Verdict::Unwelcome(why) => {
+                        self.back_off(&format!("{why}; check the URL and the token"), Some(UNWELCOME_PAUSE))?
+                    }
                 }
             }
             if self.backoff.take().is_some() {
@@ -156,7 +177,8 @@ impl Pusher {
         }
         let backoff = *self.backoff.insert(self.backoff.map_or(FIRST_BACKOFF, |last| (last * 2).min(MAX_BACKOFF)));
         let jittered = backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
-        let mut until = Instant::now() + asked.map_or(jittered, |asked| asked.clamp(FIRST_BACKOFF / 2, MAX_RETRY_AFTER));
+        let mut until =
+            Instant::now() + asked.map_or(jittered, |asked| asked.clamp(FIRST_BACKOFF / 2, MAX_RETRY_AFTER));
         while self.deadline.is_none() {
             match self.completions.recv_timeout(until.saturating_duration_since(Instant::now())) {
                 Ok(completed) => self.completed = completed,

@@ -72,7 +72,8 @@ impl Server {
     fn authorization(&self) -> anyhow::Result<Option<HeaderValue>> {
         let token = match &self.token_file {
             Some(path) => {
-                let bytes = std::fs::read(path).with_context(|| format!("cannot read the token in {}", path.display()))?;
+                let bytes =
+                    std::fs::read(path).with_context(|| format!("cannot read the token in {}", path.display()))?;
                 text::decode(&bytes).trim().to_owned()
             }
             None => std::env::var(TOKEN_VARIABLE).unwrap_or_default().trim().to_owned(),
@@ -81,7 +82,8 @@ impl Server {
             anyhow::ensure!(self.token_file.is_none(), "the file of --token-file is empty; put the token in it");
             return Ok(None);
         }
-        let mut value = HeaderValue::from_str(&format!("Bearer {token}")).context("the token must be one line of text")?;
+        let mut value =
+            HeaderValue::from_str(&format!("Bearer {token}")).context("the token must be one line of text")?;
         value.set_sensitive(true);
         Ok(Some(value))
     }
@@ -113,7 +115,9 @@ impl Server {
         // A redirect could take the token elsewhere.
         let config = post.config().http_status_as_error(false).max_redirects(0).timeout_global(Some(TIMEOUT));
         let mut post = config.build().query_pairs(request.query.iter().map(|(key, value)| (key, value)));
-        for (name, value) in request.headers.iter().copied().chain(self.tenant.as_deref().map(|id| ("X-Scope-OrgID", id))) {
+        for (name, value) in
+            request.headers.iter().copied().chain(self.tenant.as_deref().map(|id| ("X-Scope-OrgID", id)))
+        {
             post = post.header(name, value);
         }
         if let Some(authorization) = self.authorization()? {

@@ -16,7 +16,8 @@ pub struct Markers<'a> {
 
 impl<'a> Markers<'a> {
     pub fn of(profile: &'a Profile) -> Self {
-        let is_wait = |sample: &&Sample| sample.span > 0 && !is_on_cpu(profile, sample) && !is_suspended(profile, sample);
+        let is_wait =
+            |sample: &&Sample| sample.span > 0 && !is_on_cpu(profile, sample) && !is_suspended(profile, sample);
         let mut waits = FxHashMap::<_, Vec<_>>::default();
         profile.samples.iter().filter(is_wait).for_each(|sample| waits.entry(sample.thread).or_default().push(sample));
         Self { profile, waits }
@@ -29,7 +30,8 @@ impl<'a> Markers<'a> {
         let mut numbers = FxHashMap::default();
         let name = |sample: &&Sample| {
             let state = label_value(self.profile, sample, label_key::STATE).unwrap_or_default();
-            let cause = describe_wait(self.profile, sample.labels).map(|cause| format!(": {cause}")).unwrap_or_default();
+            let cause =
+                describe_wait(self.profile, sample.labels).map(|cause| format!(": {cause}")).unwrap_or_default();
             *numbers.entry(format!("{state}{cause}")).or_insert_with_key(|name| {
                 strings.push(json!(name));
                 strings.len() - 1

@@ -85,7 +85,8 @@ impl<'a> Tables<'a> {
             duration_nano: run.duration,
             ..Default::default()
         };
-        let attribute = |(key, value): &(&str, String)| KeyValue { key: (*key).into(), value: text(value), ..Default::default() };
+        let attribute =
+            |(key, value): &(&str, String)| KeyValue { key: (*key).into(), value: text(value), ..Default::default() };
         let version = env!("CARGO_PKG_VERSION").to_owned();
         let scope = Some(InstrumentationScope { name: "emberprof".to_owned(), version, ..Default::default() });
         otlp::ResourceProfiles {
@@ -117,7 +118,8 @@ impl<'a> Tables<'a> {
         if let Some(&index) = self.stacks.get(&(stack, end)) {
             return index;
         }
-        let mut location_indices: Vec<_> = self.profile.stacks.frames(stack).map(|frame| self.location(frame)).collect();
+        let mut location_indices: Vec<_> =
+            self.profile.stacks.frames(stack).map(|frame| self.location(frame)).collect();
         let marks = location_indices.is_empty().then(|| NO_STACK.to_owned()).into_iter().chain(end.mark());
         location_indices.extend(marks.map(|mark| self.mark(mark)));
         let index = add(&mut self.dictionary.stack_table, otlp::Stack { location_indices });
@@ -138,9 +140,11 @@ impl<'a> Tables<'a> {
         });
         let lines = lines.collect();
         let filename_strindex = self.string(&profile.objects[frame.object].library);
-        let mapping = || add(&mut self.dictionary.mapping_table, otlp::Mapping { filename_strindex, ..Default::default() });
+        let mapping =
+            || add(&mut self.dictionary.mapping_table, otlp::Mapping { filename_strindex, ..Default::default() });
         let mapping_index = *self.mappings.entry(filename_strindex).or_insert_with(mapping);
-        let index = add(&mut self.dictionary.location_table, otlp::Location { mapping_index, lines, ..Default::default() });
+        let index =
+            add(&mut self.dictionary.location_table, otlp::Location { mapping_index, lines, ..Default::default() });
         self.locations.insert(id, index);
         index
     }
@@ -155,6 +159,9 @@ impl<'a> Tables<'a> {
         let name_strindex = self.string(name);
         let filename_strindex = self.string(file);
         let function = otlp::Function { name_strindex, filename_strindex, ..Default::default() };
-        *self.functions.entry((name_strindex, filename_strindex)).or_insert_with(|| add(&mut self.dictionary.function_table, function))
+        *self
+            .functions
+            .entry((name_strindex, filename_strindex))
+            .or_insert_with(|| add(&mut self.dictionary.function_table, function))
     }
 }

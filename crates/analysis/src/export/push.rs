@@ -58,14 +58,19 @@ pub fn requests(mut profile: Profile, protocol: Protocol, origin: &Origin) -> io
     }
     if protocol == Protocol::Otlp {
         let names = ["service.name", "host.name", "container.id", "process.command_line"];
-        let parts: Vec<_> = series.iter().map(|(series, samples)| (series.labels(names, origin), &samples[..])).collect();
+        let parts: Vec<_> =
+            series.iter().map(|(series, samples)| (series.labels(names, origin), &samples[..])).collect();
         return otlp_requests(&profile, &parts);
     }
     let mut requests = Vec::new();
     for (series, samples) in &series {
         let labels = series.labels(["service_name", "host", "container", "command_line"], origin);
         for pprof in pprof_files(&mut profile, samples)? {
-            requests.push(if protocol == Protocol::Parca { parca(&profile, &labels, &pprof) } else { pyroscope(&profile, &labels, pprof) });
+            requests.push(if protocol == Protocol::Parca {
+                parca(&profile, &labels, &pprof)
+            } else {
+                pyroscope(&profile, &labels, pprof)
+            });
         }
     }
     Ok(requests)
@@ -75,9 +80,9 @@ impl Series {
     fn of(sample: &Sample, profile: &Profile, origin: &Origin) -> Self {
         let thread = &profile.threads[sample.thread];
         let label = |key| profile.labels.value(sample.labels, key).unwrap_or_default();
-        let unit = label(label_key::CGROUP).strip_prefix("/system.slice/").and_then(|units| {
-            units.split('/').find_map(|unit| unit.strip_suffix(".service"))
-        });
+        let unit = label(label_key::CGROUP)
+            .strip_prefix("/system.slice/")
+            .and_then(|units| units.split('/').find_map(|unit| unit.strip_suffix(".service")));
         let names = [origin.service.as_deref(), unit, Some(&thread.process)];
         let service = names.into_iter().flatten().find(|name| !name.is_empty()).unwrap_or("unknown").to_owned();
         let process = thread.process_id.filter(|_| origin.with_arguments).map(|id| &profile.processes[id]);
@@ -121,7 +126,9 @@ fn pprof_files(profile: &mut Profile, samples: &[Sample]) -> io::Result<Vec<Vec<
         let mut file = Vec::new();
         profile.samples = samples.to_vec();
         pprof::write(profile, &mut file)?;
-        if samples.len() == 1 || io::copy(&mut GzDecoder::new(&file[..]).take(MAX_BYTES as u64), &mut io::sink())? < MAX_BYTES as u64 {
+        if samples.len() == 1
+            || io::copy(&mut GzDecoder::new(&file[..]).take(MAX_BYTES as u64), &mut io::sink())? < MAX_BYTES as u64
+        {
             return Ok(vec![file]);
         }
     }
@@ -131,7 +138,8 @@ fn pprof_files(profile: &mut Profile, samples: &[Sample]) -> io::Result<Vec<Vec<
 
 fn pyroscope(profile: &Profile, labels: &[(&str, String)], pprof: Vec<u8>) -> Request {
     // Its syntax for a name and labels has no way to quote.
-    let plain = |text: &str, others: &str| text.replace(|c: char| !c.is_ascii_alphanumeric() && !others.contains(c), "_");
+    let plain =
+        |text: &str, others: &str| text.replace(|c: char| !c.is_ascii_alphanumeric() && !others.contains(c), "_");
     let tags: Vec<_> = labels[1..].iter().map(|(key, value)| format!("{key}={}", plain(value, "_.-/: "))).collect();
     let start = profile.run.started.unwrap_or(0);
     let query = vec![
@@ -145,18 +153,27 @@ fn pyroscope(profile: &Profile, labels: &[(&str, String)], pprof: Vec<u8>) -> Re
 }
 
 fn parca(profile: &Profile, labels: &[(&str, String)], pprof: &[u8]) -> Request {
-    let name = format!("emberprof_{}", pprof::sample_types(&profile.run)[1].0.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
+    let name = format!(
+        "emberprof_{}",
+        pprof::sample_types(&profile.run)[1].0.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+    );
     let mut labels: Vec<_> = labels.iter().map(|(key, value)| (*key, value)).chain([("__name__", &name)]).collect();
     labels.sort();
     let labels: Vec<_> = labels.into_iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
     let series = json!({"labels": {"labels": labels}, "samples": [{"rawProfile": BASE64_STANDARD.encode(pprof)}]});
     let body = json!({"series": [series], "normalized": true}).to_string().into_bytes();
-    Request { path: "/api/profiles/writeraw", query: Vec::new(), headers: &[("Content-Type", "application/json")], body }
+    Request {
+        path: "/api/profiles/writeraw",
+        query: Vec::new(),
+        headers: &[("Content-Type", "application/json")],
+        body,
+    }
 }
 
 /// What an OTLP receiver has said in a response that reports success, if it has dropped something nonetheless.
 pub fn partial_rejection(response: &[u8]) -> Option<String> {
     use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceResponse;
     let partial = <ExportProfilesServiceResponse as prost::Message>::decode(response).ok()?.partial_success?;
-    (partial.rejected_profiles > 0).then(|| format!("{} profiles: {}", partial.rejected_profiles, partial.error_message))
+    (partial.rejected_profiles > 0)
+        .then(|| format!("{} profiles: {}", partial.rejected_profiles, partial.error_message))
 }

@@ -38,8 +38,7 @@ pub fn merge_idle_threads(profile: &mut Profile) {
         idle > (busy + caused.get(&profile.threads[thread].tid).unwrap_or(&0)) * BUSY_SHARE
     };
     let idle: FxHashSet<_> = profile.threads.indices().filter(|&thread| is_idle(thread)).collect();
-    let moves: Vec<_> =
-        profile.samples.iter().map(|sample| idle.contains(&sample.thread)).collect();
+    let moves: Vec<_> = profile.samples.iter().map(|sample| idle.contains(&sample.thread)).collect();
     if idle.is_empty() || moves.iter().all(|&moves| moves) {
         return;
     }

@@ -113,7 +113,8 @@ pub fn record_into(
     let sampler = choose(&program, options, &event, &mut session)?;
     let adopts = program.is_launched() && (sampler.adopts_orphans() || is_under_yama());
     let max_sleep = (1_000_000_000 / options.frequency).clamp(SLEEPS.start, SLEEPS.end);
-    let source = SampledProgram { session, sampler, tasks, clock: CpuClock::start(program.scope.clone()), adopts, max_sleep };
+    let source =
+        SampledProgram { session, sampler, tasks, clock: CpuClock::start(program.scope.clone()), adopts, max_sleep };
     // The kernel lets go of whatever a thread still traces when that thread ends.
     let outcome = std::thread::scope(|scope| scope.spawn(|| record::run(&mut program, request, source)).join());
     program.conclude(outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)

@@ -52,10 +52,17 @@ pub fn why_not_wide(scope: &Scope, event: &Event, rate: Rate, error: &io::Error)
         _ if error.kind() == io::ErrorKind::PermissionDenied => format!(
             "sampling a cgroup or a machine needs {}, and CAP_SYS_PTRACE for the stacks of other users' processes; \
              -p takes your own without either",
-            if paranoid > 2 { format!("CAP_SYS_ADMIN while kernel.perf_event_paranoid is {paranoid}") } else { "CAP_PERFMON".to_owned() }
+            if paranoid > 2 {
+                format!("CAP_SYS_ADMIN while kernel.perf_event_paranoid is {paranoid}")
+            } else {
+                "CAP_PERFMON".to_owned()
+            }
         ),
         Scope::Cgroup(folder) if error.raw_os_error() == Some(libc::EBADF) => {
-            format!("{} is not in the hierarchy that has the perf_event controller; give the same cgroup there", folder.display())
+            format!(
+                "{} is not in the hierarchy that has the perf_event controller; give the same cgroup there",
+                folder.display()
+            )
         }
         _ => why_not(event, rate, error),
     }

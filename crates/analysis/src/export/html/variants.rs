@@ -63,7 +63,8 @@ impl Side {
 /// What `diff --total` says.
 pub fn compare(before: &Profile, after: &Profile) -> io::Result<Diff> {
     let trial = |profile| Trial::new(profile, rows_by(profile, Grain::Function, &Choice::default()), Kept::default());
-    Diff::of(&[trial(before)], &[trial(after)], Comparison { totals: true, ..Comparison::default() }).map_err(io::Error::other)
+    Diff::of(&[trial(before)], &[trial(after)], Comparison { totals: true, ..Comparison::default() })
+        .map_err(io::Error::other)
 }
 
 /// The names that have several rows.

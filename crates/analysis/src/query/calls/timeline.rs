@@ -82,7 +82,13 @@ impl<'a> Timeline<'a> {
         };
         let causes = profile.labels.sets.indices().map(cause).collect();
         if let Ok(calls) = Calls::select(profile, filter) {
-            return Self { profile, names, causes, tracks: tracks(profile, &calls.threads), source: Source::Calls(calls) };
+            return Self {
+                profile,
+                names,
+                causes,
+                tracks: tracks(profile, &calls.threads),
+                source: Source::Calls(calls),
+            };
         }
 
         let mut by_thread: IndexVec<ThreadId, Vec<&Sample>> = profile.threads.iter().map(|_| Vec::new()).collect();

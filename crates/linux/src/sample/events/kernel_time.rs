@@ -64,7 +64,14 @@ impl KernelTimes {
     }
 
     /// Call this before the table hears of a change. A thread that ends may bring its `cpu_time`.
-    pub fn prepare_for(&mut self, time: Timestamp, task: Task, kind: &EventKind, cpu_time: Option<u64>, table: &mut ProcessTable) {
+    pub fn prepare_for(
+        &mut self,
+        time: Timestamp,
+        task: Task,
+        kind: &EventKind,
+        cpu_time: Option<u64>,
+        table: &mut ProcessTable,
+    ) {
         match kind {
             EventKind::Fork { .. } | EventKind::Exec { .. } => self.started(task, time),
             EventKind::Exit { .. } => {
@@ -81,12 +88,21 @@ impl KernelTimes {
     fn measured(&mut self, task: Task, cpu_time: u64, now: Timestamp, table: &mut ProcessTable) {
         let ended = self.ended.remove(&task).or_else(|| Some((self.living.remove(&task)?, table.target(task), now)));
         if let Some((mut account, target, end)) = ended {
-            account.take(cpu_time, end, self.period, || None).into_iter().for_each(|it| it.submit(target.clone(), table));
+            account
+                .take(cpu_time, end, self.period, || None)
+                .into_iter()
+                .for_each(|it| it.submit(target.clone(), table));
         }
     }
 
     /// Measures living threads: all of them if a part `ends`. `cpu_time` gives a thread's time up to `now`.
-    pub fn look(&mut self, now: Timestamp, ends: bool, cpu_time: impl Fn(Task) -> Option<u64>, table: &mut ProcessTable) {
+    pub fn look(
+        &mut self,
+        now: Timestamp,
+        ends: bool,
+        cpu_time: impl Fn(Task) -> Option<u64>,
+        table: &mut ProcessTable,
+    ) {
         self.ended.retain(|_, (.., end)| *end + PATIENCE > now);
         self.living.retain(|&task, _| table.contains(task));
         let mut accounts: Vec<_> = self.living.iter_mut().collect();
@@ -105,7 +121,13 @@ impl Account {
     /// The kernel time that is new, given all of the thread's CPU time up to `now`.
     ///
     /// A virtual processor that its host has held up misses samples too. So the kernel's own rough figure is a limit.
-    fn take(&mut self, cpu_time: u64, now: Timestamp, period: u64, by_ticks: impl Fn() -> Option<u64>) -> Option<Stretch> {
+    fn take(
+        &mut self,
+        cpu_time: u64,
+        now: Timestamp,
+        period: u64,
+        by_ticks: impl Fn() -> Option<u64>,
+    ) -> Option<Stretch> {
         let start = std::mem::replace(&mut self.until, now);
         self.has_new_samples = false;
         if std::mem::take(&mut self.has_gap) {

@@ -110,7 +110,10 @@ fn open_wide(scope: &Scope, event: &Event, sampling: Sampling, rings: Vec<Ring>)
     tiers.follow(subject, &Vec::from_iter(rings.iter().filter(|ring| event.exists_on(ring.cpu()))), Start::Now)?;
     let layout = sampling.layout()?;
     let cpu_times = CpuTimes::default();
-    Ok(Opened { rings: Rings { rings, layout, followed: Vec::new(), cpu_times, attached: false, wide_trackers }, tiers })
+    Ok(Opened {
+        rings: Rings { rings, layout, followed: Vec::new(), cpu_times, attached: false, wide_trackers },
+        tiers,
+    })
 }
 
 /// Whether all the events of a program's threads would leave us too few descriptors for its files.

@@ -122,7 +122,11 @@ impl Sequencer {
     /// How long records may wait in the rings. Binaries are opened and runtimes read when theirs arrive, so that must be
     /// soon, but where samples are rare the rounds would be most of our cost.
     pub fn round(&self) -> u64 {
-        if self.settings.is_clock && !self.settings.wall { self.settings.period.clamp(MIN_ROUND, MAX_ROUND) } else { MIN_ROUND }
+        if self.settings.is_clock && !self.settings.wall {
+            self.settings.period.clamp(MIN_ROUND, MAX_ROUND)
+        } else {
+            MIN_ROUND
+        }
     }
 
     pub fn table(&self) -> Arc<Mutex<ProcessTable>> {
@@ -256,9 +260,9 @@ impl Sequencer {
                 self.real_time.iter_mut().for_each(|real_time| real_time.settle(task, time, sum, table))
             }
             RecordKind::Throttled => {
-self.was_throttled = true;
-self.kernel_times.iter_mut().for_each(KernelTimes::doubt);
-}
+                self.was_throttled = true;
+                self.kernel_times.iter_mut().for_each(KernelTimes::doubt);
+            }
             RecordKind::Event(kind) => {
                 self.prepare_for(time, task, &kind, table);
                 if self.census.as_mut().is_none_or(|census| census.admits(time, task, &kind, table)) {
@@ -296,8 +300,13 @@ self.kernel_times.iter_mut().for_each(KernelTimes::doubt);
             }
             _ => None,
         };
-        self.kernel_times.iter_mut().for_each(|kernel_times| kernel_times.prepare_for(time, task, kind, cpu_time, table));
-        cpu_time.into_iter().filter(|_| self.census.is_none()).for_each(|total| table.apply(Event { time, task, kind: EventKind::CpuTime(total) }));
+        self.kernel_times
+            .iter_mut()
+            .for_each(|kernel_times| kernel_times.prepare_for(time, task, kind, cpu_time, table));
+        cpu_time
+            .into_iter()
+            .filter(|_| self.census.is_none())
+            .for_each(|total| table.apply(Event { time, task, kind: EventKind::CpuTime(total) }));
     }
 
     /// Weighs a sample, and gives it back unless nothing is left to do for it.

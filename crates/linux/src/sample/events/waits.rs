@@ -52,7 +52,9 @@ impl WaitReader {
             return self.next_look;
         }
         let table = lock(sequencer).table();
-        let Some(Look { unread, woken, interval }) = lock(sequencer).real_time.as_mut().map(|real_time| real_time.look(began)) else {
+        let Some(Look { unread, woken, interval }) =
+            lock(sequencer).real_time.as_mut().map(|real_time| real_time.look(began))
+        else {
             self.next_look = Timestamp::NEVER;
             return self.next_look;
         };

@@ -436,13 +436,21 @@ fn submit_wait(task: Task, wait: Wait, throttled: Option<Range<Timestamp>>, tabl
     let woken = end - part(span, queued, weight);
     if queued < weight {
         let (span, activity) = (woken.since(start), Activity::Blocked);
-        table.submit(target.clone(), start, Box::new(SampleEvent { span, count, activity, labels, ..event(weight - queued) }));
+        table.submit(
+            target.clone(),
+            start,
+            Box::new(SampleEvent { span, count, activity, labels, ..event(weight - queued) }),
+        );
     }
     let between = |from: Timestamp, to: Timestamp| Queued::over(from, to.since(from));
     let stretches = match throttled {
         None => vec![Queued { weight: queued, ..between(woken, end) }],
         Some(Range { start, end: released }) => {
-            vec![between(woken, start), Queued { is_throttled: true, ..between(start, released) }, between(released, end)]
+            vec![
+                between(woken, start),
+                Queued { is_throttled: true, ..between(start, released) },
+                between(released, end),
+            ]
         }
     };
     for stretch in stretches.into_iter().filter(|stretch| stretch.weight > 0) {

@@ -32,7 +32,14 @@ pub struct Wait {
 }
 
 impl Wait {
-    pub fn new(at: Snapshot, call: Option<Call>, stack: Stack, task: Task, causes: &mut Causes, session: &Session) -> Self {
+    pub fn new(
+        at: Snapshot,
+        call: Option<Call>,
+        stack: Stack,
+        task: Task,
+        causes: &mut Causes,
+        session: &Session,
+    ) -> Self {
         let wait = Self { at, call, stack, cause: Cause::default() };
         Self { cause: wait.cause_now(task, causes, session), ..wait }
     }

@@ -3,8 +3,8 @@
 use std::io;
 
 use emberprof_model::{Label, label_key};
-use emberprof_unwind::arch::registers::Registers;
 use emberprof_pipeline::{EventKind, SampleEvent, Snapshot, Stack, StackSource, Task, Timestamp};
+use emberprof_unwind::arch::registers::Registers;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::family::Family;
@@ -57,7 +57,14 @@ struct Watched {
 
 impl Watcher {
     pub fn new(program: &Program, wall: bool, first_pace: Pace) -> Self {
-        Self { wall, first_pace, family: Family::new(program), causes: Causes::default(), threads: FxHashMap::default(), last_search: None }
+        Self {
+            wall,
+            first_pace,
+            family: Family::new(program),
+            causes: Causes::default(),
+            threads: FxHashMap::default(),
+            last_search: None,
+        }
     }
 
     /// Finds new threads and processes, and gives the ids of the threads.
@@ -134,8 +141,8 @@ impl Watcher {
                     .map(|is_asked| Some(if is_asked { wait } else { wait.min(RETRY) }))
             }
             State::Blocked { call, pc, sp } => {
-let registers = Registers::in_system_call(ARCH, pc, sp, call.map(|(_, arguments)| arguments));
-self.fell_asleep(session, task, schedule, Snapshot { time: now, registers }, call, changed);
+                let registers = Registers::in_system_call(ARCH, pc, sp, call.map(|(_, arguments)| arguments));
+                self.fell_asleep(session, task, schedule, Snapshot { time: now, registers }, call, changed);
                 Ok(Some(wait))
             }
         });
@@ -158,7 +165,15 @@ self.fell_asleep(session, task, schedule, Snapshot { time: now, registers }, cal
         holder.hold(task.pid, task.tid, |held| self.held(session, held)).map(|()| true)
     }
 
-    fn fell_asleep(&mut self, session: &Session, task: Task, schedule: Schedule, at: Snapshot, call: Option<Call>, since: Timestamp) {
+    fn fell_asleep(
+        &mut self,
+        session: &Session,
+        task: Task,
+        schedule: Schedule,
+        at: Snapshot,
+        call: Option<Call>,
+        since: Timestamp,
+    ) {
         let now = at.time;
         let stack = self.wall.then(|| self.family.walk(session, task, &at));
         let wait = stack.map(|stack| Wait::new(at, call, stack, task, &mut self.causes, session));
