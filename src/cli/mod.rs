@@ -1,5 +1,6 @@
 //! The command line. Only this layer prints messages and chooses exit statuses.
 
+#[cfg(target_os = "linux")]
 mod agent;
 mod annotate;
 mod choices;
@@ -8,6 +9,7 @@ mod destination;
 mod diff;
 #[cfg(target_os = "linux")]
 mod doctor;
+#[cfg(target_os = "linux")]
 mod dump;
 mod export;
 mod filters;
@@ -57,7 +59,7 @@ use clap::Parser;
 #[cfg(not(hooks))]
 use self::unavailable::trace;
 #[cfg(not(target_os = "linux"))]
-use self::unavailable::{doctor, qprof, record, top};
+use self::unavailable::{agent, doctor, dump, qprof, record, top};
 use emberprof_model::text::printable;
 
 /// The profile that commands write and read when none is named.

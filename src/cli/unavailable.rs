@@ -46,6 +46,10 @@ command!(trace, without_hooks, "Record every call of a program's functions (only
 #[cfg(not(target_os = "linux"))]
 command!(record, without_linux, "Sample a program (only on Linux)");
 #[cfg(not(target_os = "linux"))]
+command!(agent, without_linux, "Sample without end, into a folder (only on Linux)");
+#[cfg(not(target_os = "linux"))]
+command!(dump, without_linux, "Print every stack of a running program (only on Linux)");
+#[cfg(not(target_os = "linux"))]
 command!(doctor, without_linux, "Say what this machine allows a recorder (only on Linux)");
 
 #[cfg(not(target_os = "linux"))]

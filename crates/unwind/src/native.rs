@@ -62,27 +62,20 @@ impl Walk<'_> {
         }
     }
 
-<<<<<<< HEAD
-    /// Whether this is a thread that has yet to run. The call that makes one returns on two stacks, so unwind
-    /// information there is missing, or is the parent's.
-||||||| parent of e75e152 (Read the stacks of Ruby, PHP, Perl, Lua and LuaJIT)
-    /// Whether this is a thread that has yet to run. C libraries end their unwind information before the call that
-    /// makes one, since it returns on two stacks.
-=======
     /// Moves on to the caller by the binary's rule alone, and tells whether that led to a true return address in a binary.
     pub fn step_by_rule(&mut self) -> bool {
         let caller = self.caller_by_rule();
         let is_true = |pc| self.binary_at(pc).is_some() && self.is_return_address(pc);
-        let Some(Ok(caller)) = caller.filter(|caller| caller.as_ref().is_ok_and(|caller| is_true(caller.regs.pc))) else {
+        let Some(Ok(caller)) = caller.filter(|caller| caller.as_ref().is_ok_and(|caller| is_true(caller.regs.pc)))
+        else {
             return false;
         };
         (self.regs, self.exact) = (caller.regs, false);
         true
     }
 
-    /// Whether this is a thread that has yet to run. C libraries end their unwind information before the call that
-    /// makes one, since it returns on two stacks.
->>>>>>> e75e152 (Read the stacks of Ruby, PHP, Perl, Lua and LuaJIT)
+    /// Whether this is a thread that has yet to run. The call that makes one returns on two stacks, so unwind
+    /// information there is missing, or is the parent's.
     fn is_newborn(&self) -> bool {
         let processor = self.regs.processor();
         let [_, stack, ..] = processor.system_call_arguments;

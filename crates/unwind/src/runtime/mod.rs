@@ -65,8 +65,20 @@ impl Image {
 /// quick for a binary that is not its own. Of a version that it does not know, it warns the table.
 type Detector = fn(&Image, &mut FrameTable) -> Option<Box<dyn Runtime>>;
 
-const DETECTORS: [Detector; 12] =
-    [ghc::detect, beam::detect, hotspot::detect, cpython::detect, v8::detect, go::detect, ocaml::detect, ruby::detect, php::detect, perl::detect, lua::detect, luajit::detect];
+const DETECTORS: [Detector; 12] = [
+    ghc::detect,
+    beam::detect,
+    hotspot::detect,
+    cpython::detect,
+    v8::detect,
+    go::detect,
+    ocaml::detect,
+    ruby::detect,
+    php::detect,
+    perl::detect,
+    lua::detect,
+    luajit::detect,
+];
 
 /// The runtimes that live in a binary. One that has none never has any, in whichever process.
 pub fn detect(image: &Image, table: &mut FrameTable) -> Vec<Box<dyn Runtime>> {

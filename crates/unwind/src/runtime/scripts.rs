@@ -15,7 +15,9 @@ fn library_from<'a>(path: &'a str, folder: &Path) -> &'a str {
     let is_root = |parents: &str| {
         let (above, name) = parents.rsplit_once('/').unwrap_or(("", parents));
         let is_standard = name.starts_with("python3") && (above.ends_with("lib") || above.ends_with("lib64"));
-        is_standard || holds_scripts(path, above, name) || ["site-packages", "dist-packages", "node_modules"].contains(&name)
+        is_standard
+            || holds_scripts(path, above, name)
+            || ["site-packages", "dist-packages", "node_modules"].contains(&name)
     };
     let installed = path.rmatch_indices('/').find(|&(slash, _)| is_root(&path[..slash]));
     let relative = || Path::new(path).strip_prefix(folder).or(Path::new(path).strip_prefix(".")).ok()?.to_str();
@@ -24,11 +26,18 @@ fn library_from<'a>(path: &'a str, folder: &Path) -> &'a str {
 
 /// Whether the folder `name` in `above` is where the packages of the language of the file at `path` are installed.
 fn holds_scripts(path: &str, above: &str, name: &str) -> bool {
-    let is_version_of = |language: &str| name.starts_with(|first: char| first.is_ascii_digit()) && above.ends_with(language);
+    let is_version_of =
+        |language: &str| name.starts_with(|first: char| first.is_ascii_digit()) && above.ends_with(language);
     match path.rsplit_once('.').map(|(_, extension)| extension) {
         Some("rb") => is_version_of("ruby") || ["gems", "vendor_ruby"].contains(&name),
         Some("php") => name == "vendor" || name == "php" && above.ends_with("/share"),
-        Some("pm") => is_version_of("perl") || is_version_of("perl5") || name == "perl5" || name == "perl-base" || name.ends_with("_perl"),
+        Some("pm") => {
+            is_version_of("perl")
+                || is_version_of("perl5")
+                || name == "perl5"
+                || name == "perl-base"
+                || name.ends_with("_perl")
+        }
         Some("lua") => is_version_of("/lua"),
         _ => false,
     }

@@ -83,7 +83,13 @@ impl Blob {
         Some(vec![Place::in_function(walk.table.function(function))])
     }
 
-    pub(super) fn site(&mut self, pc: u64, conventions: &Conventions, methods: &mut Methods, walk: &mut Walk) -> Option<Site> {
+    pub(super) fn site(
+        &mut self,
+        pc: u64,
+        conventions: &Conventions,
+        methods: &mut Methods,
+        walk: &mut Walk,
+    ) -> Option<Site> {
         let exact = walk.exact;
         if let Some(site) = self.sites.get(&(pc, exact)) {
             return Some(site.clone());

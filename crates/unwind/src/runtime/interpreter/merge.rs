@@ -115,7 +115,12 @@ impl Native {
 }
 
 /// Everything comes innermost first. `functions` has the start of each native frame's function.
-pub(super) fn interleave(frames: &[Walked], is_shown: &[bool], functions: &[Option<u64>], calls: &[Call]) -> Vec<Walked> {
+pub(super) fn interleave(
+    frames: &[Walked],
+    is_shown: &[bool],
+    functions: &[Option<u64>],
+    calls: &[Call],
+) -> Vec<Walked> {
     let mut merged = Vec::with_capacity(frames.len() + calls.len());
     // The native frames below this index are yet to come.
     let mut rest = frames.len();
@@ -129,7 +134,9 @@ pub(super) fn interleave(frames: &[Walked], is_shown: &[bool], functions: &[Opti
     let last = frames.len().saturating_sub(1);
     for (position, (call, floor)) in calls.iter().zip(floors).rev().enumerate() {
         let own = match call.entry {
-            Entry::Builtin(function) => (floor.unwrap_or(0)..rest).rev().find(|&index| functions[index] == Some(function)),
+            Entry::Builtin(function) => {
+                (floor.unwrap_or(0)..rest).rev().find(|&index| functions[index] == Some(function))
+            }
             Entry::Inline | Entry::Evaluator => None,
         };
         // What is outermost and has no place stands just before the first call that has one.

@@ -55,13 +55,17 @@ pub fn called_name(objects: Objects, Caller { prototype, pc }: Caller) -> Option
     let mut earlier = positions.map_while(|position| Some((position, Instruction(memory.int(start, 4 * position)?))));
     let (_, call) = earlier.next().filter(|(_, call)| [CALL, TAIL_CALL].contains(&call.operation()))?;
     // Arguments go to higher registers, so the last instruction to name the function's register has set it.
-    let sets = |load: Instruction| load.target() == call.target() && ![JUMP, EXTRA_ARGUMENT].contains(&load.operation());
+    let sets =
+        |load: Instruction| load.target() == call.target() && ![JUMP, EXTRA_ARGUMENT].contains(&load.operation());
     let (position, load) = earlier.find(|&(_, load)| sets(load))?;
-    let constant = |index: u64| objects.string_at(memory.field(prototype, PROTOTYPE_CONSTANTS)?.checked_add(16 * index)?);
+    let constant =
+        |index: u64| objects.string_at(memory.field(prototype, PROTOTYPE_CONSTANTS)?.checked_add(16 * index)?);
     match load.operation() {
         GET_GLOBAL | GET_FIELD => constant(load.third()),
         GET_METHOD if load.has_constant() => constant(load.third()),
-        GET_UPVALUE => objects.string(memory.pointer(memory.field(prototype, PROTOTYPE_UPVALUES)?, 16 * load.second())?),
+        GET_UPVALUE => {
+            objects.string(memory.pointer(memory.field(prototype, PROTOTYPE_UPVALUES)?, 16 * load.second())?)
+        }
         // A parameter's name says nothing of what was passed.
         MOVE if load.second() >= memory.byte(prototype, PROTOTYPE_PARAMETERS)?.into() => {
             local_name(objects, prototype, position, load.second())

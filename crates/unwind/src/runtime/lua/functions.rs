@@ -101,7 +101,8 @@ impl Functions {
         let variable = || dialect.called_name(caller()?);
         match called {
             Callee::C { id, code } => {
-                let read = |(): &()| Some(Source::builtin(table, Language::Lua, exported().or_else(variable)?, "[lua]"));
+                let read =
+                    |(): &()| Some(Source::builtin(table, Language::Lua, exported().or_else(variable)?, "[lua]"));
                 // One without a name has only its native frame.
                 let frame = self.builtins.get(id, || Some(()), read).map(|(_, source)| source.frame(table, None));
                 Some(Call::new(frame, Entry::Builtin(code)))
@@ -112,7 +113,8 @@ impl Functions {
                     let place = format!("<{}:{}>", path.rsplit('/').next().unwrap_or(&path), known.first_line);
                     let name = match known.first_line {
                         0 => "main chunk".to_owned(),
-                        _ => exported().unwrap_or_else(|| format!("{} {place}", variable().as_deref().unwrap_or("function"))),
+                        _ => exported()
+                            .unwrap_or_else(|| format!("{} {place}", variable().as_deref().unwrap_or("function"))),
                     };
                     Some((Source::new(table, Language::Lua, name, &path), dialect.lines(prototype).unwrap_or_default()))
                 };
@@ -177,7 +179,9 @@ impl Exports {
                 entries += nodes.len();
                 for node in nodes {
                     match dialect.value(node) {
-                        Some(Value::Function(function)) => _ = self.places.entry(function.id()).or_insert((node, self.paths.len())),
+                        Some(Value::Function(function)) => {
+                            _ = self.places.entry(function.id()).or_insert((node, self.paths.len()))
+                        }
                         Some(Value::Table(inner)) if max_size != MAX_CLASS => {
                             level.extend(dialect.key(node).map(|key| (format!("{path}{key}."), inner)))
                         }
@@ -197,9 +201,12 @@ mod tests {
 
     #[test]
     fn chunks_are_called_as_in_error_messages() {
-        for (chunk, path) in
-            [("@lib/a.lua", "lib/a.lua"), ("=stdin", "stdin"), ("f()", "[string \"f()\"]"), ("f()\ng()", "[string \"f()...\"]")]
-        {
+        for (chunk, path) in [
+            ("@lib/a.lua", "lib/a.lua"),
+            ("=stdin", "stdin"),
+            ("f()", "[string \"f()\"]"),
+            ("f()\ng()", "[string \"f()...\"]"),
+        ] {
             assert_eq!(path_of(chunk), path);
         }
     }

@@ -59,7 +59,8 @@ fn evaluator(image: &Image) -> Option<Range<u64>> {
 
 /// `luaC_step`, which is all that making a table and making a string share, with what it may jump to, and `lua_gc`.
 fn collector(image: &Image) -> Code {
-    let [tables, strings, formats] = ["lua_createtable", "lua_pushlstring", "lua_concat"].map(|name| callees_of(image, name));
+    let [tables, strings, formats] =
+        ["lua_createtable", "lua_pushlstring", "lua_concat"].map(|name| callees_of(image, name));
     let steps = tables.into_iter().filter(|callee| strings.contains(callee) && formats.contains(callee));
     let whole = image.binary.exported_symbol("lua_gc").map(|symbol| symbol.range());
     Code::of(image, steps.flat_map(|step| callees(&image.binary, step.clone()).into_iter().chain([step])).chain(whole))
@@ -96,7 +97,8 @@ impl Lua {
                 Callee::Lua { prototype, pc } => Some(Caller { prototype, pc: pc? }),
                 Callee::C { .. } => None,
             };
-            let called = callee(objects, call).map(|called| if call == top { refined(objects, called, regs) } else { called });
+            let called =
+                callee(objects, call).map(|called| if call == top { refined(objects, called, regs) } else { called });
             match called.and_then(|called| self.functions.call(&objects, walk, called, caller, status & FROM_C != 0)) {
                 Some(named) => calls.push(named),
                 // The innermost may have put its results in its own place.
@@ -134,7 +136,8 @@ fn refined(objects: Objects, called: Callee, regs: &Registers) -> Callee {
 
 impl Reader for Lua {
     const LANGUAGE: &str = "Lua";
-    const PLUMBING: &[&str] = &["lua_call", "lua_pcall", "lua_resume", "luaD_", "luaV_execute", "precallC", "f_call", "ccall"];
+    const PLUMBING: &[&str] =
+        &["lua_call", "lua_pcall", "lua_resume", "luaD_", "luaV_execute", "precallC", "f_call", "ccall"];
 
     fn read(&mut self, walk: &mut Walk, native: &Native, calls: &mut Vec<Call>) -> Option<()> {
         let memory = walk.moment.stack;

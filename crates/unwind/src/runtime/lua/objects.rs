@@ -69,7 +69,8 @@ impl Objects<'_> {
 
     /// The string that the value at `slot` is.
     pub fn string_at(self, slot: u64) -> Option<String> {
-        (self.memory.byte(slot, TAG)? & 0x4f == COLLECTED | SHORT_STRING).then(|| self.string(self.memory.u64(slot)?))?
+        (self.memory.byte(slot, TAG)? & 0x4f == COLLECTED | SHORT_STRING)
+            .then(|| self.string(self.memory.u64(slot)?))?
     }
 }
 

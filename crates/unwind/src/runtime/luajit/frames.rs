@@ -100,7 +100,9 @@ pub fn read(
         };
         match called.and_then(|called| functions.call(&objects, walk, called, caller, is_from_c)) {
             // A C function that C has called has a frame of the interpreter too.
-            Some(call) if is_from_c && call.entry != Entry::Evaluator => calls.extend([call, Call::interpreted(None, true)]),
+            Some(call) if is_from_c && call.entry != Entry::Evaluator => {
+                calls.extend([call, Call::interpreted(None, true)])
+            }
             Some(call) => calls.push(call),
             // The innermost may have put its results in its own place, and an error leaves a frame without a function.
             None if base == top || pc.is_none() => calls.push(Call::interpreted(None, is_from_c)),
@@ -114,7 +116,9 @@ pub fn read(
 /// The function at `base`, unless `pc` shows that the link which led there was stale.
 fn placed(objects: Objects, base: u64, pc: Option<u64>) -> Option<Callee> {
     match objects.function_of(base)? {
-        Callee::Lua { prototype, .. } => pc.is_none_or(|pc| objects.is_in(prototype, pc)).then_some(Callee::Lua { prototype, pc }),
+        Callee::Lua { prototype, .. } => {
+            pc.is_none_or(|pc| objects.is_in(prototype, pc)).then_some(Callee::Lua { prototype, pc })
+        }
         builtin => Some(builtin),
     }
 }

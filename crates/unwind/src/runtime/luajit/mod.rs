@@ -54,7 +54,8 @@ fn machine(image: &Image) -> Option<(Range<u64>, u64)> {
     let others = callees_of(image, "lua_pcall");
     let shared = callees_of(image, "lua_call").into_iter().filter(|callee| others.contains(callee));
     let machine = shared.max_by_key(|callee| callee.end - callee.start)?;
-    let mut code = disassemble(image.binary.arch(), None, super::interpreter::function_at(&image.binary, machine.clone()));
+    let mut code =
+        disassemble(image.binary.arch(), None, super::interpreter::function_at(&image.binary, machine.clone()));
     let call = code.find(|instruction| instruction.reference.is_some_and(|target| target.usage == Usage::Call))?;
     Some((machine, call.address + call.length as u64))
 }
@@ -105,7 +106,8 @@ impl LuaJit {
 
 impl Reader for LuaJit {
     const LANGUAGE: &str = "LuaJIT";
-    const PLUMBING: &[&str] = &["lua_call", "lua_pcall", "lua_cpcall", "lua_resume", "lj_vm_", "lj_BC_", "lj_ff_", "lj_cont_"];
+    const PLUMBING: &[&str] =
+        &["lua_call", "lua_pcall", "lua_cpcall", "lua_resume", "lj_vm_", "lj_BC_", "lj_ff_", "lj_cont_"];
 
     fn step(&mut self, walk: &mut Walk, native: &mut Native) -> Step {
         if !native.evaluations.is_empty() {

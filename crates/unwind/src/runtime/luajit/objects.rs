@@ -71,7 +71,10 @@ impl Objects<'_> {
         let memory = self.memory;
         (function.is_multiple_of(8) && memory.byte(function, TYPE)? == FUNCTION).then_some(())?;
         Some(match memory.byte(function, FUNCTION_KIND)? {
-            0 => Callee::Lua { prototype: memory.field(function, FUNCTION_BYTECODE)?.checked_sub(PROTOTYPE_SIZE)?, pc: None },
+            0 => Callee::Lua {
+                prototype: memory.field(function, FUNCTION_BYTECODE)?.checked_sub(PROTOTYPE_SIZE)?,
+                pc: None,
+            },
             kind => {
                 let code = memory.field(function, FUNCTION_C)?;
                 Callee::C { id: if kind == 1 { code } else { kind.into() }, code }
@@ -86,7 +89,8 @@ impl Objects<'_> {
     }
 
     fn string(self, string: u64) -> Option<String> {
-        (self.memory.byte(string, TYPE)? == STRING).then(|| self.memory.text(string, 24, self.memory.int(string, 20)?.into()))?
+        (self.memory.byte(string, TYPE)? == STRING)
+            .then(|| self.memory.text(string, 24, self.memory.int(string, 20)?.into()))?
     }
 
     /// The texts that follow one another from `at` on, each with the address after it.
@@ -115,7 +119,11 @@ impl Objects<'_> {
             start += number()?;
             Some((name, start..start + number()?))
         };
-        std::iter::from_fn(&mut variable).take(MAX_STEPS).filter(|(_, scope)| scope.contains(&position)).nth(register)?.0
+        std::iter::from_fn(&mut variable)
+            .take(MAX_STEPS)
+            .filter(|(_, scope)| scope.contains(&position))
+            .nth(register)?
+            .0
     }
 }
 
@@ -142,7 +150,8 @@ impl Dialect for Objects<'_> {
         };
         let count = memory.int(prototype, PROTOTYPE_LENGTH)?.checked_sub(1)? as usize;
         let distances = memory.bytes(memory.pointer(prototype, PROTOTYPE_LINES)?, count * width)?;
-        let line = |bytes: &[u8]| first.wrapping_add(bytes.iter().rev().fold(0, |sum, &byte| sum << 8 | u32::from(byte)));
+        let line =
+            |bytes: &[u8]| first.wrapping_add(bytes.iter().rev().fold(0, |sum, &byte| sum << 8 | u32::from(byte)));
         Some([first].into_iter().chain(distances.chunks(width).map(line)).collect())
     }
 
@@ -150,14 +159,17 @@ impl Dialect for Objects<'_> {
         let memory = self.memory;
         let start = prototype.checked_add(PROTOTYPE_SIZE)?;
         let positions = (1..pc.checked_sub(start)? / 4).rev().take(MAX_STEPS);
-        let mut earlier = positions.map_while(|position| Some((position, memory.int(start, 4 * position)?.to_le_bytes())));
+        let mut earlier =
+            positions.map_while(|position| Some((position, memory.int(start, 4 * position)?.to_le_bytes())));
         let (_, [_, register, ..]) = earlier.next().filter(|(_, [operation, ..])| CALLS.contains(operation))?;
         let (position, [operation, _, low, high]) =
             earlier.find(|&(_, [operation, target, ..])| target == register && operation != JUMP)?;
         let operand = u16::from_le_bytes([low, high]);
         // Objects come before the other constants, in falling order.
         let constant = |index: u16| {
-            self.string(memory.u64(memory.field(prototype, PROTOTYPE_CONSTANTS)?.checked_sub(8 + 8 * u64::from(index))?)?)
+            self.string(
+                memory.u64(memory.field(prototype, PROTOTYPE_CONSTANTS)?.checked_sub(8 + 8 * u64::from(index))?)?,
+            )
         };
         match operation {
             GET_GLOBAL => constant(operand),
@@ -166,7 +178,9 @@ impl Dialect for Objects<'_> {
                 let first = self.name_at(memory.pointer(prototype, PROTOTYPE_UPVALUE_NAMES)?);
                 Some(std::iter::successors(first, |&(_, next)| self.name_at(next)).nth(low.into())?.0)
             }
-            MOVE if low >= memory.byte(prototype, PROTOTYPE_PARAMETERS)? => self.local_name(prototype, position, low.into()),
+            MOVE if low >= memory.byte(prototype, PROTOTYPE_PARAMETERS)? => {
+                self.local_name(prototype, position, low.into())
+            }
             _ => None,
         }
     }

@@ -58,9 +58,12 @@ impl Traces {
         let offset = regs.pc.checked_sub(memory.field(trace, TRACE_CODE)?)?;
         (offset <= memory.int(trace, TRACE_CODE_SIZE)?.into()).then_some(())?;
         let snapshots = memory.field(trace, TRACE_SNAPSHOTS)?;
-        let all = (0..memory.short(trace, TRACE_SNAPSHOT_COUNT)?).map(|index| snapshots.wrapping_add(u64::from(index) * SNAPSHOT_SIZE));
+        let all = (0..memory.short(trace, TRACE_SNAPSHOT_COUNT)?)
+            .map(|index| snapshots.wrapping_add(u64::from(index) * SNAPSHOT_SIZE));
         let unit = conventions(regs.arch).code_unit;
-        let has_begun = |&snapshot: &u64| memory.short(snapshot, SNAPSHOT_CODE).is_some_and(|start| u64::from(start) * unit <= offset);
+        let has_begun = |&snapshot: &u64| {
+            memory.short(snapshot, SNAPSHOT_CODE).is_some_and(|start| u64::from(start) * unit <= offset)
+        };
         let snapshot = all.take_while(has_begun).last()?;
 
         let entries = memory.field(trace, TRACE_ENTRIES)?.checked_add(4 * u64::from(memory.u32(snapshot)?))?;
@@ -75,7 +78,9 @@ impl Traces {
         let innermost = (memory.field(entries, 4 * count)? >> 8).checked_add(4)?;
         let counters = [innermost].into_iter().chain((0..count).rev().filter_map(link));
         let own = || prototypes_of(objects, trace, base);
-        counters.map(|pc| Some(Caller { prototype: own().find(|&prototype| objects.is_in(prototype, pc))?, pc })).collect()
+        counters
+            .map(|pc| Some(Caller { prototype: own().find(|&prototype| objects.is_in(prototype, pc))?, pc }))
+            .collect()
     }
 }
 
@@ -90,11 +95,18 @@ fn prototypes_of(objects: Objects, trace: u64, base: u64) -> impl Iterator<Item 
         let instructions = memory.field(trace, TRACE_INSTRUCTIONS).unwrap_or(0);
         let constant = move |index: u32| {
             let at = instructions.checked_add(8 * u64::from(index))?;
-            let kind = memory.byte(at, 4).map(|kind| kind & 0x1f).filter(|kind| [PROTOTYPE, FUNCTION].contains(kind))?;
-            let object = memory.field(at, 8).filter(|&object| is_pointer(object) && memory.byte(object, TYPE) == Some(kind))?;
+            let kind =
+                memory.byte(at, 4).map(|kind| kind & 0x1f).filter(|kind| [PROTOTYPE, FUNCTION].contains(kind))?;
+            let object =
+                memory.field(at, 8).filter(|&object| is_pointer(object) && memory.byte(object, TYPE) == Some(kind))?;
             if kind == PROTOTYPE { Some(object) } else { prototype(objects.function(object)?) }
         };
         (memory.int(trace, TRACE_FIRST_CONSTANT).unwrap_or(FIRST_VARIABLE)..FIRST_VARIABLE).filter_map(constant)
     };
-    objects.function_of(base).and_then(prototype).into_iter().chain(memory.field(trace, TRACE_PROTOTYPE)).chain(constants(trace))
+    objects
+        .function_of(base)
+        .and_then(prototype)
+        .into_iter()
+        .chain(memory.field(trace, TRACE_PROTOTYPE))
+        .chain(constants(trace))
 }

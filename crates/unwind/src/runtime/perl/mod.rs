@@ -97,14 +97,16 @@ fn is_interpreter(memory: &dyn Memory, interpreter: u64, statement: u64) -> Opti
 
 impl Reader for Perl {
     const LANGUAGE: &str = "Perl";
-    const PLUMBING: &[&str] = &["Perl_pp_", "Perl_runops", "Perl_call_", "Perl_eval_sv", "Perl_amagic_call", "S_docatch"];
+    const PLUMBING: &[&str] =
+        &["Perl_pp_", "Perl_runops", "Perl_call_", "Perl_eval_sv", "Perl_amagic_call", "S_docatch"];
 
     fn read(&mut self, walk: &mut Walk, native: &Native, calls: &mut Vec<Call>) -> Option<()> {
         let (statement, stack) = self.roots(walk, native)?;
         let memory = walk.moment.stack;
         self.subs.read(memory, memory.u64(statement)?, memory.u64(stack)?, walk.table, calls)?;
         let all = &native.evaluations;
-        let begins_run = |&index: &usize| all.get(index + 1).is_none_or(|outer| !self.only_catches(walk, &all[index], outer));
+        let begins_run =
+            |&index: &usize| all.get(index + 1).is_none_or(|outer| !self.only_catches(walk, &all[index], outer));
         pair(calls, (0..all.len()).filter(begins_run).map(|index| &all[index]), native.is_whole);
         Some(())
     }

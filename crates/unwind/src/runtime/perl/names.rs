@@ -70,7 +70,10 @@ impl Values<'_> {
         // All of a file's anonymous subs have one name, and so have its `BEGIN` blocks.
         if ["__ANON__", "BEGIN"].contains(&name.as_str()) {
             let start = memory.field(body, SUB_START)?;
-            if memory.field(start, OPERATION_CODE).is_some_and(|code| memory.field(statement, OPERATION_CODE) == Some(code)) {
+            if memory
+                .field(start, OPERATION_CODE)
+                .is_some_and(|code| memory.field(statement, OPERATION_CODE) == Some(code))
+            {
                 let file = path.rsplit('/').next().unwrap_or(path);
                 name += &format!("[{file}:{}]", memory.int(start, STATEMENT_LINE)?);
             }

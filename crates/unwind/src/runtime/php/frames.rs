@@ -100,13 +100,20 @@ impl Functions {
     }
 
     /// One frame without a function stands for all generators that wait in `yield from`.
-    fn delegators(&mut self, memory: &dyn Memory, frame: u64, table: &mut FrameTable, calls: &mut Vec<Call>) -> Option<()> {
+    fn delegators(
+        &mut self,
+        memory: &dyn Memory,
+        frame: u64,
+        table: &mut FrameTable,
+        calls: &mut Vec<Call>,
+    ) -> Option<()> {
         const MAX_DEPTH: usize = 4096;
         if memory.byte(frame, FRAME_FLAGS)? != OBJECT {
             return Some(());
         }
         let delegate = |&generator: &u64| memory.pointer(generator, GENERATOR_DELEGATE);
-        let chain: Vec<_> = std::iter::successors(memory.pointer(frame, FRAME_THIS), delegate).take(MAX_DEPTH).collect();
+        let chain: Vec<_> =
+            std::iter::successors(memory.pointer(frame, FRAME_THIS), delegate).take(MAX_DEPTH).collect();
         // The last is the one that runs. It began the run, and those that wait join it.
         let running = calls.last_mut().map(|call| std::mem::replace(&mut call.entry, Entry::Inline));
         for &generator in chain.iter().rev().skip(1) {

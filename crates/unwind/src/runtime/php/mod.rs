@@ -23,7 +23,9 @@ pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>>
     let php = || {
         let layout = Layout::of(binary.section(".rodata")?.data)?;
         let php = Php {
-            current: image.loaded(binary.exported_symbol("executor_globals")?.address).checked_add(layout.current_frame)?,
+            current: image
+                .loaded(binary.exported_symbol("executor_globals")?.address)
+                .checked_add(layout.current_frame)?,
             functions: Functions::new(layout),
             evaluator_body: body_of_evaluator(image),
         };
@@ -58,7 +60,9 @@ impl Reader for Php {
 
     /// The evaluator jumps to compiled code, which lies in shared memory and goes on in the evaluator's frame.
     fn step(&mut self, walk: &mut Walk, native: &mut Native) -> Step {
-        let is_shared = |region: &crate::Region| region.module.is_none() && !region.name.starts_with("//") && region.name.starts_with('/');
+        let is_shared = |region: &crate::Region| {
+            region.module.is_none() && !region.name.starts_with("//") && region.name.starts_with('/')
+        };
         let Some(body) = self.evaluator_body.filter(|_| walk.space.find(walk.regs.pc).is_some_and(is_shared)) else {
             return Step::NotMine;
         };

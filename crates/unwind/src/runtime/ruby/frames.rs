@@ -143,7 +143,9 @@ impl Methods {
     ) -> Option<FrameId> {
         let memory = objects.memory;
         let identify = || {
-            let body = memory.field(sequence, SEQUENCE_BODY).filter(|_| objects.is(sequence, Internal::InstructionSequence))?;
+            let body = memory
+                .field(sequence, SEQUENCE_BODY)
+                .filter(|_| objects.is(sequence, Internal::InstructionSequence))?;
             Some(Identity {
                 label: objects.string(memory.field(body, BODY_LABEL)?)?,
                 body,

@@ -13,7 +13,10 @@ pub enum ClassNames {
     InTable,
     /// 3.2: among its instance variables, which its shape describes.
     InShape,
-    InFields { path: u64, attached: u64 },
+    InFields {
+        path: u64,
+        attached: u64,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -79,7 +79,10 @@ impl Ruby {
             let used = memory.field(context, CONTEXT_FRAME)?.checked_sub(memory.field(context, CONTEXT_STACK)?)?;
             let thread = memory.pointer(context, CONTEXT_THREAD)?;
             let running = memory.pointer(thread, layout.thread_context)?;
-            Some(used / 8 <= memory.field(context, CONTEXT_STACK_WORDS)? && memory.field(running, CONTEXT_THREAD)? == thread)
+            Some(
+                used / 8 <= memory.field(context, CONTEXT_STACK_WORDS)?
+                    && memory.field(running, CONTEXT_THREAD)? == thread,
+            )
         };
         let is_context = |context| is_context(context) == Some(true);
         let tid = walk.moment.tid;

@@ -70,7 +70,8 @@ impl Names {
             let (entries, used) = (memory.field(table, 48)?, memory.field(table, 40)?);
             let mut entries = (0..used.min(MAX_VARIABLES)).map(|index| entries.wrapping_add(24 * index));
             let key = |entry| memory.field(entry, 8);
-            let entry = entries.find(|&entry| key(entry).and_then(|id| self.symbol(objects, id)).as_deref() == Some(name));
+            let entry =
+                entries.find(|&entry| key(entry).and_then(|id| self.symbol(objects, id)).as_deref() == Some(name));
             return memory.field(entry?, 16);
         }
         let shapes = self.shapes(objects)?;
@@ -90,8 +91,10 @@ impl Names {
         let memory = objects.memory;
         if self.shapes.is_none() {
             let vm = memory.u64(self.image.symbol("ruby_current_vm_ptr")?)?;
-            let repeated = |at| memory.field(vm, at).filter(|&word| is_pointer(word) && memory.field(vm, at + 8) == Some(word));
-            self.shapes = (0..2048).step_by(8).filter_map(repeated).find(|&root| memory.int(root, 28) == Some(u32::MAX));
+            let repeated =
+                |at| memory.field(vm, at).filter(|&word| is_pointer(word) && memory.field(vm, at + 8) == Some(word));
+            self.shapes =
+                (0..2048).step_by(8).filter_map(repeated).find(|&root| memory.int(root, 28) == Some(u32::MAX));
         }
         self.shapes
     }

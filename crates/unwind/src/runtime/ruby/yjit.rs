@@ -17,11 +17,12 @@ pub fn step(image: &Image, walk: &mut Walk, native: &mut Native) -> Step {
     // Where calls use a link register the frame ends in a frame record, and elsewhere in the return address alone.
     let slot = match has_record {
         true => regs.fp().map(|fp| fp.wrapping_add(8)),
-        false => (0..MAX_WORDS).map(|word| regs.sp().wrapping_add(8 * word)).find(|&slot| {
-            return_address(slot).is_some_and(|pc| walk.binary_at(pc).is_some())
-        }),
+        false => (0..MAX_WORDS)
+            .map(|word| regs.sp().wrapping_add(8 * word))
+            .find(|&slot| return_address(slot).is_some_and(|pc| walk.binary_at(pc).is_some())),
     };
-    let is_ruby = |&pc: &u64| walk.binary_at(pc).is_some_and(|(module, _)| std::sync::Arc::ptr_eq(&module.binary, &image.binary));
+    let is_ruby =
+        |&pc: &u64| walk.binary_at(pc).is_some_and(|(module, _)| std::sync::Arc::ptr_eq(&module.binary, &image.binary));
     let Some((slot, pc)) = slot.and_then(|slot| Some((slot, return_address(slot).filter(is_ruby)?))) else {
         return Step::NotMine;
     };
