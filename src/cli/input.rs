@@ -254,7 +254,7 @@ impl Reading {
     }
 
     pub fn load_shallow(&self, path: &Path) -> anyhow::Result<(Profile, Option<Vec<Row>>)> {
-        if self.selection().narrows() || self.trust || !is_recording(path) {
+        if self.selection(&Run::default()).narrows() || self.holders || self.trust || !is_recording(path) {
             return Ok((self.load(&[path])?, None));
         }
         let progress = Progress::start(&format!("reading {}", path.display()));

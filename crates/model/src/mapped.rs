@@ -42,7 +42,7 @@ pub fn open_found(found: OwnedFd) -> io::Result<File> {
 }
 
 /// A link that leads to an open file, whatever has become of its name.
-fn link_to(file: &impl AsRawFd) -> PathBuf {
+pub fn link_to(file: &impl AsRawFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 

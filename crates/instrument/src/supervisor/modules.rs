@@ -52,7 +52,11 @@ pub(super) fn find(task: Task, client: &mut impl Client) -> Result<Vec<Module>, 
     let modules = files.filter_map(|mapping| {
         let region = table.space(task.pid)?.find(mapping.start)?;
         let binary = Arc::clone(&region.module.as_ref()?.binary);
-        Some(Module { is_program: entry == Some(binary.entry().wrapping_add(region.bias)), binary, bias: region.bias })
+        Some(Module {
+            is_program: entry == Some(binary.entry().wrapping_add(region.bias.0)),
+            binary,
+            bias: region.bias.0,
+        })
     });
     let mut modules: Vec<_> = modules.collect();
     modules.dedup_by_key(|module| module.bias);

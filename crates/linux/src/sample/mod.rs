@@ -187,7 +187,7 @@ impl Source for SampledProgram {
     fn step(&mut self, program: &Program) -> bool {
         let mut due = self.sampler.work(&mut self.session);
         if let Some(tasks) = self.tasks.as_mut().filter(|_| !self.sampler.is_busy()) {
-            due = due.min(tasks.work(&mut self.session).0);
+            due = due.min(tasks.work(&mut self.session));
         }
         if self.adopts {
             program.reap_orphans();

@@ -6,15 +6,16 @@ use std::time::Duration;
 use emberprof_model::{Activity, Mode, Profile, Run, label_key};
 use emberprof_pipeline::{Event, EventKind, SampleEvent, Session, Snapshot, StackSource, Task};
 use emberprof_symbols::SymbolizerOptions;
+use emberprof_unwind::arch::registers::Registers;
 use rustc_hash::FxHashMap;
 
 use super::tasks::TaskReader;
 use super::{Cause, Causes, Waiter};
-use crate::arch::x86_64 as context;
+use crate::arch::ARCH;
 use crate::hold::{Held, Holder};
 use crate::memory::{Cached, Remote};
 use crate::procfs::{self, State};
-use crate::record::{Error, LiveHost, Program, Target, Walker};
+use crate::record::{Error, LiveHost, Program, Scope, Target, Walker};
 use crate::signals::ChildSignal;
 use crate::timestamp;
 
@@ -39,7 +40,7 @@ struct Dumper {
 }
 
 pub fn dump(pid: u32, naming: SymbolizerOptions) -> Result<Dump, Error> {
-    let program = Program::get(&Target::Attach(pid))?;
+    let program = Program::get(&Target::Attach(Scope::Trees(vec![pid])))?;
     let threads: Vec<_> = procfs::threads(pid).into_iter().map(|tid| Task { pid, tid }).collect();
     threads.iter().try_for_each(|task| procfs::state(pid, task.tid).map(drop)).map_err(|_| program.denied())?;
     let _blocked = ChildSignal::block();
@@ -84,7 +85,7 @@ impl Dumper {
         (0..ATTEMPTS).find_map(|_| {
             let schedule = procfs::schedule(task.pid, task.tid);
             let Ok(State::Blocked { call, pc, sp }) = procfs::state(task.pid, task.tid) else { return None };
-            let registers = context::registers_in_call(pc, sp, call.map(|(_, arguments)| arguments));
+            let registers = Registers::in_system_call(ARCH, pc, sp, call.map(|(_, arguments)| arguments));
             let at = &Snapshot { time: timestamp(), registers };
             self.memory.reset(Remote(task.tid));
             let stack = target.walk_in_place(at, &self.memory, &self.memory);

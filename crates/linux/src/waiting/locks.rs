@@ -63,7 +63,7 @@ impl Locks {
 fn variable_at(address: u64, space: &Space) -> Option<String> {
     space.regions().iter().find_map(|region| {
         let binary = &region.module.as_ref()?.binary;
-        let own = address.wrapping_sub(region.bias);
+        let own = address.wrapping_sub(region.bias.0);
         binary.segments().iter().find(|segment| own.wrapping_sub(segment.address) < segment.size)?;
         let symbol = binary.data_symbol_at(own)?;
         let (name, _) = demangle(symbol.name);

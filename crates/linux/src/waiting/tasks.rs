@@ -3,10 +3,11 @@
 use emberprof_model::{Activity, Label, QUEUED, SUSPENDED_READ, label_key};
 use emberprof_pipeline::{SampleEvent, Session, Snapshot, StackSource, Target, Task, TaskHandle, Timestamp};
 use emberprof_unwind::Suspension;
+use emberprof_unwind::arch::registers::Registers;
 use rustc_hash::FxHashMap;
 
 use super::{Cause, Causes, Waiter};
-use crate::arch::x86_64 as context;
+use crate::arch::ARCH;
 use crate::memory::{Cached, Remote};
 use crate::timestamp;
 
@@ -32,7 +33,7 @@ impl Default for TaskReader {
 }
 
 fn snapshot() -> Snapshot {
-    Snapshot { time: timestamp(), registers: context::registers_in_call(0, 0, None) }
+    Snapshot { time: timestamp(), registers: Registers::in_system_call(ARCH, 0, 0, None) }
 }
 
 impl TaskReader {

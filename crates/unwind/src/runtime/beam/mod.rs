@@ -131,6 +131,14 @@ impl Runtime for Beam {
             warn_of_version(&self.image, table);
         }
     }
+
+    fn tasks(&mut self, walk: &mut Walk) -> Option<Vec<u64>> {
+        self.all_processes(walk)
+    }
+
+    fn walk_task(&mut self, task: u64, walk: &mut Walk) -> Option<Suspended> {
+        self.walk_waiting(task, walk)
+    }
 }
 
 impl Beam {

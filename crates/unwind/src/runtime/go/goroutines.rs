@@ -75,7 +75,7 @@ impl Go {
         let before = Parked::read(goroutine, list, walk.moment.stack)?;
         walk.return_to(before.pc, before.sp);
         // One that has not started is at the entry of its function.
-        let address = before.pc.wrapping_sub(self.image.bias);
+        let address = before.pc.wrapping_sub(self.image.bias.0);
         walk.exact = self.table.function_at(address).is_some_and(|function| function.range.start == address);
         self.progress = Progress::default();
         let ends = (0..DEPTH_LIMIT).find_map(|_| {
@@ -101,7 +101,7 @@ impl Go {
     }
 
     fn function_name(&self, pc: u64) -> &str {
-        self.table.function_at(pc.wrapping_sub(self.image.bias)).map_or("", |function| function.name())
+        self.table.function_at(pc.wrapping_sub(self.image.bias.0)).map_or("", |function| function.name())
     }
 
     fn awaited_lock(&self, goroutine: u64, walk: &Walk) -> Option<Lock> {
@@ -155,7 +155,7 @@ impl Go {
             Some(Text { address: function.range.start, bytes, data: &[], starts: &[] })
         });
         let references = texts.flat_map(|text| disassemble(binary.arch(), None, text)).filter_map(|it| it.reference);
-        references.map(|reference| reference.address.wrapping_add(self.image.bias)).collect()
+        references.map(|reference| reference.address.wrapping_add(self.image.bias.0)).collect()
     }
 }
 

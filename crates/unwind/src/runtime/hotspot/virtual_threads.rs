@@ -154,7 +154,7 @@ impl Jvm {
             } else {
                 let blob = self.code.blob(pc, time, walk.moment.live).filter(|blob| blob.frame_size > 0)?;
                 let caller = Caller { pc, sp: own_sp, fp: 0 }.before_deoptimization(blob, walk).ok()?;
-                let frame = blob.site(caller.pc, &mut self.methods, walk)?.frame;
+                let frame = blob.site(caller.pc, self.conventions, &mut self.methods, walk)?.frame;
                 walk.push(frame);
                 sp = own_sp.checked_add(blob.frame_size)?;
                 own_sp = sp;

@@ -146,10 +146,11 @@ impl Reader for Lua {
         for evaluation in &native.evaluations {
             let state = self.finder.find(walk, evaluation, |state| is_active(memory, state) == Some(true));
             // A frame whose registers are lost, or that is on its way out, adds no calls of its own.
+            let may_skip = states.is_empty() && native.evaluations.len() > 1;
             match state.map(|state| (state, states.iter_mut().find(|(known, _)| *known == state))) {
                 Some((_, Some((_, evaluations)))) => evaluations.push(evaluation),
                 Some((state, None)) => states.push((state, vec![evaluation])),
-                None if states.is_empty() && native.evaluations.len() > 1 => {}
+                None if may_skip => {}
                 None => return None,
             }
         }

@@ -122,7 +122,7 @@ impl Reader for LuaJit {
         let memory = walk.moment.stack;
         let Some((c_frame, state)) = find_c_frame(memory, regs.sp()) else { return Step::NotMine };
         // Other libraries generate code too.
-        let is_trace = || {
+        let mut is_trace = || {
             let global = memory.field(state, STATE_GLOBAL)?;
             let code = self.traces.code(Objects { memory, global }, memory.int(global, GLOBAL_VM_STATE)? as i32);
             let is_near = |code: u64| code.abs_diff(regs.pc) < 1 << 31;

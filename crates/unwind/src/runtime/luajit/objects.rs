@@ -59,7 +59,7 @@ impl Objects<'_> {
     /// The object that the value at `slot` is, if it has this type.
     fn object_at(self, slot: u64, kind: u8) -> Option<u64> {
         let value = self.memory.u64(slot)?;
-        (!value >> POINTER_BITS == kind.into()).then_some(value & ((1 << POINTER_BITS) - 1))
+        (!value >> POINTER_BITS == u64::from(kind)).then_some(value & ((1 << POINTER_BITS) - 1))
     }
 
     /// The function of the frame whose slots begin at `base`. Not every frame has it with its type.

@@ -10,10 +10,10 @@ pub const CONTEXT_THREAD: u64 = 48;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ClassNames {
     /// 3.1: among its instance variables, which are a hash table.
-    InTable,
+    Table,
     /// 3.2: among its instance variables, which its shape describes.
-    InShape,
-    InFields {
+    Shape,
+    Fields {
         path: u64,
         attached: u64,
     },
@@ -35,7 +35,7 @@ const RUBY_3_1: Layout = Layout {
     frame_size: 64,
     body_lines: 120,
     has_packed_strings: true,
-    class_names: ClassNames::InTable,
+    class_names: ClassNames::Table,
     singleton_flag: 1 << 12,
 };
 
@@ -43,16 +43,16 @@ const RUBY_3_2: Layout = Layout {
     thread_context: 48,
     body_lines: 112,
     has_packed_strings: false,
-    class_names: ClassNames::InShape,
+    class_names: ClassNames::Shape,
     ..RUBY_3_1
 };
 
 const RUBY_3_3: Layout =
-    Layout { frame_size: 56, class_names: ClassNames::InFields { path: 152, attached: 128 }, ..RUBY_3_2 };
+    Layout { frame_size: 56, class_names: ClassNames::Fields { path: 152, attached: 128 }, ..RUBY_3_2 };
 
 const RUBY_3_4: Layout = Layout { singleton_flag: 1 << 13, ..RUBY_3_3 };
 
-const RUBY_4_0: Layout = Layout { class_names: ClassNames::InFields { path: 152, attached: 136 }, ..RUBY_3_4 };
+const RUBY_4_0: Layout = Layout { class_names: ClassNames::Fields { path: 152, attached: 136 }, ..RUBY_3_4 };
 
 impl Layout {
     /// `version` starts with a text such as `3.1.2`.

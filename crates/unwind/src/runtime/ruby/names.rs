@@ -44,7 +44,7 @@ impl Names {
     pub fn qualifier(&mut self, objects: Objects, owner: u64) -> Option<String> {
         if objects.flags(owner, CLASS).is_some_and(|flags| flags & objects.layout.singleton_flag != 0) {
             let attached = match objects.layout.class_names {
-                ClassNames::InFields { attached, .. } => objects.memory.field(owner, attached),
+                ClassNames::Fields { attached, .. } => objects.memory.field(owner, attached),
                 _ => self.variable(objects, owner, "__attached__"),
             };
             return Some(self.class_name(objects, attached?)? + ".");
@@ -55,7 +55,7 @@ impl Names {
     fn class_name(&mut self, objects: Objects, class: u64) -> Option<String> {
         objects.flags(class, CLASS).or_else(|| objects.flags(class, MODULE))?;
         let path = match objects.layout.class_names {
-            ClassNames::InFields { path, .. } => objects.memory.field(class, path),
+            ClassNames::Fields { path, .. } => objects.memory.field(class, path),
             _ => self.variable(objects, class, "__classpath__"),
         };
         // What lies within an anonymous module is named after an address, which differs from run to run.
@@ -65,7 +65,7 @@ impl Names {
     /// An instance variable of a class, before 3.3.
     fn variable(&mut self, objects: Objects, class: u64, name: &str) -> Option<u64> {
         let memory = objects.memory;
-        if objects.layout.class_names == ClassNames::InTable {
+        if objects.layout.class_names == ClassNames::Table {
             let table = memory.pointer(memory.field(class, 24)?, 8)?;
             let (entries, used) = (memory.field(table, 48)?, memory.field(table, 40)?);
             let mut entries = (0..used.min(MAX_VARIABLES)).map(|index| entries.wrapping_add(24 * index));
