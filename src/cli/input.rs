@@ -157,6 +157,9 @@ pub struct Reading {
     /// See [`Selection::exact_times`].
     #[arg(skip)]
     pub exact_times: bool,
+    /// Whether a trace's histograms must be those of the selected calls.
+    #[arg(skip)]
+    pub percentiles: bool,
     /// See [`import::Options::both_counts`].
     #[arg(skip)]
     pub both_counts: bool,
@@ -235,6 +238,9 @@ impl Reading {
             );
             let holders = self.holders.then(|| Holders::of(&profile));
             selection.apply(&mut profile).with_context(|| format!("cannot select from {}", path.display()))?;
+            if self.percentiles {
+                selection.recount_durations(&mut profile).with_context(|| format!("cannot read {}", path.display()))?;
+            }
             holders.iter().for_each(|holders| holders.charge(&mut profile));
             match sources[..] {
                 [_] => only = Some(profile),

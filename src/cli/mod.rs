@@ -34,6 +34,7 @@ mod recording;
 mod replay;
 mod report;
 mod rows;
+mod slowest;
 mod sources;
 mod summary;
 #[cfg(target_os = "linux")]

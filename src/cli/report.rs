@@ -55,6 +55,9 @@ pub struct Args {
     /// Show the tree of processes, and the chain of them that set the run's length
     #[arg(long, group = "shape", conflicts_with_all = ["by", "keep"])]
     processes: bool,
+    /// List this many of a trace's slowest calls, with the callees that made them slow; --focus chooses the functions
+    #[arg(long, value_name = "N", group = "shape", conflicts_with_all = ["by", "keep"])]
+    slowest: Option<NonZeroUsize>,
     /// What to sort a flat table by
     #[arg(long, default_value = "self", ignore_case = true, conflicts_with = "shape")]
     #[arg(value_parser = choices::parser::<Order>())]
@@ -95,6 +98,9 @@ enum Shape {
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
+    if let Some(most) = args.slowest {
+        return super::slowest::run(most.get(), &args.inputs, args.json, &args.output);
+    }
     let choice = args.keep.choice();
     let grain = args.by;
     check_choice(grain, &choice)?;
@@ -104,6 +110,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         ));
     }
     args.inputs.reading.exact_times = args.timeline;
+    args.inputs.reading.percentiles = grain == Grain::Function && !args.has_shape();
     let is_plain = grain == Grain::Function && choice.is_everything() && !args.has_shape();
     let (mut profile, summed) = if is_plain { args.inputs.load_shallow()? } else { (args.inputs.load()?, None) };
     check_label(grain, label_keys(&profile))?;

@@ -26,6 +26,7 @@ mod safety;
 mod sampling;
 mod scale;
 mod services;
+mod slowest;
 mod tasks;
 mod tracing;
 mod tui;

@@ -9,6 +9,7 @@ mod calls;
 mod code;
 pub mod draft;
 mod frames;
+pub mod histogram;
 mod labels;
 pub mod limits;
 pub mod mapped;

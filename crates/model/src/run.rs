@@ -74,6 +74,12 @@ pub struct Run {
     pub kernel_time: Option<u64>,
     /// Exact figures of an allocation profile.
     pub heap: Option<HeapTotals>,
+    /// A trace has left out the calls that took less than this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shortest_call: Option<u64>,
+    /// Triggers turned the trace on and off, which resumed and suspended the calls that were open.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_gated: bool,
 }
 
 /// What the allocator was asked for, counted and not sampled.

@@ -16,6 +16,7 @@ pub mod label;
 pub mod managed;
 pub mod nest;
 pub mod outline;
+pub mod percentiles;
 pub mod processes;
 mod range;
 pub mod regions;

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::range::TimeRange;
 use super::sum::add_calls;
+use emberprof_model::histogram::{Bucket, Histogram};
 use emberprof_model::{CallEvent, CallEvents, CallTotal, FrameId, Profile, Sample, StackId, Step, ThreadId};
 
 /// A stretch is cut into at least this many slices, and fewer than ten times as many.
@@ -26,7 +27,7 @@ fn within_run(profile: &Profile, range: TimeRange) -> TimeRange {
     TimeRange { end: range.end.min(last), ..range }
 }
 
-/// Replaces the samples and call totals by those of `range`, if the profile holds its calls.
+/// Replaces the samples, call totals and histograms by those of `range`, if the profile holds its calls.
 ///
 /// A sample stands at the start of its slice. Time is clipped to the range. A call counts where it begins,
 /// and its duration only if it ends there too.
@@ -37,10 +38,14 @@ pub fn resample(profile: &mut Profile, range: TimeRange) -> io::Result<()> {
     profile.trace.totals.clear();
     let stacks = profile.stacks.iter().map(|(stack, caller, frame)| ((caller, frame), stack)).collect();
     let latest = index_vec![Latest::default(); profile.stacks.count()];
-    let mut sums = Sums { profile, range, slice_length, slice: 0..0, stacks, latest };
+    let histograms = index_vec![Histogram::default(); profile.frames.len()];
+    let mut sums = Sums { profile, range, slice_length, slice: 0..0, stacks, latest, histograms };
     for thread in sums.profile.threads.indices() {
         sums.add_thread(thread, calls.events(thread))?;
     }
+    let histograms = sums.histograms.into_iter_enumerated();
+    profile.trace.durations.clear();
+    profile.trace.add_histograms(histograms);
     profile.samples.sort_unstable_by_key(|sample| (sample.time, sample.thread, sample.stack));
     Ok(())
 }
@@ -62,6 +67,7 @@ struct Sums<'a> {
     slice: Range<u64>,
     stacks: FxHashMap<(StackId, FrameId), StackId>,
     latest: IndexVec<StackId, Latest>,
+    histograms: IndexVec<FrameId, Histogram>,
 }
 
 impl Sums<'_> {
@@ -87,6 +93,7 @@ impl Sums<'_> {
                 }
                 open.push((stack, began));
             } else if let Some((stack, Some(began))) = open.pop() {
+                self.histograms[frame].add(Bucket::of(now.saturating_sub(began)), 1);
                 self.add_call(thread, stack, now.saturating_sub(began));
             }
         }

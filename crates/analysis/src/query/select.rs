@@ -5,9 +5,11 @@ use regex::Regex;
 
 use super::group::{command_line, is_queued, label_value};
 use super::heap;
+use super::percentiles::Percentiles;
 pub use super::range::TimeRange;
 use super::resample::resample;
-use emberprof_model::{Activity, FrameId, Mode, Profile, Sample, StackId, Thread, ThreadId};
+use emberprof_model::histogram::{Bucket, Histogram};
+use emberprof_model::{Activity, FrameId, Mode, Profile, Sample, StackId, Step, Thread, ThreadId};
 
 /// Picks out processes or threads.
 #[derive(Clone, Debug)]
@@ -134,6 +136,34 @@ impl Selection {
     /// Whether a stack with these matches is kept.
     fn keeps_stack(&self, matches: Matches) -> bool {
         (matches.focus || self.focus.is_empty()) && !matches.hide
+    }
+
+    /// Makes a trace's histograms those of the selected calls, after [`Self::apply`]. That takes a pass over them,
+    /// unless each function has kept all its calls or none.
+    pub fn recount_durations(&self, profile: &mut Profile) -> Result<(), Error> {
+        let calls = profile.trace.calls.clone().filter(|_| !Percentiles::of(profile).are_complete(profile));
+        let Some(calls) = calls else { return Ok(()) };
+        let frames = self.frame_matches(profile);
+        let mut histograms = index_vec![Histogram::default(); profile.frames.len()];
+        for (thread, _) in profile.threads.iter_enumerated().filter(|(_, thread)| self.keeps_thread(profile, thread)) {
+            // What each open call's stack matches, and its beginning if it counts.
+            let mut open: Vec<(Matches, Option<u64>)> = Vec::new();
+            for event in calls.events(thread) {
+                let event = event.map_err(Error::Calls)?;
+                if event.time > self.time.end {
+                    break;
+                } else if event.step.opens() {
+                    let matches = open.last().map_or(Matches::default(), |caller| caller.0) | frames[event.frame];
+                    let counts = event.step == Step::Enter && event.time >= self.time.start && self.keeps_stack(matches);
+                    open.push((matches, counts.then_some(event.time)));
+                } else if let Some((_, Some(began))) = open.pop() {
+                    histograms[event.frame].add(Bucket::of(event.time.saturating_sub(began)), 1);
+                }
+            }
+        }
+        profile.trace.durations.clear();
+        profile.trace.add_histograms(histograms.into_iter_enumerated());
+        Ok(())
     }
 
     /// Drops the samples and call totals that are not selected. Ids keep their meaning.

@@ -14,6 +14,7 @@ pub mod processes;
 pub mod qprof;
 pub mod replay;
 pub mod report;
+pub mod slowest;
 pub mod style;
 pub mod table;
 pub mod timeline;

@@ -229,13 +229,7 @@ impl Listing<'_> {
 
     fn comment(&mut self, frame: FrameId, open: Option<&Event>, close: Option<&Event>) -> fmt::Result {
         let source = (open.is_some() && self.layout.sources).then(|| source(self.profile, frame)).flatten();
-        let remark = close.or(open).filter(|_| !self.layout.like_uftrace).and_then(|event| match event.step {
-            _ if event.unfinished => Some("unfinished"),
-            Step::Resume => Some("continued"),
-            Step::Unwind => Some("left without returning"),
-            Step::Suspend => Some("suspended"),
-            Step::Enter | Step::Return => None,
-        });
+        let remark = close.or(open).filter(|_| !self.layout.like_uftrace).and_then(Event::remark);
         let subject = if open.is_none() { Some(self.names.of(frame)) } else { source.as_deref() };
         let faint = if self.layout.style.colour { FAINT } else { PLAIN };
         match (subject, remark) {

@@ -9,6 +9,7 @@ use super::table::{self, Column, Name};
 use crate::query::facts::Facts;
 use crate::query::label::{Grain, Label, file_name};
 use crate::query::outline::Line;
+use crate::query::percentiles::Percentiles;
 use crate::query::row::{MIN_SAMPLES_TO_RANK, Row};
 use crate::query::tally::{Tally, percent};
 use emberprof_model::{Mode, Profile, Unit};
@@ -81,13 +82,16 @@ impl Report<'_> {
         columns.insert(2, Column::figures("", rows.iter().map(|row| if is_uncertain(row) { "~" } else { "" }.into())));
         columns.extend(self.state_columns(&rows));
         columns.extend(self.count_column(&rows, |row| row.own.count));
-        let duration = |heading, rank, of: fn(&Row) -> Option<u64>| {
+        let duration = |heading, rank, of: &dyn Fn(&Row) -> Option<u64>| {
             let cells = rows.iter().map(|row| of(row).map(|time| self.amount(time)).unwrap_or_default());
             Column::figures(heading, cells).expendable(rank)
         };
-        columns.push(duration("Least", 5, |row| Some(row.calls?.least)));
-        columns.push(duration("Mean", 1, Row::mean));
-        columns.push(duration("Greatest", 2, |row| Some(row.calls?.greatest)));
+        let percentiles = Percentiles::of(self.profile);
+        columns.push(duration("Least", 6, &|row| Some(row.calls?.least)));
+        columns.push(duration("Mean", 1, &Row::mean));
+        columns.push(duration("p50", 5, &|row| percentiles.of_row(row, 50)));
+        columns.push(duration("p99", 3, &|row| percentiles.of_row(row, 99)));
+        columns.push(duration("Greatest", 2, &|row| Some(row.calls?.greatest)));
         columns.extend(location_columns(rows.iter().map(|row| &row.label)));
         let names: Vec<Name<'_>> = rows.iter().map(|row| Name::of(&row.label)).collect();
         table::write(columns, heading(self.grain), &names, &self.style, out)?;

@@ -4,7 +4,7 @@ use std::num::Wrapping;
 
 use super::Options;
 use super::batch::Event;
-use super::catalog::{Shortcut, TracedId, Verdict};
+use super::catalog::{Catalog, TracedId, Verdict};
 use super::fast_path::{FastPath, OpenCall};
 use super::paths::{CallTables, PathId, Paths};
 use emberprof_model::store::calls::Encoder;
@@ -143,7 +143,7 @@ impl CallAggregator {
             return lasted;
         }
         if step != Step::Suspend {
-            path.end_call(lasted);
+            path.end_call(lasted, &mut tables.catalog.histograms);
         }
         // A function that has tail-called another returns what that does, which is shown if it was asked for.
         let shown = !values.is_empty() && step == Step::Return && tables.catalog.functions[function].result.is_some();
@@ -164,14 +164,14 @@ impl CallAggregator {
         fast_path: &mut FastPath,
         place: u64,
         events: &[Event],
-        shortcuts: &[Shortcut],
+        catalog: &mut Catalog,
     ) -> usize {
         let Some(base) = self.open.last_mut() else { return 0 };
         let Open { path, function, start, .. } = *base;
         let taken = fast_path.run(
             OpenCall { place, start, path, function },
             events,
-            shortcuts,
+            catalog,
             &mut self.paths,
             &mut self.encoder,
         );

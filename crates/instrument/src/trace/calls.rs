@@ -65,7 +65,7 @@ impl Calls {
                             fast_path,
                             record.place(stack_drop),
                             events,
-                            &tables.catalog.shortcuts,
+                            tables.catalog,
                         );
                         fast_path.open().iter().for_each(|call| _ = self.nest.try_enter(call.function, call.place));
                         events = &events[taken..];
@@ -189,7 +189,8 @@ mod tests {
         events.chunks(at_once).for_each(|events| calls.take(events, &mut fast_path, &mut stacks, tables));
         calls.aggregator.hand_over(thread, tables);
         let block = calls.aggregator.encoder.take_block(thread, &mut Packer::new().unwrap()).unwrap();
-        format!("{block:?} {:?} {:?}", builder.profile.samples, builder.profile.trace.totals)
+        catalog.hand_over_durations(&mut builder);
+        format!("{block:?} {:?} {:?}", builder.profile.samples, builder.profile.trace)
     }
 
     #[test]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use index_vec::IndexVec;
 use rustc_hash::FxHashMap;
 
+use super::paths::Histograms;
 use super::values::Signature;
 use emberprof_model::{Builder, Coverage, Frame, FrameId, FrameKind, Function, ObjectId, Place, Untraced};
 use emberprof_symbols::binary::Binary;
@@ -148,6 +149,8 @@ pub struct Catalog {
     pub meanings: Vec<Meaning>,
     pub shortcuts: Vec<Shortcut>,
     numbers: FxHashMap<Meaning, u32>,
+    /// There is one for each frame that has been made.
+    pub histograms: Histograms,
 }
 
 impl Default for Catalog {
@@ -160,6 +163,7 @@ impl Default for Catalog {
             meanings: vec![word],
             shortcuts: vec![Shortcut::None],
             numbers: FxHashMap::default(),
+            histograms: Histograms::new(),
         }
     }
 }
@@ -194,15 +198,27 @@ impl Catalog {
         if let Some(frame) = self.functions[function].frame {
             return frame;
         }
+        let frame = self.add_frame(function, builder);
+        self.histograms.resize(builder.profile.frames.len(), Default::default());
+        *self.functions[function].frame.insert(frame)
+    }
+
+    fn add_frame(&mut self, function: TracedId, builder: &mut Builder) -> FrameId {
         let object = self.object(self.functions[function].binary, builder);
-        let Traced { address, ref imported_as, ref mut frame, .. } = self.functions[function];
+        let Traced { address, ref imported_as, .. } = self.functions[function];
         let kind = FrameKind::Exact;
         let Some((name, language)) = imported_as.as_deref().map(demangle) else {
-            return *frame.insert(builder.frame(object, address, kind));
+            return builder.frame(object, address, kind);
         };
         let library = builder.profile.objects[object].library.clone();
         let places = vec![Place::in_function(builder.function(Function { name, library, file: None, language }))];
-        *frame.insert(builder.named_frame(Frame { object, address, kind, places }))
+        builder.named_frame(Frame { object, address, kind, places })
+    }
+
+    /// Gives the builder the histograms, and begins empty ones.
+    pub fn hand_over_durations(&mut self, builder: &mut Builder) {
+        let taken = self.histograms.iter_mut_enumerated().map(|(frame, histogram)| (frame, std::mem::take(histogram)));
+        builder.profile.trace.add_histograms(taken);
     }
 
     /// Forgets the ids of a builder that has ended.

@@ -4,7 +4,7 @@
 //! When the run ends, those two take over the calls that are still open.
 
 use super::batch::{Event, LENGTH};
-use super::catalog::{Shortcut, TracedId};
+use super::catalog::{Catalog, Shortcut, TracedId};
 use super::paths::{PathId, Paths};
 use emberprof_model::Step;
 use emberprof_model::store::calls::{Encoder, code_of};
@@ -43,10 +43,11 @@ impl FastPath {
         &mut self,
         base: OpenCall,
         events: &[Event],
-        shortcuts: &[Shortcut],
+        catalog: &mut Catalog,
         paths: &mut Paths,
         encoder: &mut Encoder,
     ) -> usize {
+        let (shortcuts, histograms) = (&catalog.shortcuts[..], &mut catalog.histograms);
         let (mut depth, mut taken, mut before, mut current) = (0, 0, encoder.time(), base.path);
         self.calls[0] = base;
         for &Event { record, time } in &events[..events.len().min(LENGTH)] {
@@ -62,7 +63,7 @@ impl FastPath {
                 Some(&Shortcut::Return { stack_drop }) if record.place(stack_drop) == top.place && depth > 0 => {
                     let path = &mut paths.all[current];
                     (path.entered, path.own) = (path.entered + 1, path.own + u64::from(delay));
-                    path.end_call(time - top.start);
+                    path.end_call(time - top.start, histograms);
                     depth -= 1;
                     current = self.calls[depth].path;
                     code_of(Step::Return, path.frame) as u32

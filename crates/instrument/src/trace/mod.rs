@@ -105,6 +105,11 @@ impl Options {
 }
 
 pub fn record(request: &Request, options: &Options) -> Result<Outcome, Error> {
-    let run = Run { mode: Mode::Trace, method: "patched entries and exits".to_owned(), ..Run::default() };
+    let run = Run {
+        mode: Mode::Trace,
+        method: "patched entries and exits".to_owned(),
+        shortest_call: Some(options.shortest).filter(|&shortest| shortest > 0),
+        ..Run::default()
+    };
     crate::recording::record(request, run, |session| tracer::Tracer::new(session, options))
 }

@@ -7,6 +7,7 @@ use super::Options;
 use super::catalog::{Catalog, TracedId};
 use super::imports::Imports;
 use super::path_tree::{Node, PathTree};
+use emberprof_model::histogram::{Bucket, Histogram};
 use emberprof_model::{Builder, CallTotal, FrameId, Sample, StackId, ThreadId};
 
 index_vec::define_index_type! {
@@ -28,6 +29,10 @@ pub struct CallTables<'a> {
     pub builder: &'a mut Builder,
 }
 
+/// The durations of each function's calls since the profile was last written. All threads share them, so that their
+/// size depends only on the program's code.
+pub type Histograms = IndexVec<FrameId, Histogram>;
+
 pub struct Path {
     caller: PathId,
     pub frame: FrameId,
@@ -48,7 +53,8 @@ impl Path {
     }
 
     #[inline(always)]
-    pub fn end_call(&mut self, lasted: u64) {
+    pub fn end_call(&mut self, lasted: u64, histograms: &mut Histograms) {
+        histograms[self.frame].add(Bucket::of(lasted), 1);
         (self.ended, self.sum) = (self.ended + 1, self.sum + lasted);
         (self.least, self.greatest) = (self.least.min(lasted), self.greatest.max(lasted));
     }

@@ -113,6 +113,7 @@ impl Recorder for Tracer<'_> {
     fn flush(&mut self) {
         self.poll();
         self.for_each_thread(ThreadState::catch_up);
+        self.shared.catalog.hand_over_durations(&mut self.shared.session.builder);
     }
 
     fn end_part(&mut self) {
@@ -130,6 +131,7 @@ impl Recorder for Tracer<'_> {
     }
 
     fn into_session(mut self) -> Session {
+        self.shared.catalog.hand_over_durations(&mut self.shared.session.builder);
         self.report_cost();
         self.shared.session
     }

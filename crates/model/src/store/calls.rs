@@ -120,10 +120,14 @@ impl Encoder {
                 Value::Char(byte) => (5, byte.into(), ""),
                 Value::Text(ref text) => (6, text.len().min(MAX_TEXT) as u64, &**text),
                 Value::Word(ref text) => (7, text.len().min(MAX_TEXT) as u64, &**text),
+                Value::Named(_, ref name) => (8, name.len().min(MAX_TEXT) as u64, &**name),
             };
             out.push(kind);
             put(out, number);
             out.extend(text.bytes().take(MAX_TEXT));
+            if let Value::Named(number, _) = *value {
+                put(out, offset(number as u64, 0));
+            }
         }
     }
 
@@ -214,6 +218,10 @@ impl CallSource for Stored {
         let blocks = self.threads.get(thread.index()).map_or(&[][..], Vec::as_slice).iter();
         Box::new(Decoder { stored: self, blocks, columns: Default::default(), time: 0, open: Vec::new() })
     }
+
+    fn size(&self, thread: ThreadId) -> usize {
+        self.threads.get(thread.index()).into_iter().flatten().map(Range::len).sum()
+    }
 }
 
 /// An unpacked column, and how much of it has been read.
@@ -262,6 +270,10 @@ impl Column {
             5 => Value::Char(number as u8),
             6 => Value::Text(text()?),
             7 => Value::Word(text()?),
+            8 => {
+                let name = text()?;
+                Value::Named(apply(self.number()?, 0) as i64, name)
+            }
             _ => return Err(Error::invalid("a value is of no known kind")),
         })
     }
@@ -346,6 +358,7 @@ mod tests {
                 Value::Char(random.u8(..)),
                 Value::Text("é\n".repeat(random.usize(..3))),
                 Value::Word("{...}".into()),
+                Value::Named(random.i64(..), "GREEN".into()),
             ];
             let values = all.into_iter().filter(|_| random.u8(..) < 20).collect();
             let (step, frame) = match open.pop_if(|_| events.len() >= count || random.bool()) {

@@ -110,6 +110,9 @@ fn apply_records(
             kind::CODE => tables::decode_code(body, profile)?,
             kind::DIGESTS => append(&mut profile.digests, body)?,
             kind::CALL_TOTALS => tables::decode_call_totals(body, profile, take)?,
+            kind::DURATIONS => tables::decode_durations(body, profile)?,
+            kind::TRACED_SYMBOLS => append(&mut profile.trace.symbols, body)?,
+            kind::PAUSES => tables::decode_pauses(body, profile)?,
             kind::COVERAGE => append(&mut profile.trace.coverage, body)?,
             kind::ATTACHMENT => profile.attachment = Some(body.to_vec()),
             kind::NOTES => append(&mut profile.notes, body)?,
@@ -150,6 +153,7 @@ fn check_ids(profile: &Profile) -> Result<(), Error> {
         .chain(profile.trace.coverage.iter().map(|coverage| coverage.object));
     let valid = files.all(|file| file < profile.files.len())
         && objects.all(|object| object < profile.objects.len())
+        && profile.trace.symbols.iter().all(|symbol| symbol.frame < profile.frames.len())
         && places().all(|place| place.function < profile.functions.len())
         && profile.labels.sets.iter().flatten().all(|&label| label < profile.labels.entries.len())
         && profile.threads.iter().filter_map(|thread| thread.process_id).all(|id| id < profile.processes.len())

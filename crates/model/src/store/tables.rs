@@ -1,9 +1,12 @@
 //! The records inside the stream of tables. Each encoder stands beside its decoder.
 
+use std::collections::BTreeMap;
+
 use index_vec::Idx;
 
 use super::Error;
 use super::columns::{self, Delta, apply, offset};
+use crate::histogram::Bucket;
 use crate::*;
 
 /// The number of each kind of record.
@@ -27,10 +30,13 @@ pub mod kind {
     pub const PROCESSES: u64 = 17;
     pub const LABELS: u64 = 18;
     pub const LABEL_SETS: u64 = 19;
+    pub const DURATIONS: u64 = 20;
+    pub const TRACED_SYMBOLS: u64 = 21;
+    pub const PAUSES: u64 = 22;
 
     /// The kinds whose whole body is JSON.
-    pub const IN_JSON: [u64; 12] =
-        [RUN, OBJECTS, FILES, FUNCTIONS, THREADS, DIGESTS, COVERAGE, ATTACHMENT, NOTES, PROCESSES, LABELS, LABEL_SETS];
+    pub const IN_JSON: [u64; 13] =
+        [RUN, OBJECTS, FILES, FUNCTIONS, THREADS, DIGESTS, COVERAGE, ATTACHMENT, NOTES, PROCESSES, LABELS, LABEL_SETS, TRACED_SYMBOLS];
 }
 
 /// Is shown the profile so far, after each [`PART`] samples or call totals.
@@ -216,6 +222,40 @@ pub fn decode_call_totals(bytes: &[u8], profile: &mut Profile, take: Taker<'_>) 
         if profile.trace.totals.len().is_multiple_of(PART) {
             take(profile);
         }
+        Ok(())
+    })
+}
+
+pub fn encode_durations(durations: BTreeMap<(FrameId, Bucket), u64>) -> Vec<u8> {
+    let (mut frames, mut buckets) = (Delta::default(), Delta::default());
+    let rows = durations.into_iter();
+    columns::encode(
+        rows.map(|((frame, bucket), calls)| [frames.encode(frame.raw().into()), buckets.encode(bucket.number()), calls]),
+    )
+}
+
+pub fn decode_durations(bytes: &[u8], profile: &mut Profile) -> Result<(), Error> {
+    let (mut frames, mut buckets) = (Delta::default(), Delta::default());
+    columns::decode(bytes, |[frame, bucket, calls]| {
+        let bucket = Bucket::numbered(buckets.decode(bucket)).ok_or_else(|| Error::invalid("a duration overflows"))?;
+        profile.trace.add_durations(id(frames.decode(frame), profile.frames.len())?, bucket, calls);
+        Ok(())
+    })
+}
+
+pub fn encode_pauses(pauses: &[Pause]) -> Vec<u8> {
+    let mut starts = Delta::default();
+    columns::encode(pauses.iter().map(|&Pause { thread, start, end, is_preemption }| {
+        [thread.raw().into(), starts.encode(start), end.saturating_sub(start), is_preemption.into()]
+    }))
+}
+
+pub fn decode_pauses(bytes: &[u8], profile: &mut Profile) -> Result<(), Error> {
+    let mut starts = Delta::default();
+    columns::decode(bytes, |[thread, start, length, preempted]| {
+        let (thread, start) = (id(thread, profile.threads.len())?, starts.decode(start));
+        let end = start.saturating_add(length);
+        profile.trace.pauses.push(Pause { thread, start, end, is_preemption: preempted != 0 });
         Ok(())
     })
 }

@@ -52,7 +52,7 @@ impl<W: Write> Writer<W> {
         Ok(Self { out, stream, written: Written::default() })
     }
 
-    /// Writes what is new in `builder`. Its samples, threads, processes, code, digests, call totals and coverage are moved out of it.
+    /// Writes what is new in `builder`. Its samples, threads, processes, code, digests and the tables of a trace are moved out of it.
     pub fn flush(&mut self, builder: &mut Builder) -> io::Result<()> {
         let batch = builder.drain();
         self.write(&mut builder.profile, &batch)
@@ -107,6 +107,9 @@ impl<W: Write> Writer<W> {
         }
         records.list(kind::DIGESTS, &std::mem::take(&mut profile.digests))?;
         records.add(kind::CALL_TOTALS, &tables::encode_call_totals(&std::mem::take(&mut profile.trace.totals)));
+        records.add(kind::DURATIONS, &tables::encode_durations(std::mem::take(&mut profile.trace.durations)));
+        records.list(kind::TRACED_SYMBOLS, &std::mem::take(&mut profile.trace.symbols))?;
+        records.add(kind::PAUSES, &tables::encode_pauses(&std::mem::take(&mut profile.trace.pauses)));
         records.list(kind::COVERAGE, &std::mem::take(&mut profile.trace.coverage))?;
         records.add(kind::ATTACHMENT, &profile.attachment.take().unwrap_or_default());
         records.list(kind::NOTES, fresh(&profile.notes, &mut written.notes))?;

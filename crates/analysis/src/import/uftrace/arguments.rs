@@ -35,7 +35,7 @@ enum Kind {
     Float,
     Text,
     StdString,
-    Enum(Vec<(String, i64)>),
+    Enum(Vec<(i64, String)>),
     Struct(String),
 }
 
@@ -177,14 +177,14 @@ impl Format {
             Kind::Number | Kind::Signed => Value::Signed(signed),
             Kind::Unsigned => Value::Unsigned(unsigned),
             Kind::Hex => Value::Hex(unsigned),
-            Kind::Pointer => name_of(unsigned).map_or(Value::Pointer(unsigned), |name| Value::Word(format!("&{name}"))),
+            Kind::Pointer => name_of(unsigned).map_or(Value::Pointer(unsigned), |name| Value::Named(signed, format!("&{name}"))),
             Kind::Char => Value::Char(unsigned as u8),
             Kind::Float if size == 4 => Value::Float(f32::from_bits(unsigned as u32).into()),
             Kind::Float if size == 10 => Value::Float(extended_float(unsigned, (wide >> 64) as u16)),
             Kind::Float => Value::Float(f64::from_bits(unsigned)),
             Kind::Text => Value::Text(text()),
             Kind::StdString => Value::Word(format!("\"{}\"s", text())),
-            Kind::Enum(enumerators) => enum_value(enumerators, (unsigned as i32).into()),
+            Kind::Enum(enumerators) => Value::of_enum(enumerators, (unsigned as i32).into()),
             Kind::Struct(name) => Value::Word(format!("{name}{{{}}}", if size == 0 { "" } else { "..." })),
         })
     }
@@ -218,7 +218,7 @@ fn extended_float(mantissa: u64, sign_and_exponent: u16) -> f64 {
 }
 
 /// The members of `enum NAME {A, B = 0x10}`, if that is the one called `name`.
-fn enumerators(definition: &str, name: &str) -> Option<Vec<(String, i64)>> {
+fn enumerators(definition: &str, name: &str) -> Option<Vec<(i64, String)>> {
     let members = definition.trim().strip_prefix("enum ")?.strip_prefix(name)?.trim_start().strip_prefix('{')?;
     let number = |text: &str| match text.strip_prefix("0x") {
         Some(digits) => i64::from_str_radix(digits, 16).ok(),
@@ -229,28 +229,7 @@ fn enumerators(definition: &str, name: &str) -> Option<Vec<(String, i64)>> {
         let (name, value) = member.split_once('=').unwrap_or((member, ""));
         let value = number(value.trim()).unwrap_or(next);
         next = value.wrapping_add(1);
-        (name.trim().to_owned(), value)
+        (value, name.trim().to_owned())
     });
     Some(members.collect())
-}
-
-/// The member with this value, else the flags that make it up, else the number.
-fn enum_value(members: &[(String, i64)], value: i64) -> Value {
-    if let Some((name, _)) = members.iter().find(|member| member.1 == value) {
-        return Value::Word(name.clone());
-    }
-    let (mut flags, mut rest) = (Vec::new(), value);
-    let mut by_size: Vec<_> = members.iter().filter(|member| member.1 > 0).collect();
-    by_size.sort_by_key(|member| -member.1);
-    for (name, bits) in by_size {
-        if rest & bits == *bits {
-            flags.push(name.as_str());
-            rest &= !bits;
-        }
-    }
-    match rest {
-        _ if flags.is_empty() || value < 0 => Value::Signed(value),
-        0 => Value::Word(flags.join("|")),
-        _ => Value::Word(format!("{}+{rest:#x}", flags.join("|"))),
-    }
 }

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use emberprof_model::histogram::Bucket;
 use emberprof_model::{Builder, CallEvent, CallTotal, Sample, StackId, Step, ThreadId};
 
 /// A run is summed in about this many stretches, so that a part of it can be selected.
@@ -39,6 +40,7 @@ impl Sums {
             self.open.push((stack, (event.step == Step::Enter).then_some(self.now)));
         } else if let Some((stack, Some(began))) = self.open.pop() {
             let duration = self.now - began;
+            builder.profile.trace.add_durations(event.frame, Bucket::of(duration), 1);
             let none = CallTotal { thread: self.thread, stack, calls: 0, sum: 0, least: u64::MAX, greatest: 0 };
             let total = self.totals.entry(stack).or_insert(none);
             (total.calls, total.sum) = (total.calls + 1, total.sum + duration);

@@ -8,6 +8,7 @@ mod longest;
 mod names;
 mod order;
 mod range;
+mod slowest;
 mod timeline;
 mod tree;
 
@@ -19,6 +20,7 @@ pub use filter::{Action, Filter, Rule, is_library_call};
 pub use longest::Span;
 pub use names::{Names, ValueList, entry_place};
 pub use order::{Item, pair_leaves};
+pub use slowest::{Excess, SlowCall};
 pub use timeline::{Slice, Timeline, Track};
 pub use tree::{Node, NodeId, TimedTree, Totals};
 
@@ -57,6 +59,17 @@ impl Event {
     /// Whether it resumes a call after a fork or a coroutine switch, and not just because the chosen time starts.
     pub fn continues(&self) -> bool {
         self.step == Step::Resume && self.began == self.time
+    }
+
+    /// What is to be said of it, if it is not a plain call or return.
+    pub fn remark(&self) -> Option<&'static str> {
+        match self.step {
+            _ if self.unfinished => Some("unfinished"),
+            Step::Resume => Some("continued"),
+            Step::Unwind => Some("left without returning"),
+            Step::Suspend => Some("suspended"),
+            Step::Enter | Step::Return => None,
+        }
     }
 
     /// How long the call has been open.

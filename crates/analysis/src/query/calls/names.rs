@@ -58,7 +58,7 @@ impl fmt::Display for ValueList<'_> {
                 Value::Char(0) => out.write_str("'\\0'"),
                 Value::Char(byte) => write!(out, "'{}'", byte.escape_ascii()),
                 Value::Text(text) => write!(out, "\"{}\"", printable(text)),
-                Value::Word(word) => out.write_str(&printable(word)),
+                Value::Word(word) | Value::Named(_, word) => out.write_str(&printable(word)),
             }?;
         }
         Ok(())

@@ -37,6 +37,7 @@ struct Ids {
     objects: IndexVec<ObjectId, ObjectId>,
     files: IndexVec<FileId, FileId>,
     functions: IndexVec<FunctionId, FunctionId>,
+    frames: IndexVec<FrameId, FrameId>,
     stacks: IndexVec<StackId, StackId>,
     threads: IndexVec<ThreadId, ThreadId>,
     labels: IndexVec<LabelSetId, LabelSetId>,
@@ -99,7 +100,7 @@ impl Sum {
             .collect();
         let labels =
             profile.labels.sets.indices().map(|set| self.builder.labels(profile.labels.of(set).cloned())).collect();
-        let mut ids = Ids { objects, files, functions, threads, labels, stacks: index_vec![StackId::EMPTY] };
+        let mut ids = Ids { objects, files, functions, threads, labels, frames: IndexVec::new(), stacks: index_vec![StackId::EMPTY] };
         let frames: IndexVec<FrameId, FrameId> = (profile.frames.drain(..))
             .map(|mut frame| {
                 ids.move_places(&mut frame.places);
@@ -113,7 +114,7 @@ impl Sum {
         for (_, caller, frame) in profile.stacks.iter() {
             ids.stacks.push(self.builder.push(ids.stacks[caller], frames[frame]));
         }
-        ids
+        Ids { frames, ..ids }
     }
 
     fn object(&mut self, object: CodeObject) -> ObjectId {
@@ -175,6 +176,9 @@ impl Sum {
                 }
                 Entry::Occupied(entry) => add_calls(&mut sum.totals[*entry.get()], &total),
             }
+        }
+        for ((frame, bucket), calls) in trace.durations {
+            sum.add_durations(ids.frames[frame], bucket, calls);
         }
         for coverage in trace.coverage {
             let object = ids.objects[coverage.object];

@@ -6,6 +6,7 @@ use super::{Subject, is_false};
 use crate::query::facts::Facts;
 use crate::query::group::command_line;
 use crate::query::outline::Line;
+use crate::query::percentiles::Percentiles;
 use crate::query::processes::ProcessLine;
 use crate::query::rows::Row;
 use crate::query::timeline::Slice;
@@ -53,6 +54,10 @@ struct FlatRow<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     mean: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    p50: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    p99: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     greatest: Option<u64>,
     #[serde(skip_serializing_if = "is_false")]
     few_samples: bool,
@@ -99,10 +104,16 @@ struct Program {
 
 impl<'a> Report<'a> {
     pub fn new(profile: &'a Profile, facts: &'a Facts, rows: &'a [Row]) -> Self {
+        let percentiles = Percentiles::of(profile);
+        let with_percentiles = |row| FlatRow {
+            p50: percentiles.of_row(row, 50),
+            p99: percentiles.of_row(row, 99),
+            ..flat_row(profile, facts, row)
+        };
         Self {
             unit: profile.run.unit,
             total: facts.total.weight,
-            functions: rows.iter().map(|row| flat_row(profile, facts, row)).collect(),
+            functions: rows.iter().map(with_percentiles).collect(),
             tree: None,
             timeline: None,
             processes: None,
@@ -168,6 +179,8 @@ fn flat_row<'a>(profile: &Profile, facts: &Facts, row: &'a Row) -> FlatRow<'a> {
         gc: (facts.total.gc > 0).then_some(row.total.gc),
         least: row.calls.map(|calls| calls.least),
         mean: row.mean(),
+        p50: None,
+        p99: None,
         greatest: row.calls.map(|calls| calls.greatest),
         few_samples: row.has_few_samples(&profile.run),
     }

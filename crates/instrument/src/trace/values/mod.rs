@@ -138,7 +138,7 @@ impl Format {
             Self::Enum(width, ref names) => {
                 let word = pop();
                 let name = names.iter().find(|(value, _)| unsigned(*value as u64, width) == unsigned(word, width));
-                name.map_or(Value::Signed(signed(word, width)), |(_, name)| Value::Word(name.clone()))
+                name.map_or(Value::Signed(signed(word, width)), |(value, name)| Value::Named(*value, name.clone()))
             }
             Self::Fixed(ref value) => value.clone(),
         }
@@ -163,7 +163,7 @@ fn symbol(address: u64, modules: &[Module]) -> Value {
         let symbol = module.binary.symbol_at(linked).or_else(|| module.binary.data_symbol_at(linked))?;
         (symbol.address == linked).then(|| format!("&{}", demangle(symbol.name).0))
     });
-    named.map_or(Value::Pointer(address), Value::Word)
+    named.map_or(Value::Pointer(address), |name| Value::Named(address as i64, name))
 }
 
 /// An x87 number, from its sign and exponent and its significand.
