@@ -154,7 +154,8 @@ impl Selection {
                     break;
                 } else if event.step.opens() {
                     let matches = open.last().map_or(Matches::default(), |caller| caller.0) | frames[event.frame];
-                    let counts = event.step == Step::Enter && event.time >= self.time.start && self.keeps_stack(matches);
+                    let counts =
+                        event.step == Step::Enter && event.time >= self.time.start && self.keeps_stack(matches);
                     open.push((matches, counts.then_some(event.time)));
                 } else if let Some((_, Some(began))) = open.pop() {
                     histograms[event.frame].add(Bucket::of(event.time.saturating_sub(began)), 1);

@@ -41,7 +41,12 @@ struct Callee {
 }
 
 impl Call {
-    pub fn new(SlowCall { opening, closing, usual, callees }: SlowCall, profile: &Profile, names: &Names, file: &str) -> Self {
+    pub fn new(
+        SlowCall { opening, closing, usual, callees }: SlowCall,
+        profile: &Profile,
+        names: &Names,
+        file: &str,
+    ) -> Self {
         let texts = |values: &[Value]| Vec::from_iter(values.chunks(1).map(|value| ValueList(value).to_string()));
         let callee = |it: Excess| Callee {
             name: names.of(it.frame).to_owned(),
@@ -92,7 +97,8 @@ pub fn write(calls: &[Call], style: &TextStyle, out: &mut dyn Write) -> io::Resu
     let of_calls = |cell: fn(&Call) -> String| {
         rows.iter().map(move |(call, callee)| if callee.is_none() { cell(call) } else { String::new() })
     };
-    let times = rows.iter().map(|(call, callee)| callee.map_or((call.duration, call.usual), |it| (it.duration, it.usual)));
+    let times =
+        rows.iter().map(|(call, callee)| callee.map_or((call.duration, call.usual), |it| (it.duration, it.usual)));
     let usual = |(_, usual): (u64, Option<u64>)| usual.map(|it| if it == 0 { "-".to_owned() } else { duration(it) });
     let counts = rows.iter().map(|(_, callee)| callee.map(|callee| grouped(callee.calls)).unwrap_or_default());
     let mut columns = vec![
@@ -106,8 +112,10 @@ pub fn write(calls: &[Call], style: &TextStyle, out: &mut dyn Write) -> io::Resu
         columns.insert(0, Column::text("File", of_calls(|call| call.file.clone())));
     }
     let depths: Vec<_> = rows.iter().map(|(_, callee)| callee.map_or(0, |callee| callee.depth)).collect();
-    let texts: Vec<_> =
-        rows.iter().map(|(call, callee)| callee.map_or(call.name.clone() + &call.suffix(), |it| it.name.clone())).collect();
+    let texts: Vec<_> = rows
+        .iter()
+        .map(|(call, callee)| callee.map_or(call.name.clone() + &call.suffix(), |it| it.name.clone()))
+        .collect();
     let marks = branches(&depths, false, levels(style));
     let name = |(before, name): (String, _)| Name { before, name, is_command: true, ..Name::default() };
     let names: Vec<_> = marks.into_iter().zip(texts.iter().map(String::as_str)).map(name).collect();

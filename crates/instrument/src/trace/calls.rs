@@ -61,12 +61,8 @@ impl Calls {
                 {
                     self.aggregator.open(function, Step::Enter, 0, &[], tables);
                     if self.plain >= RUN_UP && self.aggregator.keeps_every_call() {
-                        let taken = self.aggregator.fast_path(
-                            fast_path,
-                            record.place(stack_drop),
-                            events,
-                            tables.catalog,
-                        );
+                        let taken =
+                            self.aggregator.fast_path(fast_path, record.place(stack_drop), events, tables.catalog);
                         fast_path.open().iter().for_each(|call| _ = self.nest.try_enter(call.function, call.place));
                         events = &events[taken..];
                     }
@@ -99,8 +95,9 @@ impl Calls {
 
     /// Turns a call through a pointer into the call of what it points at, if that is to be kept.
     fn identify(&mut self, happening: Happening, stacks: &mut Stacks, tables: &mut CallTables) -> Option<Happening> {
-        let Happening::CallThroughPointer { jumps } = happening else { return Some(happening) };
-        let entry = stacks.targets.entry(self.words.pop()?, &stacks.modules, tables)?;
+        let Happening::CallThroughPointer { jumps, if_named } = happening else { return Some(happening) };
+        let target = stacks.targets.entry(self.words.pop()?, &stacks.modules, tables);
+        let (entry, _) = target.filter(|&(_, is_named)| is_named || !if_named)?;
         Some(match entry.nature {
             _ if jumps => Happening::EnterByJump(entry),
             // Its return will be seen.

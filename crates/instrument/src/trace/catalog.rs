@@ -105,6 +105,8 @@ pub enum Happening {
     /// A function is about to call the address that was recorded before, or to jump to it. It is in another binary.
     CallThroughPointer {
         jumps: bool,
+        /// Whether it counts only if `patch` names its target, since the function itself is not traced.
+        if_named: bool,
     },
     /// A call returned to its caller.
     Returned,

@@ -19,7 +19,7 @@ const MAX_TARGETS: usize = 1 << 16;
 pub struct Targets {
     /// Any of its threads.
     pub tid: u32,
-    known: FxHashMap<u64, Option<Entry>>,
+    known: FxHashMap<u64, Option<(Entry, bool)>>,
 }
 
 impl Targets {
@@ -27,13 +27,14 @@ impl Targets {
         Self { tid, known: FxHashMap::default() }
     }
 
-    /// How the call of an address begins, if that is a function of a system library whose calls are kept.
-    pub fn entry(&mut self, address: u64, modules: &[Module], tables: &mut CallTables) -> Option<Entry> {
+    /// How the call of an address begins, if that is a function of a system library whose calls are kept, and
+    /// whether `patch` names it.
+    pub fn entry(&mut self, address: u64, modules: &[Module], tables: &mut CallTables) -> Option<(Entry, bool)> {
         if self.known.len() >= MAX_TARGETS {
             self.known.clear();
         }
         *self.known.entry(address).or_insert_with(|| match resolve(address, self.tid, modules, tables)? {
-            Import::Foreign { entry, .. } => Some(entry),
+            Import::Foreign { entry, is_named } => Some((entry, is_named)),
             _ => None,
         })
     }

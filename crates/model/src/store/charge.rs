@@ -12,7 +12,9 @@ pub fn of_record(kind: u64, body: &[u8]) -> usize {
     let values = |json| memchr::memchr_iter(b',', json).count();
     match kind {
         kind::SAMPLES => columns::rows(body) * SAMPLE_CHARGE,
-        kind::FRAMES | kind::PLACES | kind::CALL_TOTALS | kind::DURATIONS | kind::PAUSES => columns::rows(body) * ENTRY_CHARGE,
+        kind::FRAMES | kind::PLACES | kind::CALL_TOTALS | kind::DURATIONS | kind::PAUSES => {
+            columns::rows(body) * ENTRY_CHARGE
+        }
         kind::CODE => values(columns::take_bytes(&mut &*body).unwrap_or_default()) * ENTRY_CHARGE,
         _ if kind::IN_JSON.contains(&kind) => values(body) * ENTRY_CHARGE,
         _ => 0,

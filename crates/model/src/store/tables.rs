@@ -35,8 +35,21 @@ pub mod kind {
     pub const PAUSES: u64 = 22;
 
     /// The kinds whose whole body is JSON.
-    pub const IN_JSON: [u64; 13] =
-        [RUN, OBJECTS, FILES, FUNCTIONS, THREADS, DIGESTS, COVERAGE, ATTACHMENT, NOTES, PROCESSES, LABELS, LABEL_SETS, TRACED_SYMBOLS];
+    pub const IN_JSON: [u64; 13] = [
+        RUN,
+        OBJECTS,
+        FILES,
+        FUNCTIONS,
+        THREADS,
+        DIGESTS,
+        COVERAGE,
+        ATTACHMENT,
+        NOTES,
+        PROCESSES,
+        LABELS,
+        LABEL_SETS,
+        TRACED_SYMBOLS,
+    ];
 }
 
 /// Is shown the profile so far, after each [`PART`] samples or call totals.
@@ -230,7 +243,9 @@ pub fn encode_durations(durations: BTreeMap<(FrameId, Bucket), u64>) -> Vec<u8> 
     let (mut frames, mut buckets) = (Delta::default(), Delta::default());
     let rows = durations.into_iter();
     columns::encode(
-        rows.map(|((frame, bucket), calls)| [frames.encode(frame.raw().into()), buckets.encode(bucket.number()), calls]),
+        rows.map(|((frame, bucket), calls)| {
+            [frames.encode(frame.raw().into()), buckets.encode(bucket.number()), calls]
+        }),
     )
 }
 

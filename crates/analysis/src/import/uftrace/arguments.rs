@@ -177,7 +177,9 @@ impl Format {
             Kind::Number | Kind::Signed => Value::Signed(signed),
             Kind::Unsigned => Value::Unsigned(unsigned),
             Kind::Hex => Value::Hex(unsigned),
-            Kind::Pointer => name_of(unsigned).map_or(Value::Pointer(unsigned), |name| Value::Named(signed, format!("&{name}"))),
+            Kind::Pointer => {
+                name_of(unsigned).map_or(Value::Pointer(unsigned), |name| Value::Named(signed, format!("&{name}")))
+            }
             Kind::Char => Value::Char(unsigned as u8),
             Kind::Float if size == 4 => Value::Float(f32::from_bits(unsigned as u32).into()),
             Kind::Float if size == 10 => Value::Float(extended_float(unsigned, (wide >> 64) as u16)),

@@ -100,7 +100,15 @@ impl Sum {
             .collect();
         let labels =
             profile.labels.sets.indices().map(|set| self.builder.labels(profile.labels.of(set).cloned())).collect();
-        let mut ids = Ids { objects, files, functions, threads, labels, frames: IndexVec::new(), stacks: index_vec![StackId::EMPTY] };
+        let mut ids = Ids {
+            objects,
+            files,
+            functions,
+            threads,
+            labels,
+            frames: IndexVec::new(),
+            stacks: index_vec![StackId::EMPTY],
+        };
         let frames: IndexVec<FrameId, FrameId> = (profile.frames.drain(..))
             .map(|mut frame| {
                 ids.move_places(&mut frame.places);

@@ -23,14 +23,22 @@ pub enum Role {
     Mark(Happening),
 }
 
+/// Where a call through a pointer may be one that is kept.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pointers {
+    Nowhere,
+    InTracedFunctions,
+    /// `patch` names a function that the binary imports.
+    Anywhere,
+}
+
 pub struct TraceHooks<'a> {
     survey: &'a Survey<'a>,
     roles: Vec<Option<Role>>,
     slots: FxHashMap<u64, Import>,
     /// For each function, whether it can leave by tail calls for code without hooks. Only its caller sees it return then.
     returns_unseen: Vec<bool>,
-    /// Whether a call through a pointer may be one that is kept.
-    follows_pointers: bool,
+    pointers: Pointers,
     catalog: &'a mut Catalog,
 }
 
@@ -39,10 +47,10 @@ impl<'a> TraceHooks<'a> {
         survey: &'a Survey,
         roles: Vec<Option<Role>>,
         slots: FxHashMap<u64, Import>,
-        follows_pointers: bool,
+        pointers: Pointers,
         catalog: &'a mut Catalog,
     ) -> Self {
-        let mut hooks = Self { survey, roles, slots, returns_unseen: Vec::new(), follows_pointers, catalog };
+        let mut hooks = Self { survey, roles, slots, returns_unseen: Vec::new(), pointers, catalog };
         hooks.find_unseen_returns();
         hooks
     }
@@ -52,6 +60,11 @@ impl<'a> TraceHooks<'a> {
         let mut jumpers = vec![Vec::new(); self.roles.len()];
         let mut unseen = Vec::new();
         for function in facts {
+            let is_caller = matches!(self.roles[function.whole], Some(Role::Caller));
+            unseen.extend(
+                (is_caller && self.jumps_through_pointer(function.jumps_indirectly, &function.tail_calls))
+                    .then_some(function.whole),
+            );
             for &callee in &function.tail_calls {
                 match (self.roles[function.whole], callee) {
                     (_, Callee::Function(callee)) if facts[callee].fragment => {}
@@ -78,10 +91,13 @@ impl<'a> TraceHooks<'a> {
     pub fn chosen(&self) -> Vec<usize> {
         let mut is_calling = vec![false; self.roles.len()];
         for facts in &self.survey.facts {
-            let is_seen_back = |callee: &Callee| self.happening(facts.whole, Point::AfterCall(*callee)).is_some();
+            let is_seen_back = |&callee: &Callee| {
+                self.wants(facts.whole, Point::AfterCall(callee)) || self.wants(facts.whole, Point::PointerCall(callee))
+            };
             is_calling[facts.whole] |= matches!(self.roles[facts.whole], Some(Role::Caller))
                 && (facts.calls.iter().any(is_seen_back)
-                    || facts.tail_calls.iter().any(|&callee| self.is_named(callee)));
+                    || facts.tail_calls.iter().any(|&callee| self.is_named(callee))
+                    || self.jumps_through_pointer(facts.jumps_indirectly, &facts.tail_calls));
         }
         let is_chosen = |&function: &usize| {
             self.roles[function].is_some_and(|role| !matches!(role, Role::Caller) || is_calling[function])
@@ -112,6 +128,16 @@ impl<'a> TraceHooks<'a> {
         matches!(self.import(callee), Some(Import::Foreign { is_named: true, .. }))
     }
 
+    fn is_pointer(&self, callee: Callee) -> bool {
+        let is_direct = matches!(callee, Callee::Function(_));
+        self.pointers != Pointers::Nowhere && !is_direct && self.import(callee).is_none_or(|it| it == Import::Variable)
+    }
+
+    /// Whether a function that is not traced may leave for a named one by a pointer.
+    fn jumps_through_pointer(&self, jumps_indirectly: bool, tail_calls: &[Callee]) -> bool {
+        self.pointers == Pointers::Anywhere && (jumps_indirectly || tail_calls.iter().any(|&it| self.is_pointer(it)))
+    }
+
     /// What a point's event means, and the function whose values it has if they are wanted.
     fn happening(&self, function: usize, point: Point) -> Option<(Happening, Option<TracedId>)> {
         match (self.roles[function]?, point) {
@@ -131,6 +157,16 @@ impl<'a> TraceHooks<'a> {
             {
                 self.crossing(point)
             }
+            (Role::Caller, Point::PointerCall(_) | Point::PointerJump(_) | Point::AfterPointerCall)
+                if self.pointers == Pointers::Anywhere =>
+            {
+                match self.crossing(point)? {
+                    (Happening::CallThroughPointer { jumps, .. }, _) => {
+                        Some((Happening::CallThroughPointer { jumps, if_named: true }, None))
+                    }
+                    returned => Some(returned),
+                }
+            }
             (Role::Mark(happening), Point::Entry) => Some((happening, None)),
             (Role::Go(id), Point::Entry) => Some((Happening::GoEnter(id), Some(id))),
             (Role::Go(id), Point::Return) => Some((Happening::GoReturn(id), Some(id))),
@@ -141,7 +177,7 @@ impl<'a> TraceHooks<'a> {
 
     /// The same for a point at which control leaves a native function for another, or comes back.
     fn crossing(&self, point: Point) -> Option<(Happening, Option<TracedId>)> {
-        let is_pointer = |callee| self.follows_pointers && self.import(callee).is_none_or(|it| it == Import::Variable);
+        let through_pointer = |jumps| (Happening::CallThroughPointer { jumps, if_named: false }, None);
         Some(match point {
             Point::Landing => (Happening::Caught, None),
             Point::TailCall(Callee::Function(callee)) => {
@@ -155,8 +191,8 @@ impl<'a> TraceHooks<'a> {
                 // Nesting a jump through a pointer would give an interpreter's handlers a path for each order they run in.
                 None => (Happening::Return, None),
             },
-            Point::PointerCall(callee) if is_pointer(callee) => (Happening::CallThroughPointer { jumps: false }, None),
-            Point::PointerJump(callee) if is_pointer(callee) => (Happening::CallThroughPointer { jumps: true }, None),
+            Point::PointerCall(callee) if self.is_pointer(callee) => through_pointer(false),
+            Point::PointerJump(callee) if self.is_pointer(callee) => through_pointer(true),
             Point::AfterPointerCall => (Happening::Returned, None),
             Point::AfterCall(Callee::Function(callee)) if self.returns_unseen[callee] => {
                 (Happening::Returned, self.id(callee))

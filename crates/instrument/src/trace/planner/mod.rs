@@ -72,7 +72,7 @@ impl Planner {
 fn hook(subject: &Subject, tables: &mut CallTables) -> Patch {
     let (roles, mut untraced) = subject.choose(tables.catalog);
     let slots = subject.slots(tables.imports, tables.catalog);
-    let mut hooks = TraceHooks::new(&subject.survey, roles, slots, !subject.options.no_library_calls, tables.catalog);
+    let mut hooks = TraceHooks::new(&subject.survey, roles, slots, subject.pointers(), tables.catalog);
     let (patch, refused) = arch::plan(&subject.survey, &hooks.chosen(), &mut hooks);
     let is_refused: FxHashSet<_> = refused.iter().map(|&(function, _)| function).collect();
     let patched = hooks.traced().filter(|function| !is_refused.contains(function)).count();

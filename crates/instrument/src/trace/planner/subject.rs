@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 
 use object::elf::{R_AARCH64_IRELATIVE, R_X86_64_IRELATIVE};
-use object::{Object, RelocationFlags};
+use object::{Object, ObjectSymbol, RelocationFlags};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::hooks::Role;
+use super::hooks::{Pointers, Role};
 use super::reach::{self, Entrances};
 use crate::abi::patch::Callee;
 use crate::arch::Survey;
@@ -182,6 +182,22 @@ impl Subject<'_> {
             }
         }
         slots
+    }
+
+    /// Where calls through pointers are looked at.
+    pub fn pointers(&self) -> Pointers {
+        let is_named = |symbol: &str| {
+            let function = Name { name: &demangle(symbol).0, library: "", imported: true };
+            self.options.patch.iter().any(|selector| selector.names_import(&function))
+        };
+        let mut imports = self.module.binary.file().dynamic_symbols().filter(|symbol| symbol.is_undefined());
+        match self.options.no_library_calls {
+            _ if !self.options.patch.is_empty() && imports.any(|symbol| symbol.name().is_ok_and(is_named)) => {
+                Pointers::Anywhere
+            }
+            true => Pointers::Nowhere,
+            false => Pointers::InTracedFunctions,
+        }
     }
 
     /// Drops the functions that the filters would never let through.
