@@ -9,11 +9,6 @@ use std::process::Command;
 use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    // Whether running code can be patched on the target, as `trace` and `record --alloc` need.
-    println!("cargo::rustc-check-cfg=cfg(hooks)");
-    if env::var("CARGO_CFG_TARGET_OS")? == "linux" && env::var("CARGO_CFG_TARGET_ARCH")? == "x86_64" {
-        println!("cargo::rustc-cfg=hooks");
-    }
     println!("cargo::rerun-if-changed=hsdis");
     for shared in ["instruction", "aarch64", "x86_64"] {
         println!("cargo::rerun-if-changed=crates/symbols/src/disassemble/{shared}.rs");

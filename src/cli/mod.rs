@@ -41,11 +41,11 @@ mod summary;
 mod targets;
 #[cfg(target_os = "linux")]
 mod top;
-#[cfg(hooks)]
+#[cfg(target_os = "linux")]
 mod trace;
 mod tui;
 mod uftrace;
-#[cfg(not(hooks))]
+#[cfg(not(target_os = "linux"))]
 mod unavailable;
 pub(crate) mod values;
 mod view;
@@ -57,10 +57,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-#[cfg(not(hooks))]
-use self::unavailable::trace;
 #[cfg(not(target_os = "linux"))]
-use self::unavailable::{agent, doctor, dump, qprof, record, top};
+use self::unavailable::{agent, doctor, dump, qprof, record, top, trace};
 use emberprof_model::text::printable;
 
 /// The profile that commands write and read when none is named.

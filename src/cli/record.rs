@@ -4,12 +4,8 @@ use std::process::ExitCode;
 
 use super::recording::Recording;
 use super::values;
-#[cfg(hooks)]
 use emberprof_instrument::alloc::{self, Custom};
 use emberprof_linux::sample::{self, DEFAULT_FREQUENCY, Event};
-
-#[cfg(not(hooks))]
-type Custom = String;
 
 /// The highest rate of samples, in Hz.
 pub const HOTTEST: u64 = 100_000;
@@ -65,11 +61,6 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    #[cfg(not(hooks))]
-    if args.alloc {
-        return super::unavailable::without_hooks("`record --alloc`");
-    }
-    #[cfg(hooks)]
     if args.alloc {
         let options = alloc::Options { interval: args.alloc_interval, custom: args.allocator };
         return args.recording.run(|request| alloc::record(request, &options));

@@ -1,5 +1,5 @@
 //! Hooks in running code, which traces and allocation profiles are made with.
-#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#![cfg(target_os = "linux")]
 
 mod abi;
 pub mod alloc;

@@ -3,7 +3,6 @@
 //! A call is noted at its entry and counted at its return, when its result is known, and only if no other is under
 //! way. A sampled block becomes a record with its stack, and goes onto its process's *watch list*, which every free
 //! looks at.
-#![cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only the assembly names some"))]
 
 use super::area::{BLOCK_SIZE, SPARE};
 
@@ -105,7 +104,28 @@ pub enum Hook {
     Abandon,
 }
 
+/// What a call's entry notes for its return: its kind, and the positions of the arguments that matter.
+pub struct Notes {
+    pub kind: u32,
+    pub size: Option<usize>,
+    /// What the size is multiplied by.
+    pub count: Option<usize>,
+    pub block: Option<usize>,
+}
+
 impl Signature {
+    pub fn notes(self) -> Notes {
+        let (kind, size, count, block) = match self {
+            Self::Allocate { size, count, old } => (ALLOCATING | old.map_or(0, |_| FREEING), Some(size), count, old),
+            Self::Store { size } => (ALLOCATING | STORING, Some(size), None, Some(0)),
+            Self::Free { block } => (FREEING, None, None, Some(block)),
+            Self::Map => (ALLOCATING | PAGES, Some(1), None, None),
+            Self::Remap => (ALLOCATING | FREEING | PAGES, Some(2), None, Some(0)),
+            Self::Unmap => (FREEING, None, None, Some(0)),
+        };
+        Notes { kind, size, count, block }
+    }
+
     pub fn only_frees(self) -> bool {
         matches!(self, Self::Free { .. } | Self::Unmap)
     }

@@ -34,6 +34,10 @@ pub const WAITED: usize = 192;
 pub const DROPPED: usize = 200;
 /// The cursor up to which the records have been read.
 pub const RELEASED: usize = 208;
+/// Where hooks find their area by the thread pointer: that, as it was at the last request or sample. Otherwise 0.
+pub const THREAD_POINTER: usize = 216;
+/// There too: the fourth argument of the system call that a request is about.
+pub const FOURTH_ARGUMENT: usize = 224;
 /// From here on the fields are the hooks' own. They are 0 in a new thread.
 pub const SPARE: usize = 256;
 pub const SIZE: usize = 512;

@@ -7,6 +7,16 @@ pub const POINTER_CALL: usize = super::area::SPARE;
 /// The most aligned words that are recorded of one string.
 pub const TEXT_WORDS: usize = 17;
 
+/// What is recorded of a source, which is a register or a place on the stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Capture<Source> {
+    Word(Source),
+    /// The string that it points at: its aligned words, their number, and the pointer.
+    Text(Source),
+    /// Likewise, the string that the first word of what it points at points at.
+    IndirectText(Source),
+}
+
 /// A record of a thread. The program can write to its blocks, so any bits are possible.
 #[derive(Clone, Copy, Debug)]
 pub struct Record(pub [u64; 2]);

@@ -33,6 +33,14 @@ impl<'a> Image<'a> {
         self.segments.iter().filter_map(within).find(|bytes| !bytes.is_empty()).unwrap_or_default()
     }
 
+    /// From the first function's start to the last one's end.
+    pub fn span(&self) -> Range<u64> {
+        self.functions
+            .first()
+            .zip(self.functions.last())
+            .map_or(0..0, |(first, last)| first.range.start..last.range.end)
+    }
+
     /// The index of the function that holds `address`.
     pub fn function_at(&self, address: u64) -> Option<usize> {
         let index = self.functions.partition_point(|function| function.range.start <= address).checked_sub(1)?;
@@ -106,6 +114,7 @@ pub struct Site {
 
 /// Why a function is left alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(target_arch = "aarch64", allow(dead_code, reason = "there every instruction keeps its address"))]
 pub enum Refusal {
     #[error("it holds bytes that are not instructions")]
     NotCode,

@@ -1,4 +1,4 @@
-//! System calls by what they do. Only a processor's own files know their numbers.
+//! System calls by what they do.
 
 /// A call of the program's that a hook announces to the supervisor, which nothing else tells of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -6,6 +6,7 @@ pub enum Watched {
     Clone,
     Clone3,
     Fork,
+    #[cfg_attr(target_arch = "aarch64", allow(dead_code, reason = "there is no such call there"))]
     VFork,
     Exec,
     Exit,
@@ -45,6 +46,22 @@ pub enum Injected {
 }
 
 impl Injected {
+    /// Its number on the processor that we run on.
+    pub fn number(self) -> i64 {
+        match self {
+            Self::Advise => libc::SYS_madvise,
+            Self::AttachSegment => libc::SYS_shmat,
+            Self::Close => libc::SYS_close,
+            Self::CreateFile => libc::SYS_memfd_create,
+            Self::Exec => libc::SYS_execve,
+            Self::Futex => libc::SYS_futex,
+            Self::Map => libc::SYS_mmap,
+            Self::Restart => libc::SYS_restart_syscall,
+            Self::SignalMask => libc::SYS_rt_sigprocmask,
+            Self::Unmap => libc::SYS_munmap,
+        }
+    }
+
     /// The name by which a sandbox's rules know it.
     pub fn name(self) -> &'static str {
         match self {

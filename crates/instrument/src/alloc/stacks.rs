@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::thread_state::ThreadState;
 use crate::abi::allocation::{MAX_COPY, STACK_SPAN, STACK_TOP};
+use crate::abi::area::THREAD_POINTER;
 use emberprof_linux::record::{Session, Walker};
 use emberprof_linux::{maps, now};
 use emberprof_model::StackEnd;
@@ -81,8 +82,8 @@ fn allow_copies(thread_state: &ThreadState, task: Task, at: &Snapshot, unwound: 
     let outermost = unwound.frames.last().filter(|_| unwound.end == StackEnd::Root)?.sp;
     let mapping = maps::read(task.tid).ok()?.into_iter().find(|mapping| mapping.end > at.registers.sp())?;
     // C libraries put a new thread's own storage right above its stack.
-    let is_own = mapping.name.as_os_str() == "[stack]"
-        || at.registers.thread_pointer.is_some_and(|pointer| (outermost..mapping.end).contains(&pointer));
+    let storage = at.registers.thread_pointer.unwrap_or_else(|| thread_state.area.field(THREAD_POINTER).load(Relaxed));
+    let is_own = mapping.name.as_os_str() == "[stack]" || (outermost..mapping.end).contains(&storage);
     (is_own && (at.registers.sp()..mapping.end).contains(&outermost)).then(|| {
         let top = mapping.end.min((outermost + OUTERMOST_FRAME) & !7);
         thread_state.area.field(STACK_TOP).store(top, Relaxed);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use self::unwind_entries::Finding;
 use crate::abi::patch::{Extent, Image};
-use crate::arch;
+use crate::arch::{self, InstructionSet};
 use emberprof_symbols::GoTable;
 use emberprof_symbols::binary::{Binary, SymbolKind};
 use emberprof_unwind::is_fragment;
@@ -34,14 +34,19 @@ type Candidates = Vec<(Evidence, Extent)>;
 
 /// The image of a binary, and the evidence for each of its functions.
 pub fn of(binary: &Arc<Binary>) -> (Image<'_>, Vec<Evidence>) {
+    for_processor(binary, &arch::INSTRUCTION_SET)
+}
+
+/// The same for a binary that need not run here.
+pub fn for_processor<'a>(binary: &'a Arc<Binary>, set: &InstructionSet) -> (Image<'a>, Vec<Evidence>) {
     let go = GoTable::new(binary);
-    let (mut image, mut found) = with_system_calls(binary, go.as_ref());
+    let (mut image, mut found) = with_system_calls(binary, go.as_ref(), set);
     // The stubs of other libraries' functions are not functions, and the loader's hook is the supervisor's.
     let stubs = STUB_SECTIONS.into_iter().filter_map(|name| binary.section(name));
     let mut barred: Vec<_> = stubs.map(|stubs| stubs.address..stubs.address + stubs.data.len() as u64).collect();
     barred.extend(binary.exported_symbol(LOADER_HOOK).map(|symbol| symbol.address..symbol.address + 1));
     let mut mid_frame = Vec::new();
-    unwind_entries::read(binary, |entry| match entry {
+    unwind_entries::read(binary, set, |entry| match entry {
         Finding::MidFrame(start) => mid_frame.push(start),
         // Unwinders know a signal's return path by its bytes.
         Finding::SignalFrame(range) => barred.push(range),
@@ -57,16 +62,16 @@ pub fn of(binary: &Arc<Binary>) -> (Image<'_>, Vec<Evidence>) {
         candidate(Evidence::UnwindEntry, range.clone(), is_mid_frame.then_some(true))
     }));
     found.retain(|(_, extent)| !barred.iter().any(|range| range.contains(&extent.range.start)));
-    let evidence = choose(binary, &mut image, found);
+    let evidence = choose(binary, &mut image, found, set);
     (image, evidence)
 }
 
 /// An image that has only the functions with watched system calls, which is quick to make even of a large binary.
 pub fn of_system_calls(binary: &Arc<Binary>) -> Image<'_> {
-    let (mut image, mut found) = with_system_calls(binary, GoTable::new(binary).as_ref());
+    let (mut image, mut found) = with_system_calls(binary, GoTable::new(binary).as_ref(), &arch::INSTRUCTION_SET);
     if !found.is_empty() {
         found.iter_mut().for_each(|(_, extent)| extent.fragment = Some(false));
-        choose(binary, &mut image, found);
+        choose(binary, &mut image, found, &arch::INSTRUCTION_SET);
     }
     image
 }
@@ -81,7 +86,7 @@ fn candidate(evidence: Evidence, range: Range<u64>, fragment: Option<bool>) -> (
 }
 
 /// An image that has no functions yet, and the code around its system calls.
-fn with_system_calls<'a>(binary: &'a Binary, go: Option<&GoTable>) -> (Image<'a>, Candidates) {
+fn with_system_calls<'a>(binary: &'a Binary, go: Option<&GoTable>, set: &InstructionSet) -> (Image<'a>, Candidates) {
     let segments = binary.segments().iter().map(|segment| segment.address);
     let segments = segments.filter_map(|address| Some((address, binary.bytes_at(address)?)));
     let own_code = binary.code_ranges().max_by_key(|section| section.end - section.start).unwrap_or_default();
@@ -91,7 +96,7 @@ fn with_system_calls<'a>(binary: &'a Binary, go: Option<&GoTable>) -> (Image<'a>
         |address| Some(binary.symbol_at(address).filter(|symbol| symbol.kind == SymbolKind::Function)?.range());
     let function_at =
         |address| go_function(address).or_else(|| binary.unwind_range_at(address)).or_else(|| symbol(address));
-    let sites = binary.code_ranges().flat_map(|section| arch::find_system_calls(&image, section, function_at));
+    let sites = binary.code_ranges().flat_map(|section| (set.find_system_calls)(&image, section, &function_at));
     image.system_calls = sites.collect();
     image.system_calls.sort_unstable_by_key(|site| site.address);
     let found = image.system_calls.iter().map(|site| match site.is_in_function {
@@ -116,7 +121,7 @@ fn symbols(binary: &Binary) -> impl Iterator<Item = (Evidence, Extent)> {
 }
 
 /// Gives an image the surest of the candidates that do not overlap, and tells the evidence for each.
-fn choose(binary: &Binary, image: &mut Image, mut found: Candidates) -> Vec<Evidence> {
+fn choose(binary: &Binary, image: &mut Image, mut found: Candidates, set: &InstructionSet) -> Vec<Evidence> {
     let code: Vec<_> = binary.code_ranges().collect();
     found.retain_mut(|(_, extent)| {
         let section = code.iter().find(|section| section.contains(&extent.range.start));
@@ -133,13 +138,13 @@ fn choose(binary: &Binary, image: &mut Image, mut found: Candidates) -> Vec<Evid
     while let Some((evidence, mut extent)) = rest.next() {
         if evidence == Evidence::Label {
             let next = rest.peek().map_or(u64::MAX, |(_, next)| next.range.start);
-            extent.range.end = arch::end_of_flow(image, extent.range.start..extent.range.end.min(next));
+            extent.range.end = (set.end_of_flow)(image, extent.range.start..extent.range.end.min(next));
         }
         // What begins inside a function is a way into it, which the survey finds.
         while rest.next_if(|(_, inner)| inner.range.start < extent.range.end).is_some() {}
         evidences.push(evidence);
         image.functions.push(extent);
     }
-    restartable::find(binary, image);
+    restartable::find(binary, image, &set.abort_signature);
     evidences
 }

@@ -4,7 +4,6 @@ use object::{Object, RelocationTarget};
 use rustc_hash::FxHashMap;
 
 use crate::abi::patch::Image;
-use crate::arch::RSEQ_SIGNATURE;
 use emberprof_symbols::binary::Binary;
 
 /// The size and alignment of a `struct rseq_cs`.
@@ -13,8 +12,8 @@ const DESCRIPTOR: usize = 32;
 const SECTION: &str = "__rseq_cs";
 
 /// Tells an image what must stay in place: each sequence with the instruction that arms it, and its signature.
-pub fn find(binary: &Binary, image: &mut Image) {
-    let mut signatures = signatures(binary, image);
+pub fn find(binary: &Binary, image: &mut Image, usual: &[u8; 4]) {
+    let mut signatures = signatures(binary, image, usual);
     let section = binary.section(SECTION).map(|section| section.address..section.address + section.data.len() as u64);
     if signatures.is_empty() && section.is_none() {
         return;
@@ -23,7 +22,7 @@ pub fn find(binary: &Binary, image: &mut Image) {
     let mut immovable = Vec::new();
     let mut aborts = Vec::new();
     for (address, [version, start, length, abort]) in descriptors(binary, image) {
-        let signature = abort.wrapping_sub(RSEQ_SIGNATURE.len() as u64);
+        let signature = abort.wrapping_sub(usual.len() as u64);
         if version as u32 == 0 && (is_listed(address) || signatures.binary_search(&signature).is_ok()) {
             immovable.extend([start.saturating_sub(1)..start.saturating_add(length), signature..abort]);
             aborts.push(signature);
@@ -32,14 +31,14 @@ pub fn find(binary: &Binary, image: &mut Image) {
     aborts.sort_unstable();
     signatures.retain(|signature| aborts.binary_search(signature).is_err());
     image.immovable = immovable;
-    image.possible_aborts = signatures.into_iter().map(|signature| signature + RSEQ_SIGNATURE.len() as u64).collect();
+    image.possible_aborts = signatures.into_iter().map(|signature| signature + usual.len() as u64).collect();
 }
 
 /// The addresses of the usual signature in code, rising.
-fn signatures(binary: &Binary, image: &Image) -> Vec<u64> {
+fn signatures(binary: &Binary, image: &Image, usual: &[u8]) -> Vec<u64> {
     let mut found = Vec::new();
     for section in binary.code_ranges() {
-        let offsets = memchr::memmem::find_iter(image.bytes_at(section.start), &RSEQ_SIGNATURE);
+        let offsets = memchr::memmem::find_iter(image.bytes_at(section.start), usual);
         found.extend(offsets.map(|offset| section.start + offset as u64).take_while(|address| *address < section.end));
     }
     found.sort_unstable();

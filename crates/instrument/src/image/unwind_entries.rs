@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use gimli::{BaseAddresses, CieOrFde, DwEhPe, EhFrame, LittleEndian, Pointer, Reader as _, UnwindSection};
 
-use crate::arch;
+use crate::arch::InstructionSet;
 use emberprof_symbols::binary::{Binary, Reader};
 
 pub enum Finding {
@@ -14,16 +14,18 @@ pub enum Finding {
     LandingPad(u64),
 }
 
-pub fn read(binary: &Binary, mut found: impl FnMut(Finding)) {
+pub fn read(binary: &Binary, set: &InstructionSet, mut found: impl FnMut(Finding)) {
     let Some(section) = binary.section(".eh_frame") else { return };
-    let (table, bases) =
+    let (mut table, bases) =
         (EhFrame::new(section.data, LittleEndian), BaseAddresses::default().set_eh_frame(section.address));
+    table.set_vendor(set.processor.vendor);
+    let at_entry =
+        gimli::CfaRule::RegisterAndOffset { register: set.processor.stack_pointer, offset: set.pushed_by_call };
     let (mut entries, mut context) = (table.entries(&bases), gimli::UnwindContext::new());
     while let Ok(Some(entry)) = entries.next() {
         let CieOrFde::Fde(partial) = entry else { continue };
         let Ok(entry) = partial.parse(EhFrame::cie_from_offset) else { continue };
         let start = entry.initial_address();
-        let at_entry = arch::frame_at_entry();
         if entry.is_signal_trampoline() {
             found(Finding::SignalFrame(start..entry.end_address()));
         } else if entry

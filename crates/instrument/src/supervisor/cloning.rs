@@ -3,21 +3,22 @@
 //! The creator is not stopped: a signal that it ignores would then be given to another of its threads, and interrupt
 //! that one's wait. It announces the call and its result, and the new thread waits in a hook until it has been found.
 
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::area::Request;
 use super::held::ProcessMemory;
 use super::waiting::{is_dead, is_kernel_worker};
 use super::{Client, HookError, JobControl, PendingAction, Supervisor, Thread, announce};
-use crate::abi::area::CLONING;
+use crate::abi::area::{CLONING, FOURTH_ARGUMENT, THREAD_POINTER};
 use crate::abi::system_call::Watched;
 use crate::arch;
 use emberprof_linux::procfs;
 use emberprof_linux::ptrace::{self, Report};
 use emberprof_pipeline::{EventKind, Task};
 
-/// Where `stack` is in `struct clone_args`.
+/// Where `stack` and `tls` are in `struct clone_args`.
 const STACK: u64 = 40;
+const TLS: u64 = 56;
 
 /// What a call that creates a thread asks for.
 #[derive(Clone, Copy)]
@@ -69,6 +70,17 @@ impl Supervisor {
         let thread = self.threads.get(&tid)?;
         if thread.is_attached && !arguments.has(libc::CLONE_UNTRACED) {
             return None;
+        }
+        if let Some((area, space)) = thread.area.as_ref().zip(self.spaces.get_mut(&thread.space)) {
+            let [own, fourth] = [THREAD_POINTER, FOURTH_ARGUMENT].map(|field| area.field(field).load(Acquire));
+            let given = || match call {
+                _ if !arguments.has(libc::CLONE_SETTLS) => None,
+                Watched::Clone3 => ProcessMemory::open(tid).ok()?.word(first.wrapping_add(TLS)).ok(),
+                _ => Some(fourth),
+            };
+            if arguments.has(libc::CLONE_VM) {
+                let _ = space.directory.expect_thread(tid, own, given);
+            }
         }
         let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/pid")).ok();
         let needs_search = arguments.has(libc::CLONE_VFORK) || namespace(&tid.to_string()) != namespace("self");
@@ -141,8 +153,9 @@ impl Supervisor {
             return if is_dead(tid) { Ok(true) } else { Err(error) };
         }
         let Some(job) = self.interrupt_and_wait(tid) else { return Ok(true) };
-        let expected = self.threads.get(&parent).and_then(|thread| Some(thread.area.as_ref()?.address()));
-        if arch::area_of(tid).ok() != expected {
+        let creator = self.threads.get(&parent);
+        let found = creator.and_then(|thread| self.spaces.get(&thread.space)?.directory.area_of(tid).ok());
+        if found != creator.and_then(|thread| Some(thread.area.as_ref()?.address())) {
             let _ = ptrace::detach(tid, 0);
             return Ok(false);
         }
@@ -170,6 +183,7 @@ impl Supervisor {
         let arguments = CloneArguments::read(parent, arch::watched(number).unwrap_or(Watched::Fork), arguments);
         let creator = self.threads.get_mut(&parent)?;
         let announced = creator.clonings.pop();
+        self.spaces.entry(creator.space).and_modify(|space| _ = space.directory.refresh(parent));
         self.add_child(parent, tid, arguments.unwrap_or_else(|| CloneArguments::presumed(tid)), client)?;
         // Its creator waits meanwhile, so that the two stacks are still the same.
         let job = self.early.remove(&tid).or_else(|| match self.waker.next_stop(tid)? {

@@ -1,10 +1,11 @@
 //! What the supervisor does when a thread stops.
 
-use super::held::{Held, change_registers};
+use super::held::{Held, change_registers, registers};
 use super::space::Space;
 use super::transfer::is_ignored;
 use super::waiting::{consume, peek};
 use super::{Client, HookError, JobControl, Mode, PendingAction, Supervisor, Thread, announce};
+use crate::abi::system_call::Injected;
 use crate::arch::Registers;
 use emberprof_linux::ptrace::{self, Report};
 use emberprof_linux::{interrupted, procfs};
@@ -85,6 +86,11 @@ impl Supervisor {
             job == JobControl::Running
                 && (hide_interruption(registers) || !may_restart && registers.repeat_timed_call())
         });
+        if !may_restart && job == JobControl::Running && registers(tid).is_ok_and(|now| now.loses_restart_if_borrowed())
+        {
+            let no_change = [libc::SIG_SETMASK as u64, 0, 0, 8];
+            let _ = self.with_held(tid, |_, held| held.call("repeat its wait", Injected::SignalMask, &no_change));
+        }
         match pending_action {
             Some(PendingAction::Patch) if self.run_privileged(tid, client) => return,
             Some(PendingAction::Patch) => self.patch_new_program(tid, space, client),

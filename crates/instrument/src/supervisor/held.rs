@@ -10,7 +10,7 @@ use super::seccomp::{Arguments, Filters};
 use super::waiting::Waker;
 use super::{HookError, JobControl};
 use crate::abi::system_call::Injected;
-use crate::arch::{self, Registers};
+use crate::arch::{self, Registers, VectorState};
 use emberprof_linux::interrupted::Remainder;
 use emberprof_linux::maps;
 use emberprof_linux::ptrace::{self, Report};
@@ -117,7 +117,8 @@ impl<'a> Held<'a> {
     /// Has the thread make a system call, for the purpose that `doing` names.
     pub fn call(&mut self, doing: &'static str, call: Injected, arguments: &[u64]) -> Result<u64, HookError> {
         self.abort_sequence()?;
-        let before = registers(self.tid)?;
+        let before = registers(self.tid)?.after_borrowing(self.filters.allow_restart());
+        let vectors = VectorState::save(self.tid);
         let mask = self.signal_mask()?;
         self.prepare_call(call, arguments)?;
         self.set_signal_mask(u64::MAX)?;
@@ -130,6 +131,7 @@ impl<'a> Held<'a> {
         ptrace::interrupt(self.tid).map_err(HookError::system("stop it"))?;
         self.run(ptrace::resume, &mut owed_a_stop)?;
         self.set_signal_mask(mask)?;
+        vectors.restore();
         set_registers(self.tid, &before)?;
         if let Some(process) = Pid::from_raw(self.tid as i32).filter(|_| owed_a_stop) {
             let _ = kill_process(process, Signal::STOP);
@@ -145,8 +147,7 @@ impl<'a> Held<'a> {
         let arguments = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
         self.check(call, arguments.map(Some))?;
         let routine = self.routine()?;
-        let (registers, stack) =
-            registers(self.tid)?.for_call(routine, arch::number_of(call), arguments, self.signal_mask()?);
+        let (registers, stack) = registers(self.tid)?.for_call(routine, call.number(), arguments, self.signal_mask()?);
         self.memory.write(registers.stack_pointer(), &stack)?;
         set_registers(self.tid, &registers)
     }

@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::space::Space;
 use super::{Began, Client, HookError, Mode, SpaceId, Supervisor, complain};
 use crate::abi::area::{MAY_PROBE, MAY_SLEEP};
-use crate::arch;
 use emberprof_linux::procfs;
 use emberprof_pipeline::Task;
+
+const BINDING: &str = "lead its hooks to their memory";
 
 impl Supervisor {
     /// Hooks a space that is new to us, whose threads are all stopped.
@@ -69,6 +70,10 @@ impl Supervisor {
             Err(error) => {
                 let name = procfs::name(tid, tid).unwrap_or_default();
                 client.warn(format!("some threads of {name} were not recorded: {error}"));
+                // It still has its creator's area, where their records would mix.
+                if let Some(creator) = creator.filter(|_| matches!(error, HookError::System(BINDING, _))) {
+                    self.abandon(creator, error, client);
+                }
             }
         }
     }
@@ -79,15 +84,16 @@ impl Supervisor {
         let taken = self.spaces.get_mut(&id).and_then(|space| space.memory.take()).map_or_else(
             || {
                 self.with_held(tid, |space, held| {
-                    space.memory.grow(held).and_then(|()| space.memory.take().ok_or(HookError::NoRoom))
+                    space.grow(held).and_then(|()| space.memory.take().ok_or(HookError::NoRoom))
                 })
             },
             Ok,
         );
-        let sink = self.spaces.get(&id).and_then(|space| space.memory.sink());
-        if let Some(address) = taken.as_ref().ok().map(|(area, _)| area.address()).or(sink) {
-            arch::bind_area(tid, address).map_err(HookError::system("set its registers"))?;
-        }
+        let address = taken.as_ref().ok().map(|(area, _)| area.address());
+        self.spaces
+            .get_mut(&id)
+            .map_or(Ok(()), |space| space.bind(tid, address))
+            .map_err(HookError::system(BINDING))?;
         let (area, table) = taken?;
         let area = Rc::new(area);
         let thread = self.threads.get_mut(&tid).ok_or(HookError::Gone)?;

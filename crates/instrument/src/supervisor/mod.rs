@@ -43,6 +43,8 @@ pub use self::area::{Area, RecordCell};
 pub use self::chunk::Piece;
 pub use self::client::{Began, Client, Module, SpaceId};
 pub use self::error::HookError;
+#[cfg(target_arch = "aarch64")]
+pub use self::waiting::task_flags;
 
 use self::area::Request;
 use self::attach::seize;
@@ -237,6 +239,7 @@ impl Supervisor {
 
     fn remove_thread(&mut self, tid: u32) -> Option<Thread> {
         let thread = self.threads.remove(&tid)?;
+        self.spaces.entry(thread.space).and_modify(|space| space.directory.forget(tid));
         let space = self.spaces.get_mut(&thread.space);
         if space.is_some_and(|space| space.threads.remove(&tid) && space.threads.is_empty()) {
             self.spaces.remove(&thread.space);

@@ -6,7 +6,6 @@ use super::held::{Held, registers};
 use super::space::Space;
 use super::waiting::is_dead;
 use super::{Client, HookError, Mode, Supervisor};
-use crate::arch;
 use emberprof_linux::{procfs, ptrace};
 
 /// How long a thread gets to stop, before the others are let run in case it waits for one, as a parent does in `vfork`.
@@ -107,7 +106,8 @@ impl Supervisor {
         for (&tid, thread) in &self.threads {
             let Some(space) = self.spaces.get_mut(&thread.space) else { continue };
             // A process may have replaced its program while a debugger kept us from following it.
-            let is_replaced = thread.area.as_ref().is_some_and(|area| arch::area_of(tid).ok() != Some(area.address()));
+            let is_replaced =
+                thread.area.as_ref().is_some_and(|area| space.directory.area_of(tid).ok() != Some(area.address()));
             space.incomplete |= thread.held.is_none() || is_replaced;
             // A thread that we have yet to find may be waiting in a hook.
             space.is_pinned |= !thread.clonings.is_empty();

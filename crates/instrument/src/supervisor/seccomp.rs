@@ -71,7 +71,7 @@ impl Filters {
 
     pub fn allow(&self, call: Injected, arguments: Arguments) -> bool {
         let mut input = [None; 16];
-        input[0] = Some(arch::number_of(call) as u32);
+        input[0] = Some(call.number() as u32);
         input[1] = Some(arch::AUDIT_ARCH);
         for (halves, argument) in input[4..].chunks_mut(2).zip(arguments) {
             halves.copy_from_slice(&[0, 32].map(|shift| Some((argument? >> shift) as u32)));
@@ -141,7 +141,7 @@ fn ours_allow(call: Injected, arguments: Arguments) -> bool {
             if child == 0 {
                 // A filter that kills would leave a core dump.
                 let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
-                libc::syscall(arch::number_of(call), u64::MAX, second, third, fourth, fifth, sixth);
+                libc::syscall(call.number(), u64::MAX, second, third, fourth, fifth, sixth);
                 libc::_exit(0);
             }
             child

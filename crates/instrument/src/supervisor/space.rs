@@ -12,7 +12,7 @@ use super::text::{Installed, SEARCHED_STACK};
 use super::{Client, HookError, Module};
 use crate::abi::area::LIFELINE;
 use crate::abi::system_call::Injected;
-use crate::arch::{self, Patch};
+use crate::arch::{self, Directory, Patch};
 use emberprof_linux::maps::{self, Mapping};
 
 /// The context that the kernel saves for a signal's handler begins within this distance below the stack pointer.
@@ -31,6 +31,7 @@ pub(super) struct Space {
     pub misses_calls: bool,
     has_reserve: bool,
     pub memory: Pool,
+    pub directory: Directory,
     /// The modules that the client has been asked about.
     modules: Vec<Module>,
     /// Each with the bias of its module.
@@ -49,7 +50,12 @@ impl Space {
 
     /// The space of a child that one of its threads has forked.
     pub fn fork(&self) -> Self {
-        Self { threads: FxHashSet::default(), memory: self.memory.fork(), ..self.clone() }
+        Self {
+            threads: FxHashSet::default(),
+            memory: self.memory.fork(),
+            directory: self.directory.fork(),
+            ..self.clone()
+        }
     }
 
     /// True the first time that it is asked.
@@ -66,12 +72,29 @@ impl Space {
             let memory = ProcessMemory::open(tid).ok()?;
             Some(ours && memory.word(memory.word(address + LIFELINE as u64).ok()?).ok()? as u32 == 0)
         };
-        match arch::area_of(tid).map_err(HookError::system("read its registers"))? {
+        match Directory::default().area_of(tid).map_err(HookError::system("read its registers"))? {
             _ if !registers(tid)?.is_64_bit() => Err(HookError::Not64Bit),
             _ if arch::uses_shadow_stack(tid) => Err(HookError::ShadowStack),
             address if address != 0 && is_spent(address) != Some(true) => Err(HookError::AreaInUse),
             _ => Ok(()),
         }
+    }
+
+    /// Maps more shared memory, and with the first of it the directory, where that needs any.
+    pub fn grow(&mut self, held: &mut Held) -> Result<(), HookError> {
+        if Directory::SIZE != 0 && self.directory.range().is_empty() {
+            let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+            let arguments = [0, Directory::SIZE, access as u64, flags as u64, u64::MAX];
+            self.directory.place(held.call("map memory in it", Injected::Map, &arguments)?);
+        }
+        self.memory.grow(held)
+    }
+
+    /// Makes the hooks of a stopped thread find an area, or without one the sink, if there is any.
+    pub fn bind(&mut self, tid: u32, area: Option<u64>) -> std::io::Result<()> {
+        let Some(sink) = self.memory.sink() else { return Ok(()) };
+        let is_trampoline = |pc| self.patches.iter().any(|(_, installed)| installed.region.contains(&pc));
+        self.directory.bind(tid, area.unwrap_or(sink), sink, is_trampoline)
     }
 
     /// Has the loader tell us of each library from now on, and tells whether there is a loader.
@@ -133,7 +156,7 @@ impl Space {
         patch: Rc<Patch>,
         stopped: &[u32],
     ) -> Result<(), HookError> {
-        let installed = Installed::map(held, module, patch)?;
+        let installed = Installed::map(held, module, patch, self.directory.range().start)?;
         installed.apply(held, stopped)?;
         self.patches.push((module.bias, installed));
         Ok(())
@@ -178,10 +201,11 @@ impl Space {
     /// Takes out all that is left, once no thread can reach it.
     pub fn clear(&mut self, held: &mut Held) -> Result<(), HookError> {
         for &tid in &self.threads {
-            arch::bind_area(tid, 0).map_err(HookError::system("set its registers"))?;
+            self.directory.unbind(tid).map_err(HookError::system("set its registers"))?;
         }
         let regions = self.patches.iter().map(|(_, installed)| &installed.region);
-        regions.chain(self.memory.ranges()).try_for_each(|range| unmap(held, range))
+        let directory = Some(self.directory.range()).filter(|range| !range.is_empty());
+        regions.chain(self.memory.ranges()).chain(&directory).try_for_each(|range| unmap(held, range))
     }
 }
 

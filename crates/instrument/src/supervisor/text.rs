@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
+use rustix::param::page_size;
 
 use super::held::{Held, change_registers, registers};
 use super::{HookError, Module};
@@ -12,9 +13,10 @@ use crate::abi::system_call::Injected;
 use crate::arch::{self, Patch};
 use emberprof_linux::maps::{self, Mapping};
 
+/// The smallest size of a page.
 const PAGE: u64 = 4096;
-/// How far a 32-bit displacement reaches, less a margin.
-const REACH: u64 = (1 << 31) - (1 << 20);
+/// How far a jump reaches, less a margin.
+const REACH: u64 = arch::REACH - (1 << 20);
 /// The usual `vm.mmap_min_addr`.
 const LOWEST: u64 = 0x10000;
 /// How much of a stack is searched for the frames of signal handlers that are running.
@@ -31,9 +33,9 @@ pub(super) struct Installed {
 
 impl Installed {
     /// Maps the trampolines. Nothing leads to them yet.
-    pub fn map(held: &mut Held, module: &Module, patch: Rc<Patch>) -> Result<Self, HookError> {
-        let size = (patch.size() as u64).next_multiple_of(PAGE);
-        let segments = module.binary.segments().iter();
+    pub fn map(held: &mut Held, module: &Module, patch: Rc<Patch>, directory: u64) -> Result<Self, HookError> {
+        let size = patch.size().next_multiple_of(page_size()) as u64;
+        let segments = module.binary.segments().iter().filter(|segment| segment.executable || !arch::DATA_IS_IN_REACH);
         let (low, high) = segments.fold((u64::MAX, 0), |(low, high), segment| {
             (low.min(segment.address), high.max(segment.address.saturating_add(segment.size)))
         });
@@ -48,7 +50,7 @@ impl Installed {
         // Another thread can take the gap first.
         let start = (0..8).find_map(|_| attempt().ok()).map_or_else(attempt, Ok)?;
         let installed = Self { module: module.clone(), patch, region: start..start + size };
-        held.memory.write(start, &installed.patch.trampolines(installed.origin()))?;
+        held.memory.write(start, &installed.patch.trampolines(installed.origin(), directory))?;
         Ok(installed)
     }
 
@@ -112,7 +114,8 @@ impl Installed {
         for &tid in stopped {
             change_registers(tid, |registers| {
                 registers.rewind_repeated_call();
-                places.get(&registers.pc()).map(|&pc| registers.set_pc(pc)).is_some()
+                let place = places.get(&registers.pc()).filter(|_| !registers.is_before_plain_call());
+                place.map(|&pc| registers.set_pc(pc)).is_some()
             })?;
             let bottom = registers(tid)?.stack_pointer() & !7;
             for (offset, pc) in arch::interrupted_places(&held.memory.read_some(bottom, SEARCHED_STACK)) {
@@ -149,15 +152,20 @@ fn runs(edits: &[Edit]) -> impl Iterator<Item = &[Edit]> {
 
 /// A free place from which all of `near` is in reach.
 ///
-/// It is the top of a gap, below the binary if there is one, which leaves the heap its room to grow.
+/// It is the top of a gap, below the binary if there is one, which leaves the heap its room to grow. Only if
+/// there is no other is it the bottom of the gap that the stack grows into.
 fn find_gap(mappings: &[Mapping], near: &Range<u64>, size: u64) -> Option<u64> {
-    let (lowest, highest) = (near.end.saturating_sub(REACH), near.start.saturating_add(REACH) & !(PAGE - 1));
+    let lowest = near.end.saturating_sub(REACH);
+    let highest = near.start.saturating_add(REACH) & !(page_size() as u64 - 1);
     let floors = std::iter::once(LOWEST).chain(mappings.iter().map(|mapping| mapping.end));
-    let gaps = floors.zip(mappings).filter(|(_, above)| above.name.as_os_str() != "[stack]");
-    let places = gaps.filter_map(|(floor, above)| {
-        above.start.min(highest).checked_sub(size).filter(|&start| start >= floor.max(lowest))
+    let places = floors.zip(mappings).filter_map(|(floor, above)| {
+        let top = above.start.min(highest).checked_sub(size).filter(|&start| start >= floor.max(lowest))?;
+        let is_under_stack = above.name.as_os_str() == "[stack]";
+        Some((is_under_stack, if is_under_stack { floor } else { top })).filter(|&(_, start)| start >= lowest)
     });
-    places.min_by_key(|&start| (start > near.start, start.abs_diff(near.start)))
+    let best =
+        places.min_by_key(|&(is_under_stack, start)| (is_under_stack, start > near.start, start.abs_diff(near.start)));
+    best.map(|(_, start)| start)
 }
 
 #[cfg(test)]

@@ -99,7 +99,12 @@ pub(super) fn is_kernel_worker(tid: u32) -> bool {
     const PF_IO_WORKER: u64 = 0x10;
     const PF_USER_WORKER: u64 = 0x4000;
     // Before Linux 6.4 the second flag had another meaning. A worker blocks every signal that can be blocked.
-    stat_field(tid, 9).is_some_and(|flags| flags & PF_IO_WORKER != 0 || flags & PF_USER_WORKER != 0 && blocks_all(tid))
+    task_flags(tid).is_some_and(|flags| flags & PF_IO_WORKER != 0 || flags & PF_USER_WORKER != 0 && blocks_all(tid))
+}
+
+/// The kernel's `PF_*` flags of a thread.
+pub fn task_flags(tid: u32) -> Option<u64> {
+    stat_field(tid, 9)
 }
 
 fn blocks_all(tid: u32) -> bool {

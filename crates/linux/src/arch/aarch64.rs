@@ -20,17 +20,19 @@ pub const SENDFILE: i64 = 71;
 
 /// `svc 0`, and its length.
 const SVC: u32 = 0xd400_0001;
-const SYSCALL_LENGTH: u64 = 4;
+pub const SYSCALL_LENGTH: u64 = 4;
 /// The register that holds a call's number.
 const NUMBER: usize = 8;
 /// The set of registers that has only the number of the call that the kernel is serving, or -1.
 const NT_ARM_SYSTEM_CALL: libc::c_int = 0x404;
+const NT_ARM_TLS: libc::c_int = 0x401;
+const NT_ARM_SVE: libc::c_int = 0x405;
 /// The kernel's own result for a call that it will restart.
 const RESTART: i64 = -512;
 
 #[derive(Clone, Copy)]
 pub struct UserRegisters {
-    general: libc::user_regs_struct,
+    pub general: libc::user_regs_struct,
     call: Option<SystemCall>,
     /// A handler is about to run, so `EINTR` is what the program would have got without us.
     is_signalled: bool,
@@ -63,9 +65,32 @@ pub fn set_registers(tid: u32, user: &UserRegisters) -> io::Result<()> {
     transfer_set(libc::PTRACE_SETREGSET, tid, libc::NT_PRSTATUS, &mut { user.general }).map(drop)
 }
 
+/// A stopped thread's `tpidr_el0`.
+pub fn thread_pointer(tid: u32) -> io::Result<u64> {
+    let mut pointer = 0;
+    transfer_set(libc::PTRACE_GETREGSET, tid, NT_ARM_TLS, &mut pointer).map(|_| pointer)
+}
+
+pub fn set_thread_pointer(tid: u32, mut pointer: u64) -> io::Result<()> {
+    transfer_set(libc::PTRACE_SETREGSET, tid, NT_ARM_TLS, &mut pointer).map(drop)
+}
+
+/// A stopped thread's SVE registers, if it has used them since its last system call.
+pub fn scalable_vectors(tid: u32) -> Option<Vec<u8>> {
+    // The header has the size of the whole set, and in its fourth word a flag that says so.
+    let mut header = [0u32; 4];
+    transfer_set(libc::PTRACE_GETREGSET, tid, NT_ARM_SVE, &mut header).ok().filter(|_| header[3] & 1 != 0)?;
+    let mut state = vec![0u8; header[0] as usize];
+    transfer_set(libc::PTRACE_GETREGSET, tid, NT_ARM_SVE, &mut state[..]).ok().map(|_| state)
+}
+
+pub fn set_scalable_vectors(tid: u32, mut state: Vec<u8>) -> io::Result<()> {
+    transfer_set(libc::PTRACE_SETREGSET, tid, NT_ARM_SVE, &mut state[..]).map(drop)
+}
+
 /// Reads or writes one set of registers, and gives its size. `T` is plain data.
-fn transfer_set<T: Copy>(request: libc::c_uint, tid: u32, set: libc::c_int, value: &mut T) -> io::Result<usize> {
-    let mut vector = libc::iovec { iov_base: std::ptr::from_mut(value).cast(), iov_len: size_of::<T>() };
+fn transfer_set<T: ?Sized>(request: libc::c_uint, tid: u32, set: libc::c_int, value: &mut T) -> io::Result<usize> {
+    let mut vector = libc::iovec { iov_len: size_of_val(value), iov_base: std::ptr::from_mut(value).cast() };
     // SAFETY: the kernel touches no more of `value` than the vector says.
     checked(unsafe { libc::ptrace(request, tid, set as usize, &raw mut vector) }).map(|_| vector.iov_len)
 }
@@ -139,10 +164,16 @@ pub fn system_call(user: &UserRegisters) -> Option<SystemCall> {
     user.call
 }
 
+/// The call that the thread makes, or makes again, as soon as it runs.
+pub fn next_call(user: &UserRegisters) -> Option<SystemCall> {
+    user.call.filter(|call| call.result == RESTART)
+}
+
 /// The registers with which the thread's system call returns `result`.
 pub fn returning(user: &UserRegisters, result: i64) -> UserRegisters {
     let mut changed = *user;
     changed.general.regs[0] = result as u64;
+    changed.call = user.call.map(|call| SystemCall { result, ..call });
     changed
 }
 

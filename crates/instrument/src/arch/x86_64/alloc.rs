@@ -2,10 +2,10 @@
 
 use iced_x86::{Code as Opcode, Instruction, MemoryOperand, Register};
 
-use super::assembly::{assemble, assembled};
 use super::code::Code;
 use super::routines::offset;
 use crate::abi::allocation::*;
+use crate::arch::assembly::{assemble, assembled};
 use emberprof_model::Arch;
 use emberprof_unwind::arch::registers::Registers;
 use emberprof_unwind::arch::x86_64::X86_64;
@@ -95,14 +95,7 @@ fn report_free(signature: Signature, code: &mut Code) {
 
 /// Makes a call the outermost, and notes its arguments for its return.
 fn note_call(signature: Signature, code: &mut Code) {
-    let (kind, size, count, block) = match signature {
-        Signature::Allocate { size, count, old } => (ALLOCATING | old.map_or(0, |_| FREEING), Some(size), count, old),
-        Signature::Store { size } => (ALLOCATING | STORING, Some(size), None, Some(0)),
-        Signature::Free { block } => (FREEING, None, None, Some(block)),
-        Signature::Map => (ALLOCATING | PAGES, Some(1), None, None),
-        Signature::Remap => (ALLOCATING | FREEING | PAGES, Some(2), None, Some(0)),
-        Signature::Unmap => (FREEING, None, None, Some(0)),
-    };
+    let Notes { kind, size, count, block } = signature.notes();
     code.emit(Instruction::with2(Opcode::Mov_rm64_r64, field(OUTER), Register::RSP));
     code.emit(Instruction::with2(Opcode::Mov_rm32_imm32, field(KIND), kind));
     for (offset, argument) in [(REQUESTED, size), (POINTER, block)] {

@@ -200,7 +200,7 @@ impl Patch {
     }
 
     /// The trampolines as they must be at `origin`, which has to be within 2 GiB of all of the binary.
-    pub fn trampolines(&self, origin: u64) -> Vec<u8> {
+    pub fn trampolines(&self, origin: u64, _directory: u64) -> Vec<u8> {
         let mut bytes = self.code.bytes.clone();
         for link in &self.code.links {
             let from = origin.wrapping_add(link.from as u64);

@@ -3,9 +3,9 @@
 use iced_x86::{Code as Opcode, Instruction, Register};
 
 use super::code::{Code, in_binary};
-use super::patch::Hooks;
 use super::routines::offset;
 use crate::abi::patch::{Point, Site};
+use crate::arch::Hooks;
 
 /// The hook for the function that a loader calls around each change to its list of libraries.
 pub struct LoaderHook {

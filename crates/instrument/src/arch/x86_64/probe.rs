@@ -4,6 +4,7 @@ use iced_x86::{Code as Opcode, Instruction, Register};
 
 use super::code::{Code, on_stack};
 use super::routines::offset;
+use crate::abi::calls::Capture;
 use crate::abi::patch::Point;
 
 /// What an event's stack pointer lacks: the pushed word, the return address and three saved registers.
@@ -84,6 +85,15 @@ impl Source {
         Self::register(gimli::X86_64::register_name(register)?)
     }
 
+    /// Where the `long double` is that is a function's argument with this number, if all are.
+    pub fn of_extended_argument(number: u16) -> Self {
+        Self::Stack(2 * number - 1)
+    }
+
+    pub fn can_hold_extended(self) -> bool {
+        matches!(self, Self::Stack(_))
+    }
+
     /// Where the second word of a `long double` is.
     pub fn next_word(self) -> Self {
         match self {
@@ -116,19 +126,9 @@ impl Source {
     }
 }
 
-/// What is recorded of a source.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Capture {
-    Word(Source),
-    /// The string that it points at: its aligned words, their number, and the pointer.
-    Text(Source),
-    /// Likewise, the string that the first word of what it points at points at.
-    IndirectText(Source),
-}
-
 /// One hook.
 pub struct Probe<'a> {
-    pub captures: &'a [Capture],
+    pub captures: &'a [Capture<Source>],
     /// Whether the event tells the goroutine, and only the low bits of the stack pointer.
     pub goroutine: bool,
     pub red_zone: bool,
@@ -189,4 +189,13 @@ impl Probe<'_> {
             code.call(if self.goroutine { offset!(emberprof_go_event) } else { offset!(emberprof_event) });
         });
     }
+}
+
+/// A `long double`, which is an x87 number: its sign and exponent, and its significand.
+pub fn extended(high: u64, significand: u64) -> f64 {
+    let magnitude = match (high & 0x7fff) as i32 {
+        0x7fff if significand << 1 != 0 => f64::NAN,
+        exponent => significand as f64 / 2f64.powi(63) * 2f64.powi(exponent - 16383),
+    };
+    if high & 0x8000 == 0 { magnitude } else { -magnitude }
 }

@@ -1,11 +1,9 @@
 //! What the supervisor needs to know of a stopped thread's registers.
 
-use std::io;
-
-use super::assembly::{assemble, assembled};
 use super::system_calls::numbers::SYS_RT_SIGPROCMASK;
+use crate::arch::assembly::{assemble, assembled};
 use emberprof_linux::arch::x86_64::{self as context, UserRegisters};
-use emberprof_linux::{interrupted, procfs, ptrace};
+use emberprof_linux::{interrupted, procfs};
 
 /// The room on the stack for a transfer's message header and pieces. A goroutine's stack has little to spare.
 pub const VECTORS: usize = 184;
@@ -31,16 +29,6 @@ const RESTART_BLOCK: i64 = -516;
 /// The code segment of 64-bit programs.
 const LONG_MODE: u64 = 0x33;
 
-/// The address of a stopped thread's area, or 0. A new thread has its creator's.
-pub fn area_of(tid: u32) -> io::Result<u64> {
-    Ok(ptrace::registers(tid)?.gs_base)
-}
-
-/// Makes the hooks of a stopped thread find the area at `address` from now on. With 0, nothing is left of that.
-pub fn bind_area(tid: u32, address: u64) -> io::Result<()> {
-    ptrace::set_registers(tid, &UserRegisters { gs_base: address, ..ptrace::registers(tid)? })
-}
-
 /// Whether a thread has a shadow stack, or asks the loader for one: glibc turns it on after the hooks have gone in.
 pub fn uses_shadow_stack(tid: u32) -> bool {
     let environment = std::fs::read(format!("/proc/{tid}/environ")).unwrap_or_default();
@@ -55,6 +43,17 @@ pub fn interrupted_places(stack: &[u8]) -> impl Iterator<Item = (usize, u64)> {
     let triples = stack.as_chunks::<8>().0.windows(3).map(|words| [words[0], words[2]].map(u64::from_le_bytes));
     let frames = triples.enumerate().filter(|(_, [_, segments])| segments & 0xffff_ffff == LONG_MODE);
     frames.map(|(index, [pc, _])| (8 * index, pc))
+}
+
+/// What a system call would take from a stopped thread besides its general registers, which here is nothing.
+pub struct VectorState;
+
+impl VectorState {
+    pub fn save(_tid: u32) -> Self {
+        Self
+    }
+
+    pub fn restore(self) {}
 }
 
 /// The registers of a stopped thread.
@@ -89,6 +88,23 @@ impl Registers {
     pub fn repeat_timed_call(&mut self) -> bool {
         let is_interrupted = self.system_call().0 >= 0 && self.result() == RESTART_BLOCK;
         is_interrupted.then(|| self.0.rax = RESTART_NO_HANDLER as u64).is_some()
+    }
+
+    /// Whether the thread stands before a system call that needs no hook, and which the kernel may be about to resume.
+    /// Here it stands after such a call.
+    pub fn is_before_plain_call(&self) -> bool {
+        false
+    }
+
+    /// Whether the kernel will go on with a timed wait by another call, unless the thread is borrowed meanwhile. Here
+    /// the registers decide that.
+    pub fn loses_restart_if_borrowed(&self) -> bool {
+        false
+    }
+
+    /// The registers with which a thread that has been borrowed goes on.
+    pub fn after_borrowing(self, _may_restart: bool) -> Self {
+        self
     }
 
     /// For a thread that was `sent` to finish a transfer and is still at that call: the registers with which the

@@ -1,15 +1,14 @@
 //! The routines that hooks call, which come first in every patch.
-#![cfg_attr(not(target_arch = "x86_64"), allow(unused_imports, dead_code, reason = "only the assembly names them"))]
 
 use std::ops::Range;
 
-use super::assembly::{assemble, assembled};
 use super::code::Code;
 use super::system_calls::numbers::*;
 use crate::abi::allocation::*;
 use crate::abi::area::*;
 use crate::abi::calls::{POINTER_CALL, TEXT_WORDS};
 use crate::abi::system_call::WATCHED_OPTIONS;
+use crate::arch::assembly::{assemble, assembled};
 
 /// The size of the context that the kernel saves for a signal's handler, before the signal's information.
 const CONTEXT_SIZE: usize = 304;
@@ -37,7 +36,7 @@ assemble!(
 /// The offset of a label in the code that [`routines`] gives.
 macro_rules! offset {
     ($label:ident) => {{
-        $crate::arch::x86_64::assembly::assembled!(fn before = emberprof_routines..$label);
+        $crate::arch::assembly::assembled!(fn before = emberprof_routines..$label);
         before().len()
     }};
 }
@@ -63,14 +62,11 @@ pub fn routines(own_code: &Range<u64>) -> Code {
 /// The time-stamp counter, which hooks read too.
 #[allow(unsafe_code)]
 pub fn ticks() -> u64 {
-    #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has these instructions, and they touch no memory.
     unsafe {
         std::arch::x86_64::_mm_lfence();
         std::arch::x86_64::_rdtsc()
     }
-    #[cfg(not(target_arch = "x86_64"))]
-    0
 }
 
 /// How far the counter moves while it is read so many times, in the way that hooks read it.
@@ -79,7 +75,6 @@ pub fn time_readings(count: u32) -> u64 {
     let start = ticks();
     for _ in 0..count {
         // SAFETY: as above.
-        #[cfg(target_arch = "x86_64")]
         std::hint::black_box(unsafe { std::arch::x86_64::_rdtsc() });
     }
     ticks().wrapping_sub(start)

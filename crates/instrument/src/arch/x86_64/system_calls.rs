@@ -7,12 +7,11 @@ use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAcc
 use self::numbers::*;
 use super::instruction::{decoder, direct_target, ends_flow, is_filler};
 use crate::abi::patch::Image;
-use crate::abi::system_call::{Injected, SystemCallSite, Watched};
+use crate::abi::system_call::{SystemCallSite, Watched};
+use crate::arch::FunctionAt;
 
 /// How a seccomp filter knows this processor's calls.
 pub const AUDIT_ARCH: u32 = 0xc000_003e;
-/// The bytes before the abort handler of a restartable sequence, as C libraries register them.
-pub const RSEQ_SIGNATURE: [u8; 4] = 0x5305_3053_u32.to_le_bytes();
 
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
 /// No call has a number from here on.
@@ -62,27 +61,7 @@ pub fn watched(number: i64) -> Option<Watched> {
     })
 }
 
-pub fn number_of(call: Injected) -> i64 {
-    match call {
-        Injected::Advise => libc::SYS_madvise,
-        Injected::AttachSegment => libc::SYS_shmat,
-        Injected::Close => libc::SYS_close,
-        Injected::CreateFile => libc::SYS_memfd_create,
-        Injected::Exec => SYS_EXECVE,
-        Injected::Futex => SYS_FUTEX,
-        Injected::Map => libc::SYS_mmap,
-        Injected::Restart => libc::SYS_restart_syscall,
-        Injected::SignalMask => SYS_RT_SIGPROCMASK,
-        Injected::Unmap => libc::SYS_munmap,
-    }
-}
-
-/// Finds the sites in a section of code. `function_at` gives the bounds of the function that holds an address.
-pub fn find_system_calls(
-    image: &Image,
-    section: Range<u64>,
-    function_at: impl Fn(u64) -> Option<Range<u64>>,
-) -> Vec<SystemCallSite> {
+pub fn find_system_calls(image: &Image, section: Range<u64>, function_at: FunctionAt) -> Vec<SystemCallSite> {
     let bytes = image.bytes_at(section.start);
     let bytes = &bytes[..bytes.len().min((section.end - section.start) as usize)];
     let candidates = memchr::memmem::find_iter(bytes, &SYSCALL).map(|offset| section.start + offset as u64);

@@ -12,6 +12,8 @@ use emberprof_symbols::binary::Binary;
 
 /// How many members and elements of one aggregate are looked at.
 const MAX_MEMBERS: usize = 256;
+/// Whether calls follow Arm's procedure call standard. Otherwise they follow System V's for x86-64.
+const IS_ARM: bool = cfg!(target_arch = "aarch64");
 
 /// The functions of one binary. Nothing is read until the first is asked for.
 pub struct Prototypes<'a> {
@@ -31,7 +33,7 @@ impl<'a> Prototypes<'a> {
     }
 }
 
-/// How a value travels in the System V convention.
+/// How a value travels in a call.
 #[derive(Clone, Copy, PartialEq)]
 enum Passing {
     Registers {
@@ -40,7 +42,7 @@ enum Passing {
     },
     /// On the stack, or as a result through a pointer that the caller passes.
     Memory,
-    /// Through a pointer, as a C++ object is that cannot be copied bit by bit.
+    /// Through a pointer, as a C++ object is that cannot be copied bit by bit, and on Arm any large aggregate.
     Reference,
     Unknown,
 }
@@ -68,7 +70,7 @@ fn describe(node: Option<Node>) -> Type {
         (gimli::DW_TAG_base_type, Some(AttributeValue::Encoding(encoding))) => match (encoding, size) {
             (gimli::DW_ATE_float, 4 | 8) => (Format::Float(width), VECTOR),
             (gimli::DW_ATE_float, _) if node.name().is_some_and(|name| name.contains("long")) => {
-                (Format::Float(80), Passing::Memory)
+                (Format::Float(80), if IS_ARM { VECTOR } else { Passing::Memory })
             }
             (gimli::DW_ATE_float | gimli::DW_ATE_complex_float, _) | (_, 0 | 9..) => (word("?"), Passing::Unknown),
             (gimli::DW_ATE_boolean, _) => (Format::Bool, INTEGER),
@@ -110,18 +112,33 @@ fn is_char(node: &Node) -> bool {
         && node.name().is_some_and(|name| name == "char")
 }
 
+fn is_complex(node: &Node) -> bool {
+    node.entry.attr_value(gimli::DW_AT_encoding) == Some(AttributeValue::Encoding(gimli::DW_ATE_complex_float))
+}
+
 fn is_cpp_string(node: &Node) -> bool {
     node.number(gimli::DW_AT_byte_size).is_none_or(|size| size == 32)
         && node.name().is_some_and(|name| name.starts_with("basic_string<char,"))
 }
 
 /// A small aggregate travels in a register for each of its words: a vector one if it holds only floats.
+///
+/// On Arm those are all general ones, unless it holds only up to four floats of one size, which get a vector one each.
 fn aggregate_passing(aggregate: &Node, size: u64) -> Passing {
+    let mut float_sizes = Vec::new();
     let (mut pending, mut has_integer, mut has_data) = (vec![(aggregate.clone(), 0..size)], [false; 2], false);
     for _ in 0..MAX_MEMBERS {
         let Some((node, place)) = pending.pop() else {
             let (words, integers) = (size.div_ceil(8) as usize, has_integer.iter().filter(|&&has| has).count());
+            float_sizes.dedup();
             return match words {
+                _ if IS_ARM => match float_sizes[..] {
+                    [each] if integers == 0 && size <= 4 * each => {
+                        Passing::Registers { integers: 0, vectors: (size / each) as u8 }
+                    }
+                    _ if words > 2 => Passing::Reference,
+                    _ => Passing::Registers { integers: words, vectors: 0 },
+                },
                 _ if !has_data => Passing::Registers { integers: 0, vectors: 0 },
                 1 | 2 => Passing::Registers { integers, vectors: words.saturating_sub(integers) as u8 },
                 _ => Passing::Memory,
@@ -161,7 +178,10 @@ fn aggregate_passing(aggregate: &Node, size: u64) -> Passing {
                 let is_float =
                     node.entry.attr_value(gimli::DW_AT_encoding) == Some(AttributeValue::Encoding(gimli::DW_ATE_float));
                 match node.number(gimli::DW_AT_byte_size) {
+                    Some(each @ 1..=16) if IS_ARM && is_float => float_sizes.push(each),
                     Some(9..) if size <= 16 => return Passing::Unknown,
+                    _ if IS_ARM && is_complex(&node) => return Passing::Unknown,
+                    _ if IS_ARM => has_integer[0] = true,
                     // A member of a packed structure.
                     width if !place.start.is_multiple_of(width.unwrap_or(8).clamp(1, 8)) => return Passing::Memory,
                     _ if is_float => {}
@@ -173,7 +193,7 @@ fn aggregate_passing(aggregate: &Node, size: u64) -> Passing {
     Passing::Unknown
 }
 
-/// Hands out the places of the System V convention.
+/// Hands out the places of the calling convention.
 #[derive(Default)]
 struct Places {
     integers: usize,
@@ -198,6 +218,12 @@ impl Places {
                 source
             }
             _ => {
+                // Arm gives no later argument a register of a kind that has run out.
+                match passing {
+                    Passing::Registers { integers: 0, .. } if IS_ARM => self.vectors = Source::VECTOR_ARGUMENTS,
+                    Passing::Registers { .. } if IS_ARM => self.integers = Source::ARGUMENTS.len(),
+                    _ => {}
+                }
                 let alignment = if kind.passing == Passing::Reference { 1 } else { kind.alignment };
                 let start = self.words.checked_next_multiple_of(alignment)?;
                 let words = if kind.passing == Passing::Reference { 1 } else { kind.size.div_ceil(8) };
@@ -228,6 +254,8 @@ fn prototype(function: &Node, address: u64, is_copy: bool) -> Prototype {
     let mut places =
         Places { lost: is_copy || is_go || function.has(gimli::DW_AT_calling_convention), ..Places::default() };
     match &result {
+        // The address of a large result has a register of its own there.
+        _ if IS_ARM && !is_rust => {}
         Some(kind) if own_way(kind) || kind.passing == Passing::Unknown && kind.size > 16 => places.lost = true,
         Some(kind)
             if matches!(kind.passing, Passing::Memory | Passing::Reference) && kind.format != Format::Float(80) =>

@@ -14,7 +14,7 @@ pub use spec::{Role, ValueRule};
 use super::Options;
 use super::selector::Name;
 use crate::abi::calls::TEXT_WORDS;
-use crate::arch::{Capture, Source};
+use crate::arch::{Capture, Source, extended};
 use crate::supervisor::Module;
 use emberprof_model::Value;
 use emberprof_symbols::demangle;
@@ -42,7 +42,7 @@ pub enum Format {
     Symbol,
     Char,
     Bool,
-    /// Of 32, 64 or 80 bits.
+    /// Of 32 or 64 bits. 80 stands for the processor's `long double`.
     Float(u32),
     Text,
     /// A `std::string` of libstdc++, which is passed by address and begins with a pointer to its text.
@@ -132,7 +132,7 @@ impl Format {
             Self::Bool => Value::Word((pop() as u8 != 0).to_string()),
             // The shortest text of the narrow number reads better than all digits of its exact value.
             Self::Float(32) => Value::Float(f32::from_bits(pop() as u32).to_string().parse().unwrap_or(f64::NAN)),
-            Self::Float(80) => Value::Float(extended(pop() as u16, pop())),
+            Self::Float(80) => Value::Float(extended(pop(), pop())),
             Self::Float(_) => Value::Float(f64::from_bits(pop())),
             Self::Text | Self::CppString => text(words),
             Self::Enum(width, ref names) => {
@@ -164,15 +164,6 @@ fn symbol(address: u64, modules: &[Module]) -> Value {
         (symbol.address == linked).then(|| format!("&{}", demangle(symbol.name).0))
     });
     named.map_or(Value::Pointer(address), |name| Value::Named(address as i64, name))
-}
-
-/// An x87 number, from its sign and exponent and its significand.
-fn extended(high: u16, significand: u64) -> f64 {
-    let magnitude = match i32::from(high & 0x7fff) {
-        0x7fff if significand << 1 != 0 => f64::NAN,
-        exponent => significand as f64 / 2f64.powi(63) * 2f64.powi(exponent - 16383),
-    };
-    if high >> 15 == 0 { magnitude } else { -magnitude }
 }
 
 /// A pointer that could not be followed is shown as it is.

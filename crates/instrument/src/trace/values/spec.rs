@@ -116,7 +116,7 @@ impl Spec {
             _ => parse_format(format.trim())?,
         };
         let source = place.map(|place| parse_place(&place.trim().to_ascii_lowercase())).transpose()?;
-        if format == Format::Float(80) && !matches!(source, None | Some(Source::Stack(_))) {
+        if format == Format::Float(80) && source.is_some_and(|source| !source.can_hold_extended()) {
             return Err("a long double is never in such a register");
         }
         Ok(Self { position, format, source })
@@ -131,7 +131,7 @@ impl Spec {
             (Position::Result, Format::Float(80)) => Source::EXTENDED_RESULT,
             (Position::Result, Format::Float(_)) => Source::Vector(0),
             (Position::Result, _) => Source::RESULT,
-            (Position::Integer(n) | Position::Float(n), Format::Float(80)) => Source::Stack(2 * n - 1),
+            (Position::Integer(n) | Position::Float(n), Format::Float(80)) => Source::of_extended_argument(n),
             (Position::Integer(n) | Position::Float(n), Format::Float(_)) => {
                 match n.checked_sub(u16::from(vectors) + 1) {
                     Some(beyond) => Source::Stack(beyond + 1),
@@ -191,11 +191,16 @@ mod tests {
         for (text, role, format, source) in [
             ("f@arg1", Role::Arguments, Format::Guess(64), Source::ARGUMENTS[0]),
             ("f @ ARG2/x32 ,", Role::Arguments, Format::Hex(32), Source::ARGUMENTS[1]),
-            ("f@arg8/s", Role::Arguments, Format::Text, Source::Stack(2)),
+            ("f@arg9/s", Role::Arguments, Format::Text, Source::Stack(9 - Source::ARGUMENTS.len() as u16)),
             ("f@arg1/i,arg1/c", Role::Arguments, Format::Char, Source::ARGUMENTS[0]),
             ("f@libc,fparg2/32", Role::Arguments, Format::Float(32), Source::Vector(1)),
             ("f@fparg1/80%stack+3", Role::Arguments, Format::Float(80), Source::Stack(3)),
-            ("f@arg1/u8%R9", Role::Arguments, Format::Unsigned(8), Source::General(9)),
+            (
+                if cfg!(target_arch = "x86_64") { "f@arg1/u8%R9" } else { "f@arg1/u8%X9" },
+                Role::Arguments,
+                Format::Unsigned(8),
+                Source::General(9),
+            ),
             ("f@retval/f", Role::Result, Format::Float(64), Source::Vector(0)),
         ] {
             assert_eq!(items(text, role).unwrap(), [(format, source)], "{text}");

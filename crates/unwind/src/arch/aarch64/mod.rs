@@ -4,7 +4,7 @@
 //! the pair of `x29` and `x30` anywhere in its frame, so the frame pointer does not give the caller's stack pointer.
 
 mod analysis;
-pub(crate) mod instruction;
+pub mod instruction;
 pub(crate) mod path;
 #[cfg(test)]
 mod tests;

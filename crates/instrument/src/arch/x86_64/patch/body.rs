@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::hooks::Hooks;
 use super::room::JUMP;
-use super::survey::{Survey, within};
+use super::survey::Survey;
 use crate::abi::patch::{Callee, Point, Refusal};
+use crate::arch::Hooks;
+use crate::arch::survey::{tail_call, within};
 use crate::arch::x86_64::instruction::{decoder, direct_target, ends_flow, is_filler};
 
 /// One instruction.
@@ -273,11 +274,7 @@ impl<'a> Body<'a> {
                 (!self.is_dispatch(survey, function, index)).then(|| Point::TailCall(survey.callee(step)))
             }
             FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch if leaves() => {
-                match survey.callee(step) {
-                    Callee::Function(callee) if survey.facts[callee].fragment => None,
-                    Callee::Unknown if survey.image.function_at(step.near_branch64()).is_some() => None,
-                    callee => Some(Point::TailCall(callee)),
-                }
+                tail_call(&survey.image, &survey.facts, survey.callee(step), step.near_branch64())
             }
             _ => None,
         }

@@ -4,10 +4,10 @@ use iced_x86::{Code as Opcode, Instruction};
 use rustc_hash::FxHashMap;
 
 use super::body::{Body, Step};
-use super::hooks::Hooks;
 use super::layout::{Head, Layout, Window};
 use super::room::HOP;
 use crate::abi::patch::{Point, Site};
+use crate::arch::Hooks;
 use crate::arch::x86_64::code::{Code, Patch, Stage, encode};
 use crate::arch::x86_64::instruction::direct_target;
 use crate::arch::x86_64::probe::CallTarget;

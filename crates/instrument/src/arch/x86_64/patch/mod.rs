@@ -10,23 +10,21 @@
 
 mod body;
 mod emit;
-mod hooks;
 mod layout;
 mod room;
 mod survey;
 mod sweep;
-#[cfg(all(test, target_arch = "x86_64"))]
+#[cfg(test)]
 mod tests;
 
 use std::ops::Range;
 
-pub use self::hooks::Hooks;
 pub use self::survey::Survey;
 use self::sweep::Sweep;
 use super::code::Patch;
 use super::instruction::{decoder, direct_target, ends_flow};
 use crate::abi::patch::{Image, Refusal};
-use emberprof_unwind::arch::x86_64::PROCESSOR;
+use crate::arch::Hooks;
 
 /// Hooks the `chosen` functions, by rising index, and their fragments, and the image's system calls wherever they are.
 ///
@@ -42,8 +40,6 @@ pub fn plan(survey: &Survey, chosen: &[usize], hooks: &mut impl Hooks) -> (Patch
     (patch, refused)
 }
 
-/// Where the code that begins `range` ends, for a symbol that states no size: after the last instruction that it
-/// falls or branches to.
 pub fn end_of_flow(image: &Image, range: Range<u64>) -> u64 {
     let mut furthest = range.start;
     let last = decoder(image, range.clone()).into_iter().find(|step| {
@@ -52,9 +48,4 @@ pub fn end_of_flow(image: &Image, range: Range<u64>) -> u64 {
         ends_flow(step) && furthest < step.next_ip()
     });
     last.map_or(range.end, |last| last.next_ip())
-}
-
-/// The rule for the frame's address at a function's first instruction.
-pub fn frame_at_entry() -> gimli::CfaRule<usize> {
-    gimli::CfaRule::RegisterAndOffset { register: PROCESSOR.stack_pointer, offset: 8 }
 }

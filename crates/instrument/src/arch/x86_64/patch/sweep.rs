@@ -5,11 +5,11 @@ use std::ops::Range;
 
 use super::body::Body;
 use super::emit;
-use super::hooks::Hooks;
 use super::layout::{Cramped, Layout};
 use super::room::{Room, reach};
 use super::survey::Survey;
 use crate::abi::patch::Refusal;
+use crate::arch::Hooks;
 use crate::arch::x86_64::code::Patch;
 use crate::arch::x86_64::routines::routines;
 

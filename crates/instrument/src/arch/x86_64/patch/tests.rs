@@ -234,7 +234,7 @@ fn patched_code_computes_what_the_original_does_and_reports_every_call() {
         let inputs = [1, 0x9e37_79b9_7f4a_7c15, seed * 0x0101_0101];
         memory[..PROGRAM].copy_from_slice(&program);
         let expected = inputs.map(|input| run(memory, input));
-        memory[PROGRAM..][..patch.size()].copy_from_slice(&patch.trampolines(base + PROGRAM as u64));
+        memory[PROGRAM..][..patch.size()].copy_from_slice(&patch.trampolines(base + PROGRAM as u64, 0));
         // The supervisor can die between any two stages.
         for (number, stage) in patch.stages(base + PROGRAM as u64).into_iter().enumerate() {
             for edit in stage {

@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 
 use self::scan::Findings;
 use crate::abi::patch::{Callee, Facts, Image, Refusal};
+use crate::arch::survey::{find_fragments, find_pointers, protect_sequences, sort, within};
 use crate::arch::x86_64::instruction::{decoder, direct_target};
 
 pub struct Survey<'a> {
@@ -28,18 +29,6 @@ pub struct Survey<'a> {
     pins: Vec<u64>,
 }
 
-/// The part of sorted `addresses` that lies in `range`.
-pub(super) fn within(addresses: &[u64], range: Range<u64>) -> &[u64] {
-    let rest = &addresses[addresses.partition_point(|&address| address < range.start)..];
-    &rest[..rest.partition_point(|&address| address < range.end)]
-}
-
-fn sort(addresses: &mut Vec<u64>) {
-    // The stable sort merges the runs that are sorted already.
-    addresses.sort();
-    addresses.dedup();
-}
-
 impl<'a> Survey<'a> {
     pub fn new(mut image: Image<'a>) -> Self {
         sort(&mut image.landing_pads);
@@ -48,12 +37,12 @@ impl<'a> Survey<'a> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let mut found = survey.read_all(0..survey.image.functions.len(), cores);
         survey.facts = std::mem::take(&mut found.facts);
-        survey.find_pointers(&mut found.labels);
+        find_pointers(&survey.image, &mut found.labels);
         sort(&mut found.labels);
         sort(&mut found.data);
         survey.labels = std::mem::take(&mut found.labels);
-        survey.protect_sequences();
-        survey.find_fragments(&found.crossings);
+        protect_sequences(&mut survey.image, &survey.labels);
+        find_fragments(&survey.image, &survey.labels, &found.crossings, &mut survey.facts);
         survey.read_jump_tables(&mut found);
         found.pins.extend(survey.labels.iter().chain(&survey.image.landing_pads).chain(&survey.image.interrupted));
         found.pins.extend(survey.image.system_calls.iter().flat_map(|site| &site.entries));
@@ -109,89 +98,9 @@ impl<'a> Survey<'a> {
         jump.as_ref().and_then(slot).map_or(Callee::Unknown, Callee::Slot)
     }
 
-    /// From the first function's start to the last one's end.
-    fn span(&self) -> Range<u64> {
-        let functions = &self.image.functions;
-        functions.first().zip(functions.last()).map_or(0..0, |(first, last)| first.range.start..last.range.end)
-    }
-
-    /// Finds the aligned words outside of code that point into it. Relocations hold their addends so, too.
-    fn find_pointers(&self, labels: &mut Vec<u64>) {
-        let span = self.span();
-        for &(start, bytes) in &self.image.segments {
-            let skipped = (start.wrapping_neg() % 8) as usize;
-            let (words, _) = bytes.get(skipped..).unwrap_or_default().as_chunks::<8>();
-            for (index, word) in words.iter().enumerate() {
-                let (value, at) = (u64::from_le_bytes(*word), start.wrapping_add((skipped + 8 * index) as u64));
-                if span.contains(&value) && self.image.function_at(at).is_none() {
-                    labels.push(value);
-                }
-            }
-        }
-    }
-
-    /// Keeps in place the functions that describe their restartable sequences at run time.
-    fn protect_sequences(&mut self) {
-        let taken = self.image.possible_aborts.iter().filter(|abort| self.labels.binary_search(abort).is_ok());
-        let functions =
-            taken.filter_map(|&abort| Some(self.image.functions[self.image.function_at(abort)?].range.clone()));
-        self.image.immovable.extend(functions.collect::<Vec<_>>());
-    }
-
-    /// Tells parts of functions from functions, and finds whose parts they are.
-    fn find_fragments(&mut self, crossings: &[(usize, u64, bool)]) {
-        let functions = &self.image.functions;
-        let mut called = vec![false; functions.len()];
-        for callee in self.facts.iter().flat_map(|facts| &facts.calls) {
-            if let Callee::Function(function) = *callee {
-                called[function] = true;
-            }
-        }
-        let mut suspect = vec![false; functions.len()];
-        for &(source, target, conditional) in crossings {
-            let Some(function) = self.image.function_at(target) else { continue };
-            let at_start = target == functions[function].range.start;
-            self.facts[function].jumped_to |= at_start;
-            // A fragment is entered by a conditional jump, and returns to the middle of its function.
-            suspect[function] |= conditional && at_start;
-            suspect[source] |= !at_start && !conditional;
-        }
-        for (index, (facts, function)) in self.facts.iter_mut().zip(functions).enumerate() {
-            let unreferenced = || !called[index] && self.labels.binary_search(&function.range.start).is_err();
-            facts.fragment = function.fragment.unwrap_or_else(|| suspect[index] && unreferenced());
-        }
-        for &(source, target, _) in crossings {
-            let Some(function) = self.image.function_at(target) else { continue };
-            match (self.facts[source].fragment, self.facts[function].fragment) {
-                (false, true) => self.facts[function].whole = source,
-                (true, false) if target != functions[function].range.start => self.facts[source].whole = function,
-                _ => {}
-            }
-        }
-        self.spread_owners(crossings);
-    }
-
-    /// Finds whose parts the fragments are that meet only other fragments.
-    fn spread_owners(&mut self, crossings: &[(usize, u64, bool)]) {
-        let pairs = crossings.iter().filter_map(|&(source, target, _)| Some((source, self.image.function_at(target)?)));
-        let mut pairs: Vec<_> = pairs.flat_map(|(one, other)| [(one, other), (other, one)]).collect();
-        pairs.retain(|&(one, other)| self.facts[one].fragment && self.facts[other].fragment);
-        pairs.sort_unstable();
-        let mut owned: Vec<_> = (0..self.facts.len()).filter(|&index| self.facts[index].whole != index).collect();
-        while let Some(known) = owned.pop() {
-            let neighbours = pairs[pairs.partition_point(|&(one, _)| one < known)..].iter();
-            for &(_, other) in neighbours.take_while(|&&(one, _)| one == known) {
-                if self.facts[other].whole == other {
-                    self.facts[other].whole = self.facts[known].whole;
-                    owned.push(other);
-                }
-            }
-        }
-    }
-
     /// Pins what tables of 32-bit offsets lead to. An offset counts from its table, or from a label.
     fn read_jump_tables(&mut self, found: &mut Findings) {
-        let span = self.span();
+        let span = self.image.span();
         for (function, labels, tables) in &mut found.dispatchers {
             let range = self.image.functions[*function].range.clone();
             sort(labels);

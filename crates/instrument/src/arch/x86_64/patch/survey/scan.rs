@@ -5,8 +5,9 @@ use std::thread;
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::{Survey, sort};
+use super::Survey;
 use crate::abi::patch::{Callee, Facts, Refusal};
+use crate::arch::survey::{Crossing, sort};
 use crate::arch::x86_64::instruction::{decoder, direct_target, ends_flow, is_filler};
 
 /// The bytes of code from which another thread saves more than it costs.
@@ -22,8 +23,7 @@ pub(super) struct Findings {
     pub data: Vec<u64>,
     /// For each function with an indirect jump: its index, and the labels and data whose address it takes.
     pub dispatchers: Vec<(usize, Vec<u64>, Vec<u64>)>,
-    /// Jumps between functions: the source's index, the target, and whether the jump is conditional.
-    pub crossings: Vec<(usize, u64, bool)>,
+    pub crossings: Vec<Crossing>,
 }
 
 impl Findings {
@@ -63,7 +63,7 @@ impl Survey<'_> {
     }
 
     fn read(&self, function: usize, found: &mut Findings) -> Facts {
-        let (range, span) = (self.image.functions[function].range.clone(), self.span());
+        let (range, span) = (self.image.functions[function].range.clone(), self.image.span());
         let mut facts = Facts { whole: function, padded_end: range.end, ..Facts::default() };
         let (first_label, first_datum) = (found.labels.len(), found.data.len());
         let (mut decoder, mut step) = (decoder(&self.image, range.clone()), Instruction::default());

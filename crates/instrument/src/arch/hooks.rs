@@ -1,11 +1,9 @@
 //! What the patcher asks of those who want hooks.
 
 use crate::abi::patch::{Point, Site};
-use crate::arch::x86_64::code::Code;
-use crate::arch::x86_64::probe::CallTarget;
 
 /// The code that runs at hooked points.
-pub trait Hooks {
+pub trait Hooks<Code = super::Code, CallTarget = super::CallTarget> {
     fn wants(&self, function: usize, point: Point) -> bool;
 
     /// Whether the hook at a function's entry reads its arguments, and so must run before any is overwritten.
@@ -15,7 +13,7 @@ pub trait Hooks {
 
     /// Appends code that falls through with all registers and flags as it found them.
     ///
-    /// The stack pointer points at a return address, but after a call and for [`Point::Landing`].
+    /// The stack pointer is as the called function finds it, but after a call and for [`Point::Landing`].
     fn emit(&mut self, site: Site, code: &mut Code);
 
     /// The same for [`Point::PointerCall`], where the return address has yet to be pushed, and [`Point::PointerJump`].

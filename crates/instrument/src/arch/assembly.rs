@@ -1,9 +1,8 @@
 //! Machine code that is assembled into our own binary, to be copied into programs.
 
-/// Assembles text into our own binary, with the constants that it uses. Other processors never run the result.
+/// Assembles text into our own binary, with the constants that it uses.
 macro_rules! assemble {
     ([$($line:expr),*] $(, $name:ident = $value:expr)* $(; $($constant:ident)*)?) => {
-        #[cfg(target_arch = "x86_64")]
         #[allow(unsafe_code, unused_imports)]
         mod assembly {
             use super::*;
@@ -18,17 +17,12 @@ macro_rules! assembled {
         $(#[$doc])*
         #[allow(unsafe_code)]
         $visibility fn $name() -> &'static [u8] {
-            #[cfg(target_arch = "x86_64")]
-            {
-                unsafe extern "C" {
-                    static $start: u8;
-                    static $end: u8;
-                }
-                // SAFETY: both labels lie in one read-only section, in this order.
-                unsafe { std::slice::from_raw_parts(&raw const $start, (&raw const $end).addr() - (&raw const $start).addr()) }
+            unsafe extern "C" {
+                static $start: u8;
+                static $end: u8;
             }
-            #[cfg(not(target_arch = "x86_64"))]
-            &[]
+            // SAFETY: both labels lie in one read-only section, in this order.
+            unsafe { std::slice::from_raw_parts(&raw const $start, (&raw const $end).addr() - (&raw const $start).addr()) }
         }
     };
 }
