@@ -77,8 +77,10 @@ pub fn assert_depth(stacks: &Folded, function: &str, depth: usize) {
 /// Requires many pairs of `made_N` and `spin_N`, and none whose numbers differ.
 #[track_caller]
 pub fn assert_reused_addresses_keep_their_names(stacks: &Folded) {
-    let number =
-        |frames: &[String], stem: &str| frames.iter().find_map(|frame| Some(frame.split_once(stem)?.1.to_owned()));
+    let number = |frames: &[String], stem: &str| {
+        let digits = |name: &str| name.split_once(stem)?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
+        frames.iter().find_map(|frame| -> Option<u32> { digits(frame.split(" <").next()?) })
+    };
     let pairs = stacks.0.iter().filter_map(|(frames, _)| number(frames, "made_").zip(number(frames, "spin_")));
     let (mut same, different): (Vec<_>, Vec<_>) = pairs.partition(|(made, spin)| made == spin);
     same.sort();

@@ -62,7 +62,7 @@ in_coroutine()
 by_metamethod()
 litter()
 for n = 1, 20 do
-  local source = "local function spin_N() spin(0.008) end local function made_N() spin_N() end made_N()"
+  local source = "local function spin_N() spin(0.025) end local function made_N() spin_N() end made_N()"
   load((source:gsub("N", n)))()
   collectgarbage()
 end

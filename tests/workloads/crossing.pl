@@ -42,6 +42,6 @@ descend(3000);
 order();
 threads->create(\&in_thread)->join;
 for my $n (1 .. 20) {
-    eval "sub spin_$n { spin(0.008) } sub made_$n { spin_$n() } made_$n()";
+    eval "sub spin_$n { spin(0.025) } sub made_$n { spin_$n() } made_$n()";
     delete @main::{"spin_$n", "made_$n"};
 }

@@ -54,7 +54,7 @@ in_fiber
 Thread.new { in_thread }.join
 litter
 20.times do |n|
-  eval "def spin_#{n} = spin(0.008); def made_#{n} = spin_#{n}; made_#{n}"
+  eval "def spin_#{n} = spin(0.025); def made_#{n} = spin_#{n}; made_#{n}"
   ["spin_#{n}", "made_#{n}"].each { |name| Object.remove_method(name) }
   GC.start if n.even?
 end

@@ -59,7 +59,7 @@ pub struct Child {
     name: String,
     gate: Option<PipeWriter>,
     /// Gives the `errno` of a failed exec, and nothing after one that worked.
-    failure: PipeReader,
+    failure: Option<PipeReader>,
 }
 
 impl Child {
@@ -88,7 +88,7 @@ impl Child {
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             pid
         };
-        Ok(Self { pid: pid as u32, name: name.to_string_lossy().into_owned(), gate: Some(gate), failure })
+        Ok(Self { pid: pid as u32, name: name.to_string_lossy().into_owned(), gate: Some(gate), failure: Some(failure) })
     }
 
     pub fn pid(&self) -> u32 {
@@ -108,12 +108,12 @@ impl Child {
     /// A traced child has got that far once it reports its exec or its exit.
     pub fn executed(&mut self) -> Result<(), Unrunnable> {
         let mut errno = [0; size_of::<i32>()];
-        match self.failure.read_exact(&mut errno) {
-            Ok(()) => {
+        match self.failure.take().map(|mut failure| failure.read_exact(&mut errno)) {
+            Some(Ok(())) => {
                 let cause = io::Error::from_raw_os_error(i32::from_ne_bytes(errno));
                 Err(Unrunnable { command: self.name.clone(), cause })
             }
-            Err(_) => Ok(()),
+            _ => Ok(()),
         }
     }
 

@@ -121,7 +121,7 @@ impl Relay {
     /// Starts relaying to process `pid`, for which `program` is a pidfd.
     ///
     /// This forks the witness, so a caller that waits for any child must expect a stranger.
-    pub fn start(pid: u32, program: OwnedFd) -> io::Result<Self> {
+    pub fn start(pid: u32, program: Arc<OwnedFd>) -> io::Result<Self> {
         let (line, far_end) = UnixStream::pair()?;
         let (witness, line) = (fork_witness(&far_end)?, Arc::new(line));
         survive_file_size_limit()?;

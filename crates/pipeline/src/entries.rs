@@ -128,7 +128,7 @@ impl Entries {
             }
             Change::Program { key, name } => {
                 let process = &mut self.process(key)?.process;
-                *process = Process { pid: process.pid, name, ..Process::default() };
+                *process = Process { pid: process.pid, parent: process.parent, name, ..Process::default() };
             }
             Change::Arguments { key, words } => self.set_arguments(key, words)?,
             Change::ProcessEnd { key, time, status } => {

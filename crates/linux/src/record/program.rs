@@ -8,13 +8,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::io::Errno;
 use rustix::process::{
-    Pid, PidfdFlags, Resource, Rlimit, WaitOptions, getpid, getrlimit, pidfd_open, set_child_subreaper, setrlimit,
-    waitpid,
+    Pid, PidfdFlags, Resource, Rlimit, getpid, getrlimit, pidfd_open, set_child_subreaper, setrlimit,
 };
 
 use super::privilege::{NO_DESCRIPTORS, why_untraceable};
 use super::{Error, Outcome, Scope, Target};
 use crate::launch::Child;
+use crate::ptrace::{self, Report};
 use crate::signals::{self, Relay};
 use crate::{maps, procfs};
 
@@ -25,7 +25,7 @@ pub struct Program {
     /// A launched program, which waits to be released.
     pub child: Option<Child>,
     /// Each names a process even after its id is used again, and is readable once that has ended. There is at least one.
-    handles: Vec<OwnedFd>,
+    handles: Vec<Arc<OwnedFd>>,
     /// Set by Ctrl-C, for a program that we attached to.
     interrupted: Arc<AtomicBool>,
     _relay: Option<Relay>,
@@ -46,11 +46,9 @@ impl Program {
         let program = match *target {
             Target::Launch(ref command) => {
                 let child = Child::spawn(command).map_err(Error::system("start a process"))?;
-                let (pid, handle) = (child.pid(), open_handle(child.pid())?);
-                let relay = handle
-                    .try_clone()
-                    .and_then(|handle| Relay::start(pid, handle))
-                    .map_err(Error::system("handle signals"))?;
+                let pid = child.pid();
+                let handle = Arc::new(open_handle(pid)?);
+                let relay = Relay::start(pid, Arc::clone(&handle)).map_err(Error::system("handle signals"))?;
                 let scope = Scope::Trees(vec![pid]);
                 let handles = vec![handle];
                 Self { pid, scope, child: Some(child), handles, interrupted: Arc::default(), _relay: Some(relay) }
@@ -59,7 +57,7 @@ impl Program {
                 let open = |&pid: &u32| check_access(pid).and_then(|()| open_handle(pid));
                 let endless = || eventfd(0, EventfdFlags::CLOEXEC).map_err(Error::system("open a descriptor"));
                 let handles = scope.roots().iter().map(open).chain(scope.is_wide().then(endless));
-                let handles = handles.collect::<Result<_, _>>()?;
+                let handles = handles.map(|handle| handle.map(Arc::new)).collect::<Result<_, _>>()?;
                 let pid = scope.roots().first().copied().unwrap_or(0);
                 let interrupted = signals::interrupted().map_err(Error::system("handle signals"))?;
                 Self { pid, scope: scope.clone(), child: None, handles, interrupted, _relay: None }
@@ -94,9 +92,12 @@ impl Program {
     /// Collects the adopted processes that have ended, as `init` would.
     pub fn reap_orphans(&self) {
         let us = std::process::id();
-        for orphan in procfs::children(us, us).into_iter().filter(|&child| child != self.pid) {
-            let _ = Pid::from_raw(orphan as i32).map(|orphan| waitpid(Some(orphan), WaitOptions::NOHANG));
-        }
+        let orphans = procfs::children(us, us).into_iter().filter(|&child| child != self.pid);
+        // One that is being held has its stop to report, which is for its holder to hear.
+        let has_ended = |&orphan: &u32| {
+            matches!(ptrace::wait(Some(orphan), libc::WNOHANG | libc::WNOWAIT), Ok(Some((_, Report::Ended(_)))))
+        };
+        orphans.filter(has_ended).for_each(|orphan| drop(ptrace::wait(Some(orphan), libc::WNOHANG)));
     }
 
     /// Waits for a launched program that has outlived its recording.
@@ -127,11 +128,11 @@ impl Program {
 impl AsFd for Program {
     /// A descriptor that becomes readable when one more of its first processes ends, or when all have.
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.handles[1..].iter().find(|handle| !is_readable(handle)).unwrap_or(&self.handles[0]).as_fd()
+        self.handles[1..].iter().find(|&handle| !is_readable(handle)).unwrap_or(&self.handles[0]).as_fd()
     }
 }
 
-fn is_readable(handle: &OwnedFd) -> bool {
+fn is_readable(handle: &impl AsFd) -> bool {
     poll(&mut [PollFd::new(handle, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
 }
 

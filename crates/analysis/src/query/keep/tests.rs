@@ -73,7 +73,10 @@ fn nesting_is_limited() {
     let nested =
         |depth, open: &str, inside, close: &str| format!("{}{inside}{}", open.repeat(depth), close.repeat(depth));
     assert!(nested(MAX_NESTING, "(not ", "all", ")").parse::<Expression>().is_ok());
-    assert!(nested(MAX_NESTING, "(b|c", "a", ")*").parse::<Pattern>().is_ok());
+    // Commands parse on the main thread, which has four times the stack of a test's.
+    let deepest = nested(MAX_NESTING, "(b|c", "a", ")*");
+    let parser = std::thread::Builder::new().stack_size(8 << 20).spawn(move || deepest.parse::<Pattern>().is_ok());
+    assert!(parser.unwrap().join().unwrap());
     let errors = [
         nested(100_000, "(not ", "all", ")").parse::<Expression>().unwrap_err(),
         nested(100_000, "(", "a", ")").parse::<Pattern>().unwrap_err(),

@@ -51,6 +51,8 @@ struct Watched {
     sleep: Option<Sleep>,
     /// The scheduler's account of it when its hold was asked for, and when we had woken for that look.
     request: Option<(Schedule, Timestamp)>,
+    /// When it was let go after its last hold, and the scheduler's account of it then.
+    released: Option<(Timestamp, Schedule)>,
     misses: u32,
     sightings: u64,
 }
@@ -112,6 +114,7 @@ impl Watcher {
             owed: 0,
             sleep: None,
             request: None,
+            released: None,
             misses: 0,
             sightings: 0,
         };
@@ -199,12 +202,19 @@ impl Watcher {
         let was_on_cpu = after.turns == before.turns;
         thread.misses = if was_on_cpu { 0 } else { thread.misses.saturating_add(1) };
         let queued_since = at.time - after.queued_time.saturating_sub(before.queued_time);
-        let was_displaced = held.caught == Caught::InUserCode && queued_since.0.abs_diff(woke.0) < DISPLACEMENT;
+        // One that is found in the kernel may have been woken together with us, unless it has not slept at all.
+        let has_not_slept = thread.released.replace((at.time, after)).is_some_and(|(released, then)| {
+            let awake = (before.cpu_time + before.queued_time).saturating_sub(then.cpu_time + then.queued_time);
+            queued_since.since(released) < awake + DISPLACEMENT
+        });
+        let was_at_work = held.caught == Caught::InUserCode || has_not_slept;
+        let was_displaced = was_at_work && queued_since.0.abs_diff(woke.0) < DISPLACEMENT;
         let counts = self.wall || was_on_cpu || was_displaced && (thread.misses > MAX_MISSES || *SHARES_PROCESSOR);
         if held.caught == Caught::Waiting || !counts {
             return;
         }
         let stack = thread.pace.charge(|| self.family.walk(session, task, &at));
+        thread.released = Some((timestamp(), after));
         thread.sighted(session);
         if self.wall {
             thread.submit_owed(Some(stack), was_on_cpu || was_displaced, at.time, session);

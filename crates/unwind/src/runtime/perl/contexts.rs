@@ -51,6 +51,7 @@ impl Subs {
         memory: &dyn Memory,
         mut statement: u64,
         mut stack: u64,
+        has_program: bool,
         table: &mut FrameTable,
         calls: &mut Vec<Call>,
     ) -> Option<()> {
@@ -92,8 +93,7 @@ impl Subs {
             }
             stack = memory.field(stack, STACK_PREVIOUS)?;
         }
-        // A thread's interpreter runs no program of its own.
-        let is_program = memory.int(statement, STATEMENT_LINE)? != 0;
+        let is_program = has_program && memory.int(statement, STATEMENT_LINE)? != 0;
         let frame = is_program.then(|| self.frame(memory, Unit::Text("(main)"), statement, table)).flatten();
         calls.push(Call::interpreted(frame, true));
         Some(())

@@ -29,6 +29,7 @@ pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>>
             layout,
             globals,
             first_interpreter: exported("PL_curinterp"),
+            run: image.range("perl_run").unwrap_or_default(),
             finder: Finder::default(),
             subs: Subs::new(layout),
             is_catcher: FxHashMap::default(),
@@ -49,6 +50,8 @@ struct Perl {
     /// Where a build without threads keeps the current statement and the current stack.
     globals: Option<(u64, u64)>,
     first_interpreter: Option<u64>,
+    /// The function that runs a program.
+    run: std::ops::Range<u64>,
     finder: Finder,
     subs: Subs,
     /// Whether each native frame that has been met may be one of those that set up an `eval`.
@@ -103,7 +106,10 @@ impl Reader for Perl {
     fn read(&mut self, walk: &mut Walk, native: &Native, calls: &mut Vec<Call>) -> Option<()> {
         let (statement, stack) = self.roots(walk, native)?;
         let memory = walk.moment.stack;
-        self.subs.read(memory, memory.u64(statement)?, memory.u64(stack)?, walk.table, calls)?;
+        // A thread's interpreter runs no program of its own, though it starts at the statement that made it.
+        let has_program =
+            walk.moment.tid == walk.moment.pid || walk.frames.iter().any(|walked| self.run.contains(&walked.pc));
+        self.subs.read(memory, memory.u64(statement)?, memory.u64(stack)?, has_program, walk.table, calls)?;
         let all = &native.evaluations;
         let begins_run =
             |&index: &usize| all.get(index + 1).is_none_or(|outer| !self.only_catches(walk, &all[index], outer));
