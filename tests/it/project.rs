@@ -30,7 +30,10 @@ fn a_profile_of_each_format_version_reads_whole() {
 fn the_debian_package_holds_a_working_command_and_its_pages() {
     let scratch = Scratch::new();
     let source = repository("");
-    scratch.run(&format!("cd '{}' && cp -R scripts docs packaging CHANGELOG.md README.md LICENSE-MIT \"$OLDPWD\"", source.display()));
+    scratch.run(&format!(
+        "cd '{}' && cp -R scripts docs packaging CHANGELOG.md README.md LICENSE-MIT \"$OLDPWD\"",
+        source.display()
+    ));
     scratch.run("EMBERPROF=$(command -v emberprof) scripts/deb && dpkg-deb -x target/debian/emberprof_*.deb root");
     assert!(scratch.run("dpkg-deb -f target/debian/*.deb Depends").contains("libc6"));
     assert!(scratch.run("root/usr/bin/emberprof --version").starts_with("emberprof "));

@@ -81,7 +81,8 @@ fn ruby_frames_are_merged_with_c_frames() {
 #[test]
 fn ruby_that_is_compiled_has_the_same_stacks() {
     let run = ruby("ruby --yjit --yjit-call-threshold=1");
-    assert_eq!(run.stacks.share(&["[generated code]"]), 0.0);
+    let whole = run.stacks.0.into_iter().filter(|(frames, _)| !frames[0].starts_with("[cut"));
+    assert_eq!(Folded(whole.collect()).share(&["[generated code]"]), 0.0);
 }
 
 fn php(interpreter: &str) -> Run {

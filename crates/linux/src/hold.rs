@@ -3,14 +3,13 @@
 //! A thread is traced only during a hold. In between, its signals, its children and its own use of
 //! ptrace are as they would be without us, and if we die the kernel lets it go.
 
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
 
 use super::interrupted::{self, Remainder};
 use super::now;
 use super::ptrace::{self, Report};
-use super::signals::Suspension;
+use super::signals::{ChildBell, Suspension};
 use crate::arch;
 use emberprof_unwind::arch::registers::Registers;
 
@@ -37,8 +36,7 @@ pub struct Held {
 
 /// All holds must be asked for and served by one thread. When that thread ends, none is left behind.
 pub struct Holder {
-    /// Readable after `SIGCHLD`, which a tracee sends when it stops.
-    bell: UnixStream,
+    bell: ChildBell,
     /// Our own child, whose status must stay for the one who waits for it.
     child: Option<u32>,
     pending: Vec<Pending>,
@@ -55,10 +53,7 @@ struct Pending {
 
 impl Holder {
     pub fn new(child: Option<u32>) -> io::Result<Self> {
-        let (bell, ringer) = UnixStream::pair()?;
-        bell.set_nonblocking(true)?;
-        signal_hook::low_level::pipe::register(libc::SIGCHLD, ringer)?;
-        Ok(Self { bell, child, pending: Vec::new(), suspension: Suspension::defer()? })
+        Ok(Self { bell: ChildBell::new()?, child, pending: Vec::new(), suspension: Suspension::defer()? })
     }
 
     /// Whether a thread may stop at any moment, and would then wait for [`Holder::serve`].
@@ -92,7 +87,7 @@ impl Holder {
 
     /// Shows `visit` each thread that has stopped by now, and lets it go.
     pub fn serve(&mut self, mut visit: impl FnMut(Held)) {
-        while (&self.bell).read(&mut [0; 256]).is_ok_and(|count| count == 256) {}
+        self.bell.reset();
         self.pending.retain_mut(|pending| pending.advance(self.child, &mut visit));
         if !self.is_expecting() {
             self.suspension.allow();

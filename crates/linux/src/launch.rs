@@ -88,7 +88,12 @@ impl Child {
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             pid
         };
-        Ok(Self { pid: pid as u32, name: name.to_string_lossy().into_owned(), gate: Some(gate), failure: Some(failure) })
+        Ok(Self {
+            pid: pid as u32,
+            name: name.to_string_lossy().into_owned(),
+            gate: Some(gate),
+            failure: Some(failure),
+        })
     }
 
     pub fn pid(&self) -> u32 {

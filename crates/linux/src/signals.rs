@@ -6,12 +6,13 @@
 //! is asked whether it got the signal too.
 
 use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGXFSZ};
+use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::{Pid, Signal, WaitOptions, getpgid, getpgrp, pidfd_send_signal, waitpid};
 use signal_hook::iterator::Signals;
 
@@ -69,6 +70,40 @@ impl Drop for ChildSignal {
     fn drop(&mut self) {
         // SAFETY: the call only reads our set.
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.before, std::ptr::null_mut()) };
+    }
+}
+
+/// A descriptor that becomes readable after `SIGCHLD`, which a tracee sends when it stops.
+pub struct ChildBell {
+    count: OwnedFd,
+    handler: signal_hook::SigId,
+}
+
+impl ChildBell {
+    pub fn new() -> io::Result<Self> {
+        let count = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let (fd, one) = (count.as_raw_fd(), 1u64);
+        // SAFETY: the handler makes one async-signal-safe call, and is removed before its descriptor is closed.
+        let handler = unsafe {
+            signal_hook::low_level::register(libc::SIGCHLD, move || _ = libc::write(fd, (&raw const one).cast(), 8))?
+        };
+        Ok(Self { count, handler })
+    }
+
+    pub fn reset(&self) {
+        let _ = rustix::io::read(&self.count, &mut [0; 8]);
+    }
+}
+
+impl AsFd for ChildBell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.count.as_fd()
+    }
+}
+
+impl Drop for ChildBell {
+    fn drop(&mut self) {
+        signal_hook::low_level::unregister(self.handler);
     }
 }
 

@@ -1,8 +1,7 @@
 //! Waits for tracees without ever blocking for good.
 
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
@@ -10,21 +9,18 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use emberprof_linux::procfs;
 use emberprof_linux::ptrace::{self, Report};
+use emberprof_linux::signals::ChildBell;
 
 /// Rings when a tracee has something to report, or a process has ended.
 pub(super) struct Waker {
-    line: UnixStream,
-    handler: signal_hook::SigId,
+    bell: ChildBell,
     /// An epoll set of the handles of processes.
     ends: OwnedFd,
 }
 
 impl Waker {
     pub fn new() -> io::Result<Self> {
-        let (line, ringer) = UnixStream::pair()?;
-        line.set_nonblocking(true)?;
-        let ends = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        Ok(Self { line, handler: signal_hook::low_level::pipe::register(libc::SIGCHLD, ringer)?, ends })
+        Ok(Self { bell: ChildBell::new()?, ends: epoll::create(epoll::CreateFlags::CLOEXEC)? })
     }
 
     /// Watches for the end of a process, for as long as the handle that this gives is kept.
@@ -42,17 +38,17 @@ impl Waker {
     }
 
     pub fn wait(&self, most: Duration) {
-        let mut sources = [PollFd::new(&self.line, PollFlags::IN), PollFd::new(&self.ends, PollFlags::IN)];
+        let mut sources = [PollFd::new(&self.bell, PollFlags::IN), PollFd::new(&self.ends, PollFlags::IN)];
         if poll(&mut sources, Timespec::try_from(most).ok().as_ref()) != Ok(0) {
-            let _ = (&self.line).read(&mut [0; 256]);
+            self.bell.reset();
         }
     }
 
     /// Tells whether a tracee rang in time.
     fn wait_for_report(&self, most: Duration) -> bool {
         let most = Timespec::try_from(most).ok();
-        poll(&mut [PollFd::new(&self.line, PollFlags::IN)], most.as_ref()) != Ok(0) && {
-            let _ = (&self.line).read(&mut [0; 256]);
+        poll(&mut [PollFd::new(&self.bell, PollFlags::IN)], most.as_ref()) != Ok(0) && {
+            self.bell.reset();
             true
         }
     }
@@ -69,12 +65,6 @@ impl Waker {
                 None => {}
             }
         }
-    }
-}
-
-impl Drop for Waker {
-    fn drop(&mut self) {
-        signal_hook::low_level::unregister(self.handler);
     }
 }
 
