@@ -10,6 +10,7 @@ mod support;
 
 mod alloc;
 mod annotate;
+mod heaps;
 mod perf_data;
 mod queries;
 mod runtimes;
@@ -25,12 +26,13 @@ use harness::Bench;
 
 type Area = fn(&Bench);
 
-const AREAS: [(&str, Area); 10] = [
+const AREAS: [(&str, Area); 11] = [
     ("sampling", sampling::run),
     ("runtimes", runtimes::run),
     ("waiting", waiting::run),
     ("tracing", tracing::run),
     ("alloc", alloc::run),
+    ("heaps", heaps::run),
     ("annotate", annotate::run),
     ("perf-data", perf_data::run),
     ("queries", queries::run),

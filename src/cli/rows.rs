@@ -40,7 +40,9 @@ impl TypedValueParser for By {
     }
 
     fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
-        Some(Box::new(GRAINS.iter().map(|&(name, _)| name).chain([label_key::STATE]).map(PossibleValue::new)))
+        Some(Box::new(
+            GRAINS.iter().map(|&(name, _)| name).chain([label_key::STATE, label_key::TYPE]).map(PossibleValue::new),
+        ))
     }
 }
 

@@ -233,10 +233,10 @@ fn the_program_outlives_a_killed_recorder() {
 }
 
 #[test]
-fn a_managed_runtime_gets_its_own_frames_and_a_note() {
+fn a_runtime_whose_heap_is_not_known_gets_its_own_frames_and_a_note() {
     let scratch = Scratch::new();
-    scratch.write("big.py", "def hoard():\n    return bytearray(30_000_000)\n\nhoard()\n");
-    let said = scratch.attempt(&format!("{RECORD} -- /usr/bin/python3 big.py")).stderr;
+    scratch.write("big.pl", "sub hoard { $kept = 'x' x $_[0] }\nhoard(30_000_000);\n");
+    let said = scratch.attempt(&format!("{RECORD} -- perl big.pl")).stderr;
     assert!(said.contains("managed runtime"), "{said}");
     assert!(bytes(&scratch.stacks(), &["hoard"]) >= 30_000_000);
 }

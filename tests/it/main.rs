@@ -10,6 +10,7 @@ mod exports;
 mod forged;
 mod gate;
 mod harmless;
+mod heaps;
 mod hsdis;
 mod limits;
 mod lookup;

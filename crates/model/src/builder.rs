@@ -138,6 +138,13 @@ impl Builder {
         SampleNumber(self.drained_samples + self.profile.samples.len() as u64 - 1)
     }
 
+    /// Gives a sample other labels, unless it has been drained.
+    pub fn relabel(&mut self, sample: SampleNumber, labels: LabelSetId) {
+        if let Some(index) = sample.0.checked_sub(self.drained_samples) {
+            self.profile.samples[index as usize].labels = labels;
+        }
+    }
+
     /// Records that a sampled allocation was freed at `time`.
     pub fn free(&mut self, sample: SampleNumber, time: u64) {
         match sample.0.checked_sub(self.drained_samples) {

@@ -40,6 +40,11 @@ pub mod label_key {
     pub const OWNER: &str = "owner";
     /// The task that the stack belongs to, as its language names it.
     pub const TASK: &str = "task";
+    /// The language runtime in whose own heap an object was allocated, and the object's type.
+    pub const HEAP: &str = "heap";
+    pub const TYPE: &str = "type";
+    /// [`UNSEEN_FREES`](super::UNSEEN_FREES), where nothing tells how long an allocation lives.
+    pub const FREES: &str = "frees";
 }
 
 /// The value of [`label_key::READ`] for a stack whose thread may have run on before all of it was read.
@@ -52,6 +57,9 @@ pub const SUSPENDED_TASKS: &str = "[suspended tasks]";
 
 /// The value of [`label_key::STATE`] for a thread that could run, and waits for a processor.
 pub const QUEUED: &str = "queued";
+
+/// The value of [`label_key::FREES`] for an object that moves. Its sample is freed at once, so that it never seems to leak.
+pub const UNSEEN_FREES: &str = "unseen";
 
 /// A key and its value, such as `state` and `queued`. The value may come from the profiled program.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

@@ -62,6 +62,8 @@ pub struct Profile {
     pub code: Vec<Code>,
     /// What source files held when the profile was recorded.
     pub digests: Vec<SourceDigest>,
+    /// Of the heaps in which objects move, so that samples cannot tell what is live.
+    pub heap_sizes: Vec<HeapSize>,
     /// What only a trace has.
     pub trace: Trace,
     /// JSON that an importer keeps beside the samples, and that only it understands.

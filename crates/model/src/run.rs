@@ -93,6 +93,14 @@ pub struct HeapTotals {
     pub sampled: u64,
 }
 
+/// The size of a process's garbage-collected heap after a collection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HeapSize {
+    pub pid: u32,
+    pub time: u64,
+    pub bytes: u64,
+}
+
 /// Something that the reader of a profile should know, with its remedy if there is one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Note {

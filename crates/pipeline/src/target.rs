@@ -87,6 +87,12 @@ impl Stack {
         self.unwound.frames.iter().map(|walked| (walked.pc, table[walked.frame].kind)).collect()
     }
 
+    /// Takes as many frames off its top as `count` says.
+    pub fn drop_innermost(&mut self, count: impl FnOnce(&[Walked], &FrameTable) -> usize) {
+        let count = count(&self.unwound.frames, &self.unwinder.lock().table);
+        self.unwound.frames.drain(..count);
+    }
+
     /// Whether the walk went as far as any could.
     pub fn is_whole(&self) -> bool {
         matches!(self.unwound.end, StackEnd::Root | StackEnd::DepthLimit)

@@ -71,6 +71,8 @@ pub struct GoTable {
     count: usize,
     text: u64,
     data_base: Option<u64>,
+    /// The addresses among which is the one that the names of types count from.
+    type_bases: Vec<u64>,
 }
 
 /// A function that Go compiled or assembled.
@@ -96,6 +98,7 @@ impl GoTable {
         let mut table = Self {
             text: stated.into_iter().flatten().find(|&text| text != 0).or_else(implied)?,
             data_base: None,
+            type_bases: module.iter().skip(MODULE_DATA_BASE.start).copied().collect(),
             count: (word(bytes, header::FUNCTION_COUNT)? as usize).min(bytes.len() / 8),
             binary: binary.clone(),
             address,
@@ -116,6 +119,21 @@ impl GoTable {
             _ => return None,
         };
         Some(format!("the tables of {} are not those of Go 1.18 to 1.27, so {effect}", binary.name()))
+    }
+
+    /// The name of the type that the runtime describes at `address`, such as `map[string]*main.User`.
+    pub fn type_name(&self, address: u64) -> Option<&str> {
+        const FLAGS: usize = 20;
+        const NAME: usize = 40;
+        /// The stored name is that of a pointer to the type.
+        const HAS_EXTRA_STAR: u8 = 2;
+        let record = self.binary.bytes_at(address)?;
+        let base = self.type_bases.iter().filter(|&&base| base <= address).max()?;
+        // A name is a byte of flags, a length and the text.
+        let name = self.binary.bytes_at(base.checked_add(u32_at(record, NAME)? as u64)?)?.get(1..)?;
+        let (length, used) = usize::decode_var(name)?;
+        let text = str::from_utf8(name.get(used..)?.get(..length)?).ok().filter(|text| !text.is_empty())?;
+        if record[FLAGS] & HAS_EXTRA_STAR == 0 { Some(text) } else { text.strip_prefix('*') }
     }
 
     /// Some functions from all over the table.

@@ -98,7 +98,8 @@ impl Facts {
 
 /// The count of a sampled allocation is an estimate of allocations, not of samples.
 fn stacks_taken(profile: &Profile, sample: &Sample) -> u64 {
-    if profile.run.mode == Mode::Alloc { sample.count.min(1) } else { sample.count }
+    let is_of_unknown_size = || profile.labels.value(sample.labels, emberprof_model::label_key::FREES).is_some();
+    if profile.run.mode == Mode::Alloc { (sample.count > 0 || is_of_unknown_size()).into() } else { sample.count }
 }
 
 /// The library in which the stacks that were cut for this reason stop, for more than half of their weight.

@@ -1,6 +1,8 @@
 //! Live memory over time, estimated from when sampled allocations were made and freed.
 
-use emberprof_model::{Profile, Sample, ThreadId};
+use std::collections::BTreeMap;
+
+use emberprof_model::{Profile, Sample, ThreadId, label_key};
 
 /// The bytes that are live from one moment on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,4 +57,30 @@ pub fn levels(profile: &Profile, samples: &[Sample]) -> Vec<Level> {
 /// The first moment at which the most memory was live.
 pub fn peak(levels: &[Level]) -> Level {
     levels.iter().rev().copied().max_by_key(|level| level.bytes).unwrap_or_default()
+}
+
+/// The bytes that were allocated in each heap whose objects move, so that nothing tells which are live.
+pub fn unfollowed<'a>(profile: &'a Profile, samples: &[Sample]) -> BTreeMap<&'a str, u64> {
+    let mut heaps = BTreeMap::new();
+    for sample in samples.iter().filter(|sample| profile.labels.value(sample.labels, label_key::FREES).is_some()) {
+        let bytes: &mut u64 =
+            heaps.entry(profile.labels.value(sample.labels, label_key::HEAP).unwrap_or("")).or_default();
+        *bytes = bytes.saturating_add(sample.weight);
+    }
+    heaps
+}
+
+/// Every change in the sum of the sizes that such heaps had after their last collections, in order of time.
+pub fn collected_levels(profile: &Profile) -> Vec<Level> {
+    let ends = profile.processes.iter().filter_map(|process| Some((process.life.end?, process.pid, 0)));
+    let mut changes: Vec<_> = profile.heap_sizes.iter().map(|size| (size.time, size.pid, size.bytes)).collect();
+    let last = changes.iter().map(|&(time, ..)| time).max().unwrap_or(0);
+    changes.extend(ends.filter(|&(time, ..)| time < last));
+    changes.sort_unstable();
+    let (mut sizes, mut sum) = (BTreeMap::new(), 0u128);
+    let level = |(time, pid, bytes): (u64, u32, u64)| {
+        sum = sum + u128::from(bytes) - u128::from(sizes.insert(pid, bytes).unwrap_or(0));
+        Level { time, bytes: sum.try_into().unwrap_or(u64::MAX) }
+    };
+    changes.into_iter().map(level).collect()
 }

@@ -9,7 +9,7 @@ use super::percentiles::Percentiles;
 pub use super::range::TimeRange;
 use super::resample::resample;
 use emberprof_model::histogram::{Bucket, Histogram};
-use emberprof_model::{Activity, FrameId, Mode, Profile, Sample, StackId, Step, Thread, ThreadId};
+use emberprof_model::{Activity, FrameId, Mode, Note, Profile, Sample, StackId, Step, Thread, ThreadId};
 
 /// Picks out processes or threads.
 #[derive(Clone, Debug)]
@@ -196,6 +196,13 @@ impl Selection {
         let mut samples = std::mem::take(&mut profile.samples);
         samples
             .retain_mut(|sample| threads[sample.thread] && self.time.clip(sample).map(|part| *sample = part).is_some());
+        let kept = profile.threads.iter().zip(&threads).filter(|(_, is_kept)| **is_kept);
+        let pids: rustc_hash::FxHashSet<_> = kept.map(|(thread, _)| thread.pid).collect();
+        profile.heap_sizes.retain(|size| pids.contains(&size.pid));
+        if self.live.is_some() {
+            let notes: Vec<_> = heap::unfollowed(profile, &samples).into_keys().map(unknown_liveness).collect();
+            profile.notes.extend(notes);
+        }
         // The peak is that of the heap, so it is found before stacks are left out.
         let peak = (self.live == Some(Moment::Peak)).then(|| heap::peak(&heap::levels(profile, &samples)).time);
         samples.retain(|sample| {
@@ -210,4 +217,9 @@ impl Selection {
         (profile.run.cpu_time, profile.run.kernel_time, profile.run.heap) = (None, None, None);
         Ok(())
     }
+}
+
+fn unknown_liveness(heap: &str) -> Note {
+    let text = format!("liveness is not known for the {heap} heap, whose objects move, so they are left out here");
+    Note { warning: true, text }
 }

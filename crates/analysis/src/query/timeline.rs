@@ -14,6 +14,8 @@ pub struct Slice {
     pub total: Tally,
     /// The most bytes that were live at once, in an allocation profile.
     pub live: Option<u64>,
+    /// The size of the heaps whose objects move, after their last collections so far.
+    pub collected: Option<u64>,
     /// The function with the most self weight, and that weight.
     pub hottest: Option<(FunctionId, u64)>,
 }
@@ -56,7 +58,10 @@ pub fn slices(profile: &Profile, most: u64) -> Vec<Slice> {
     if profile.run.mode == Mode::Alloc {
         let mut levels = heap::levels(profile, &profile.samples).into_iter().peekable();
         let mut live = 0;
+        let sizes = heap::collected_levels(profile);
         for (at, slice) in slices.iter_mut().enumerate() {
+            let before_end = sizes.partition_point(|size| size.time < slice.start.saturating_add(length));
+            slice.collected = sizes[..before_end].last().map(|size| size.bytes);
             slice.live = Some(if levels.peek().is_some_and(|level| level.time == slice.start) { 0 } else { live });
             while let Some(level) = levels.next_if(|level| index(level.time) == at) {
                 live = level.bytes;

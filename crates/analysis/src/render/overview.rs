@@ -6,9 +6,10 @@ use super::number::{amount, bytes, counted, duration, grouped, percentage};
 use super::style::{FAINT, HEADING, TextStyle, WARM, fit};
 use crate::query::facts::{Facts, HeapFacts, library_of_cuts};
 use crate::query::group::shell_line;
+use crate::query::heap::unfollowed;
 use crate::query::tally::percent;
 use emberprof_model::text::printable;
-use emberprof_model::{Mode, Note, Profile, StackEnd, Unit};
+use emberprof_model::{Mode, Note, Profile, Sample, StackEnd, Unit, label_key};
 
 /// A shortfall from this percentage up is a warning, and gets its remedy.
 pub const WORRYING: f64 = 2.0;
@@ -50,7 +51,12 @@ pub fn measure(profile: &Profile, facts: &Facts) -> String {
         Mode::Alloc => (run.heap.map_or(total.count, |heap| heap.allocations), "allocation"),
         _ => (total.count, "sample"),
     };
-    if count > 0 && count != total.weight {
+    // Some runtimes tell of bytes, and not of objects.
+    let is_uncounted =
+        |sample: &Sample| sample.count == 0 && profile.labels.value(sample.labels, label_key::FREES).is_some();
+    let uncounted =
+        profile.samples.iter().filter(|it| is_uncounted(it)).fold(0, |sum: u64, it| sum.saturating_add(it.weight));
+    if count > 0 && count != total.weight && uncounted <= total.weight / 10 {
         text += &format!(" in {}", counted(count, noun));
     }
     if facts.threads > 1 {
@@ -70,7 +76,10 @@ pub fn heap(profile: &Profile) -> Option<String> {
     let HeapFacts { never_freed, peak } = HeapFacts::of(profile)?;
     let peak =
         peak.map(|peak| format!("{} live at the peak, at {} (--peak); ", bytes(peak.bytes), duration(peak.time)));
-    Some(format!("{}{} never freed (--live)", peak.unwrap_or_default(), bytes(never_freed)))
+    let unfollowed: Vec<_> = unfollowed(profile, &profile.samples).into_keys().map(printable).collect();
+    let scope =
+        if unfollowed.is_empty() { String::new() } else { format!("outside the {} heap: ", unfollowed.join(" and ")) };
+    Some(format!("{scope}{}{} never freed (--live)", peak.unwrap_or_default(), bytes(never_freed)))
 }
 
 /// The lines above a table.

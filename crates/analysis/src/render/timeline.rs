@@ -13,7 +13,12 @@ const BAR: usize = 20;
 
 /// One row for each slice. Its bar shows live memory, running time or else the whole weight.
 pub fn write(profile: &Profile, slices: &[Slice], style: &TextStyle, out: &mut dyn Write) -> io::Result<()> {
-    let height = |slice: &Slice| slice.live.unwrap_or(slice.total.weight - slice.total.blocked);
+    let height = |slice: &Slice| {
+        slice
+            .live
+            .map(|live| live.saturating_add(slice.collected.unwrap_or(0)))
+            .unwrap_or(slice.total.weight - slice.total.blocked)
+    };
     let highest = slices.iter().map(height).max().unwrap_or(0).max(1);
     let figures = |heading, of: &dyn Fn(&Slice) -> Option<String>| {
         Column::figures(heading, slices.iter().map(|slice| of(slice).unwrap_or_default()))
@@ -33,6 +38,7 @@ pub fn write(profile: &Profile, slices: &[Slice], style: &TextStyle, out: &mut d
         figures("Blocked", &|slice| weight(slice.total.blocked).filter(|_| wall)),
         figures(heading, &|slice| weight(slice.total.weight - slice.total.blocked)),
         figures("Most live", &|slice| slice.live.map(bytes)),
+        figures("After GC", &|slice| slice.collected.map(bytes)),
         Column::coloured("", slices.iter().map(|slice| (bar(height(slice) as f64 / highest as f64), GOOD)))
             .expendable(2),
         figures("%", &|slice| slice.hottest.map(|(_, weight)| percentage(weight, slice.total.weight))).expendable(1),

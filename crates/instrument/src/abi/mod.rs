@@ -3,5 +3,6 @@
 pub mod allocation;
 pub mod area;
 pub mod calls;
+pub mod heaps;
 pub mod patch;
 pub mod system_call;

@@ -7,10 +7,13 @@
 //! Each thread has a byte sampler. One that ends leaves it to the next that starts, so that a thousand short
 //! threads or processes are sampled as one long one would be.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::USUAL_INTERVAL;
+use super::pace::Change;
 use crate::abi::allocation::{GRACE, LARGE, MAX_SIZE, NEXT, POSITION, RANDOM};
+use crate::abi::heaps::HEAP_SAMPLER;
 use crate::supervisor::Area;
 use emberprof_model::Sample;
 
@@ -25,7 +28,21 @@ const FLOOR_STEP: u64 = 2000;
 /// The fields that hold a byte sampler while a thread has it.
 const FIELDS: [usize; 6] = [POSITION, NEXT, LARGE, MAX_SIZE, GRACE, RANDOM];
 
+/// What a byte sampler counts. A runtime's gigabytes must not drown the few bytes that native code leaks beside them.
+#[derive(Clone, Copy)]
+pub enum Kind {
+    /// The calls of allocators.
+    Native,
+    /// The amounts of a runtime's probes.
+    Managed,
+}
+
+impl Kind {
+    pub const ALL: [Self; 2] = [Self::Native, Self::Managed];
+}
+
 pub struct ByteSampler {
+    kind: Kind,
     /// The values of [`FIELDS`] when a thread last took it or left it.
     state: [u64; 6],
     /// The position of the last mark.
@@ -49,11 +66,12 @@ pub fn raise(area: &Area, floor: u64) {
 
 impl ByteSampler {
     /// `threads` is the number of those that have a byte sampler already.
-    pub fn new(interval: Option<u64>, threads: usize) -> Self {
+    pub fn new(kind: Kind, interval: Option<u64>, threads: usize) -> Self {
         let exact = EXACT_ALLOCATIONS / (1 + threads as u64 / EXACT_THREADS);
         let (first, grace) = interval.map_or((1, exact), |interval| (interval, 0));
         let largest = interval.unwrap_or(USUAL_INTERVAL) / 2;
         Self {
+            kind,
             state: [0, fastrand::u64(1..=first), first / 2, largest, grace, fastrand::u64(..)],
             marked: 0,
             last: None,
@@ -61,11 +79,31 @@ impl ByteSampler {
     }
 
     pub fn give_to(&self, area: &Area) {
-        FIELDS.into_iter().zip(self.state).for_each(|(field, value)| area.field(field).store(value, Relaxed));
+        FIELDS.into_iter().zip(self.state).for_each(|(field, value)| self.field(area, field).store(value, Relaxed));
     }
 
     pub fn take_from(&mut self, area: &Area) {
-        self.state = FIELDS.map(|field| area.field(field).load(Relaxed));
+        self.state = FIELDS.map(|field| self.field(area, field).load(Relaxed));
+    }
+
+    fn field<'a>(&self, area: &'a Area, field: usize) -> &'a AtomicU64 {
+        area.field(field + self.kind as usize * HEAP_SAMPLER)
+    }
+
+    /// The mean interval that it has now.
+    pub fn interval(&self, area: &Area) -> u64 {
+        2 * self.field(area, LARGE).load(Relaxed).min(u32::MAX.into())
+    }
+
+    pub fn change_interval(&self, area: &Area, change: Change) {
+        let present = self.interval(area);
+        let interval = match change {
+            Change::Longer(most) => (present + present / 8 + 2).min(most.max(USUAL_INTERVAL)).max(present),
+            Change::Shorter if present > USUAL_INTERVAL => (present / 2).max(USUAL_INTERVAL),
+            Change::Shorter | Change::None => return,
+        };
+        self.field(area, MAX_SIZE).store(interval.max(USUAL_INTERVAL) / 2, Relaxed);
+        self.field(area, LARGE).store(interval / 2, Relaxed);
     }
 
     /// The weight of the sample at a new mark.

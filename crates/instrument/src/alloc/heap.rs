@@ -11,7 +11,8 @@ const PAGE: u64 = 4096;
 
 #[derive(Default)]
 pub struct Heap {
-    blocks: FxHashMap<u64, SampleNumber>,
+    /// By address, each with when it was allocated.
+    blocks: FxHashMap<u64, (SampleNumber, u64)>,
     /// By address, each with its end. A mapping can be freed in parts, so its sample is written only as they go.
     mappings: BTreeMap<u64, (u64, Sample)>,
 }
@@ -20,7 +21,7 @@ pub struct Heap {
 #[derive(Default)]
 pub struct Removed {
     time: u64,
-    block: Option<(u64, SampleNumber)>,
+    block: Option<(u64, (SampleNumber, u64))>,
     mappings: Vec<(Range<u64>, Sample)>,
 }
 
@@ -31,6 +32,11 @@ impl Removed {
 
     pub fn is_empty(&self) -> bool {
         self.block.is_none() && self.mappings.is_empty()
+    }
+
+    /// Whether it is one block that was allocated before `time`, and nothing else.
+    pub fn is_block_from_before(&self, time: u64) -> bool {
+        self.block.is_some_and(|(_, (_, allocated))| allocated < time) && self.mappings.is_empty()
     }
 
     pub fn time(&self) -> u64 {
@@ -44,7 +50,7 @@ impl Removed {
     }
 
     pub fn commit(self, builder: &mut Builder) {
-        self.block.into_iter().for_each(|(_, sample)| builder.free(sample, self.time));
+        self.block.into_iter().for_each(|(_, (sample, _))| builder.free(sample, self.time));
         self.mappings
             .into_iter()
             .for_each(|(_, sample)| _ = builder.sample(Sample { freed: Some(self.time), ..sample }));
@@ -53,9 +59,16 @@ impl Removed {
 
 impl Heap {
     /// Tells whether it takes the place of a block whose free was not seen, as when a pool is emptied at once.
-    pub fn allocate(&mut self, builder: &mut Builder, address: u64, sample: Sample) -> bool {
-        let replaced = self.blocks.insert(address, builder.sample(sample));
-        replaced.map(|replaced| builder.free(replaced, sample.time)).is_some()
+    pub fn allocate(&mut self, builder: &mut Builder, address: u64, sample: Sample) -> (SampleNumber, bool) {
+        let number = builder.sample(sample);
+        let replaced = self.blocks.insert(address, (number, sample.time));
+        (number, replaced.map(|(replaced, _)| builder.free(replaced, sample.time)).is_some())
+    }
+
+    /// Frees `now` the blocks that were allocated from a time on, and tells whether there were any.
+    pub fn free_from(self, builder: &mut Builder, time: u64, now: u64) -> bool {
+        let recent = self.blocks.into_values().filter(|&(_, allocated)| allocated >= time);
+        recent.map(|(sample, allocated)| builder.free(sample, now.max(allocated))).count() > 0
     }
 
     pub fn free(&mut self, address: u64, time: u64) -> Removed {

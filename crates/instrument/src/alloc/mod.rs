@@ -3,13 +3,20 @@
 //! The [`planner`] hooks the [`functions`] of each binary's allocators. The [`recorder`] reads what
 //! the hooks sample from each thread's [`thread_state`], gives it a stack with [`stacks`] and a weight from a
 //! [`byte_sampler`], and keeps it in its process's [`heap`] until it is freed.
+//!
+//! The heaps of language [`runtimes`] get probes of their own. Each [`process`] has a [`managed`] heap for each.
 
 mod byte_sampler;
+mod classes;
 mod functions;
 mod heap;
+mod managed;
+mod pace;
 mod planner;
+mod process;
 mod recorder;
 mod records;
+mod runtimes;
 mod stacks;
 mod thread_state;
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::functions::{self, Custom};
+use super::runtimes::{self, Probe, Runtime};
 use crate::abi::allocation::{Hook, Signature};
 use crate::abi::patch::{Callee, Point, Site};
 use crate::arch::{self, Code, Hooks, Patch, Survey};
@@ -33,6 +34,8 @@ pub struct Plan {
     pub patch: Rc<Patch>,
     /// Whether any is on a function that gives blocks other than mappings.
     pub allocates: bool,
+    /// The runtime whose heap has hooks too.
+    pub runtime: Option<Rc<Runtime>>,
 }
 
 /// Plans each binary once, however many processes load it.
@@ -51,8 +54,10 @@ impl<'a> Planner<'a> {
         if let Some((_, plan)) = self.plans.get(&Arc::as_ptr(binary)) {
             return plan.clone();
         }
-        let named = self.find(binary);
-        let plan = (!named.is_empty()).then(|| self.hook(binary, &named, builder));
+        let (mut named, runtime) = (self.find(binary), runtimes::detect(binary));
+        let allocators = runtime.iter().flat_map(|runtime| &runtime.allocators);
+        named.extend(allocators.map(|&(address, signature)| (address, ("an allocator", Role::Allocator(signature)))));
+        let plan = (!named.is_empty() || runtime.is_some()).then(|| self.hook(binary, &named, runtime, builder));
         self.plans.insert(Arc::as_ptr(binary), (Arc::clone(binary), plan.clone()));
         plan
     }
@@ -82,14 +87,33 @@ impl<'a> Planner<'a> {
         named
     }
 
-    fn hook(&self, binary: &Arc<Binary>, named: &BTreeMap<u64, (&str, Role)>, builder: &mut Builder) -> Plan {
-        let survey = Survey::new(image::of(binary).0);
+    fn hook(
+        &self,
+        binary: &Arc<Binary>,
+        named: &BTreeMap<u64, (&str, Role)>,
+        runtime: Option<Runtime>,
+        builder: &mut Builder,
+    ) -> Plan {
+        let probes = runtime.as_ref().map_or(&[][..], |runtime| &runtime.probes);
+        let probed: Vec<_> = probes.iter().map(|probe| probe.hook.function).collect();
+        // Reading all code of a large runtime would take longer than many programs run.
+        let survey = Survey::new(if named.is_empty() { image::of_some(binary, &probed) } else { image::of(binary).0 });
         let mut warn = |address: u64, trouble: &str| {
+            if let Some(runtime) = runtime.as_ref().filter(|_| probed.contains(&address)) {
+                let (name, binary) = (runtime.name, binary.name());
+                builder.warn(format!("the {name} heap is seen only in part: {binary}+{address:#x} {trouble}"));
+            }
             if let Some((symbol, Role::Allocator(_))) = named.get(&address) {
                 builder.warn(format!("{} in {} {trouble}", demangle(symbol).0, binary.name()));
             }
         };
-        let mut hooks = AllocHooks { binary, survey: &survey, roles: BTreeMap::new() };
+        let mut hooks = AllocHooks { binary, survey: &survey, roles: BTreeMap::new(), probes: BTreeMap::new() };
+        for (number, probe) in probes.iter().enumerate() {
+            match survey.image.function_starting(probe.hook.function) {
+                Some(function) => hooks.probes.entry(function).or_default().push((number, probe)),
+                None => warn(probe.hook.function, "was not counted: it begins inside another function"),
+            }
+        }
         for (&address, &(symbol, role)) in named {
             let Some(function) = survey.image.function_starting(address) else {
                 warn(address, "was not counted: it begins inside another function");
@@ -108,15 +132,20 @@ impl<'a> Planner<'a> {
         hooks.add_tails();
         // A jump to a function that turns out to have no room for hooks needs one itself.
         loop {
-            let chosen: Vec<_> = hooks.roles.keys().copied().collect();
-            let (patch, refused) = arch::plan(&survey, &chosen, &mut hooks);
+            let mut chosen: Vec<_> = hooks.roles.keys().chain(hooks.probes.keys()).copied().collect();
+            chosen.sort_unstable();
+            let (mut patch, refused) = arch::plan(&survey, &chosen, &mut hooks);
             if refused.is_empty() {
                 let allocates =
                     hooks.roles.values().any(|role| matches!(role, Role::Allocator(Signature::Allocate { .. })));
-                return Plan { patch: Rc::new(patch), allocates };
+                for (function, most) in runtime.iter().flat_map(|runtime| &runtime.free_lists) {
+                    arch::exceed_bound(&mut patch, &survey.image, function.clone(), *most);
+                }
+                return Plan { patch: Rc::new(patch), allocates, runtime: runtime.map(Rc::new) };
             }
             for (function, refusal) in refused {
                 hooks.roles.remove(&function);
+                hooks.probes.remove(&function);
                 warn(hooks.start(function), &format!("was not counted: {refusal}"));
             }
         }
@@ -134,6 +163,8 @@ struct AllocHooks<'a> {
     binary: &'a Binary,
     survey: &'a Survey<'a>,
     roles: BTreeMap<usize, Role>,
+    /// Each with its number.
+    probes: BTreeMap<usize, Vec<(usize, &'a Probe)>>,
 }
 
 impl AllocHooks<'_> {
@@ -168,6 +199,10 @@ impl AllocHooks<'_> {
         name.is_some_and(functions::returns_argument)
     }
 
+    fn probes_at(&self, function: usize, point: Point) -> impl Iterator<Item = &(usize, &Probe)> {
+        self.probes.get(&function).into_iter().flatten().filter(move |(_, probe)| probe.point == point)
+    }
+
     fn hook(&self, function: usize, point: Point) -> Option<Hook> {
         let (role, function) = (*self.roles.get(&function)?, self.start(function));
         match (role, point) {
@@ -184,10 +219,12 @@ impl AllocHooks<'_> {
 
 impl Hooks for AllocHooks<'_> {
     fn wants(&self, function: usize, point: Point) -> bool {
-        self.hook(function, point).is_some()
+        self.hook(function, point).is_some() || self.probes_at(function, point).next().is_some()
     }
 
     fn emit(&mut self, site: Site, code: &mut Code) {
+        self.probes_at(site.function, site.point)
+            .for_each(|(number, probe)| arch::emit_heap_probe(&probe.hook, *number, code));
         self.hook(site.function, site.point).into_iter().for_each(|hook| arch::emit_allocation_hook(hook, code));
     }
 }

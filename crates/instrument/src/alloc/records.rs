@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::allocation::{ALLOCATING, HASH, HASH_SHIFT, KEPT, PAGES, SAMPLE_WORDS, SLOT_MASK};
 use crate::abi::area::CELL_SIZE;
-use crate::arch;
+use crate::abi::heaps::{HEADER_WORDS, Hit, PROBED, WAITS};
+use crate::arch::{self, HIT_WORDS};
 use crate::supervisor::RecordCell;
 use emberprof_unwind::arch::registers::Registers;
 
@@ -22,10 +23,12 @@ pub struct Record<'a> {
 #[derive(Debug)]
 pub enum Event {
     Allocated(Box<Allocation>),
+    Probed(Box<Probed>),
     /// A block that may have been sampled is being freed. If it is `listed`, its slot still counts it.
     Freed {
         address: u64,
         listed: bool,
+        header: Option<Box<[u64; HEADER_WORDS]>>,
     },
     Unmapped {
         address: u64,
@@ -35,6 +38,27 @@ pub enum Event {
     Kept {
         address: u64,
     },
+}
+
+impl Event {
+    /// Whether its thread stands still for a walk of its stack.
+    pub fn has_waited(&self) -> bool {
+        match self {
+            Self::Allocated(block) => block.stack.is_none(),
+            Self::Probed(probed) => probed.waits && probed.stack.is_none(),
+            _ => false,
+        }
+    }
+}
+
+/// A hit of a probe in a runtime's heap.
+#[derive(Debug)]
+pub struct Probed {
+    pub hit: Hit,
+    /// The stack from its pointer up.
+    pub stack: Option<Vec<u8>>,
+    /// Whether the thread stands still unless there is such a copy.
+    waits: bool,
 }
 
 /// A sampled block.
@@ -64,24 +88,31 @@ impl<'a> Record<'a> {
     pub fn event(&self) -> Option<Event> {
         let [kind, address, size] = load(self.words)?;
         let has = |flag: u32| kind & u64::from(flag) != 0;
+        if has(PROBED) {
+            let hit = arch::hit(&load(self.words)?);
+            return Some(Event::Probed(Box::new(Probed { hit, stack: self.copy_after(HIT_WORDS), waits: has(WAITS) })));
+        }
         if has(KEPT) {
             return Some(Event::Kept { address });
         }
         if !has(ALLOCATING) {
-            let freed = Event::Freed { address, listed: size != 0 };
+            let freed = Event::Freed { address, listed: size != 0, header: load(&self.words[3..]).map(Box::new) };
             return Some(if has(PAGES) { Event::Unmapped { address, size } } else { freed });
         }
         let sample = load::<SAMPLE_WORDS>(self.words)?;
-        let copy = &self.words[SAMPLE_WORDS..];
-        let words = copy.iter().map(|word| word.load(Relaxed).to_le_bytes());
         Some(Event::Allocated(Box::new(Allocation {
             address,
             size,
             is_mapping: has(PAGES),
             position: Some(sample[3]).filter(|&position| position != 0),
             registers: arch::sampled_registers(&sample),
-            stack: (!copy.is_empty()).then(|| words.collect::<Vec<_>>().into_flattened()),
+            stack: self.copy_after(SAMPLE_WORDS),
         })))
+    }
+
+    fn copy_after(&self, words: usize) -> Option<Vec<u8>> {
+        let copy = self.words.get(words..).filter(|copy| !copy.is_empty())?;
+        Some(copy.iter().map(|word| word.load(Relaxed).to_le_bytes()).collect::<Vec<_>>().into_flattened())
     }
 }
 

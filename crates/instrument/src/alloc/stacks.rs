@@ -2,7 +2,7 @@
 //!
 //! A copy costs a thread far less than standing still while we walk. But a hook
 //! must never read past the end of a stack. So a thread stands still until a walk has shown where its
-//! own stack ends, and afterwards whenever it is deep, on another stack, or in a managed runtime.
+//! own stack ends, and afterwards whenever it is deep, on another stack, or in a runtime that needs it.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -37,6 +37,7 @@ impl Stacks {
         thread_state: &mut ThreadState,
         at: &Snapshot,
         copy: Option<&[u8]>,
+        runtime_allows_copies: bool,
     ) -> Stack {
         let task = thread_state.task;
         let walk = |walker: &mut Walker, session: &mut Session| match copy {
@@ -52,7 +53,8 @@ impl Stacks {
             thread_state.holds += 1;
             // A thread that lives on coroutines' stacks may never show its own.
             let (began, is_its_turn) = (now(), thread_state.holds.is_power_of_two());
-            if is_its_turn && began >= self.next_allowance && !session.table().target(task).has_runtime() {
+            let may_copy = || runtime_allows_copies || !session.table().target(task).has_runtime();
+            if is_its_turn && began >= self.next_allowance && may_copy() {
                 allow_copies(thread_state, task, at, &stack.unwound);
                 self.next_allowance = began + ALLOWANCE_PACE * (now() - began);
             }

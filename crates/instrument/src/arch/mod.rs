@@ -31,6 +31,7 @@ pub use processor::{DATA_IS_IN_REACH, INSTRUCTION_SET, REACH};
 
 // Hooks.
 pub use processor::alloc::{ARGUMENTS, emit_allocation_hook, reads_thread_pointer, sampled_registers};
+pub use processor::heaps::{HIT_WORDS, alias, emit_heap_probe, exceed_bound, hit};
 pub use processor::loader::LoaderHook;
 pub use processor::probe::{CallTarget, Probe, Source, extended};
 pub use processor::routines::{ticks, ticks_are_trusted, time_readings};

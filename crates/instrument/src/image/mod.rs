@@ -11,6 +11,7 @@ use crate::abi::patch::{Extent, Image};
 use crate::arch::{self, InstructionSet};
 use emberprof_symbols::GoTable;
 use emberprof_symbols::binary::{Binary, SymbolKind};
+use emberprof_unwind::arch::processor;
 use emberprof_unwind::is_fragment;
 
 /// The function that a loader calls for debuggers around each change to its libraries.
@@ -68,12 +69,39 @@ pub fn for_processor<'a>(binary: &'a Arc<Binary>, set: &InstructionSet) -> (Imag
 
 /// An image that has only the functions with watched system calls, which is quick to make even of a large binary.
 pub fn of_system_calls(binary: &Arc<Binary>) -> Image<'_> {
-    let (mut image, mut found) = with_system_calls(binary, GoTable::new(binary).as_ref(), &arch::INSTRUCTION_SET);
+    of_some(binary, &[])
+}
+
+/// Likewise, but it also has the functions at these addresses, and the code that they lead to and that may lead back.
+pub fn of_some<'a>(binary: &'a Arc<Binary>, starts: &[u64]) -> Image<'a> {
+    let go = GoTable::new(binary);
+    let (mut image, mut found) = with_system_calls(binary, go.as_ref(), &arch::INSTRUCTION_SET);
+    found.iter_mut().for_each(|(_, extent)| extent.fragment = Some(false));
+    for &start in starts {
+        if let Some(function) = go.as_ref().and_then(|go| go.function_at(start)) {
+            found.push(candidate(Evidence::GoTable, function.range, Some(false)));
+        } else if let Some(range) = extent_at(binary, start) {
+            let parts = addresses_in(binary, range.clone()).into_iter().filter_map(|it| binary.unwind_range_at(it));
+            found.extend(parts.map(|part| candidate(Evidence::UnwindEntry, part, None)));
+            found.push(candidate(Evidence::Symbol, range, Some(false)));
+        }
+    }
     if !found.is_empty() {
-        found.iter_mut().for_each(|(_, extent)| extent.fragment = Some(false));
         choose(binary, &mut image, found, &arch::INSTRUCTION_SET);
     }
     image
+}
+
+/// The code of the function that begins at an address.
+pub fn extent_at(binary: &Binary, start: u64) -> Option<Range<u64>> {
+    let named = binary.symbol_at(start).map(|symbol| symbol.range());
+    [named, binary.unwind_range_at(start)].into_iter().flatten().find(|range| range.start == start && !range.is_empty())
+}
+
+/// Every number in some code that may be an address, in order.
+pub fn addresses_in(binary: &Binary, code: Range<u64>) -> Vec<u64> {
+    let bytes = binary.bytes_at(code.start).and_then(|bytes| bytes.get(..(code.end - code.start) as usize));
+    (processor(binary.arch()).addresses_in)(bytes.unwrap_or_default(), code.start)
 }
 
 /// Whether a binary is a loader and nothing else, as glibc's is. musl's is the C library too.

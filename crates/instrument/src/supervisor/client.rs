@@ -29,6 +29,9 @@ pub trait Client {
     /// A thread will run no more hooks. Its area still holds what it wrote.
     fn ended(&mut self, tid: u32);
 
+    /// The process of this thread stands still and is about to lose its hooks, so what was written to it must be put back.
+    fn leaving(&mut self, _tid: u32) {}
+
     /// A thread's seccomp filter keeps its hooks from checking the addresses that they would read.
     fn cannot_follow_pointers(&mut self, _tid: u32) {}
 
@@ -67,7 +70,7 @@ pub struct Module {
 }
 
 impl Module {
-    pub(super) fn is(&self, other: &Self) -> bool {
+    pub fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.binary, &other.binary) && self.bias == other.bias
     }
 }

@@ -36,7 +36,7 @@ pub(super) fn change_registers(tid: u32, change: impl FnOnce(&mut Registers) -> 
 }
 
 /// A process's memory. Unlike `process_vm_writev`, this can write to code.
-pub(super) struct ProcessMemory(File);
+pub struct ProcessMemory(File);
 
 impl ProcessMemory {
     pub fn open(tid: u32) -> Result<Self, HookError> {

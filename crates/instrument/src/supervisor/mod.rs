@@ -43,6 +43,7 @@ pub use self::area::{Area, RecordCell};
 pub use self::chunk::Piece;
 pub use self::client::{Began, Client, Module, SpaceId};
 pub use self::error::HookError;
+pub use self::held::ProcessMemory;
 #[cfg(target_arch = "aarch64")]
 pub use self::waiting::task_flags;
 

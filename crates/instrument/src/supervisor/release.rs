@@ -57,6 +57,7 @@ impl Supervisor {
         self.hold_all(client);
         self.leaving = true;
         for threads in self.stopped_spaces() {
+            client.leaving(threads[0]);
             if let Err(error) = self.with_held(threads[0], |space, held| space.revert(held, &threads)) {
                 self.warn_of_leftovers(threads[0], error, client);
             }

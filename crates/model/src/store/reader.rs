@@ -115,6 +115,7 @@ fn apply_records(
             kind::PAUSES => tables::decode_pauses(body, profile)?,
             kind::COVERAGE => append(&mut profile.trace.coverage, body)?,
             kind::ATTACHMENT => profile.attachment = Some(body.to_vec()),
+            kind::HEAP_SIZES => append(&mut profile.heap_sizes, body)?,
             kind::NOTES => append(&mut profile.notes, body)?,
             _ => {}
         }

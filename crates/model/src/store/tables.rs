@@ -33,9 +33,10 @@ pub mod kind {
     pub const DURATIONS: u64 = 20;
     pub const TRACED_SYMBOLS: u64 = 21;
     pub const PAUSES: u64 = 22;
+    pub const HEAP_SIZES: u64 = 23;
 
     /// The kinds whose whole body is JSON.
-    pub const IN_JSON: [u64; 13] = [
+    pub const IN_JSON: [u64; 14] = [
         RUN,
         OBJECTS,
         FILES,
@@ -49,6 +50,7 @@ pub mod kind {
         LABELS,
         LABEL_SETS,
         TRACED_SYMBOLS,
+        HEAP_SIZES,
     ];
 }
 

@@ -31,6 +31,7 @@ struct Written {
     frames: usize,
     stacks: usize,
     notes: usize,
+    heap_sizes: usize,
     labels: usize,
     label_sets: usize,
     /// Frames that are in the file without their places.
@@ -112,6 +113,7 @@ impl<W: Write> Writer<W> {
         records.add(kind::PAUSES, &tables::encode_pauses(&std::mem::take(&mut profile.trace.pauses)));
         records.list(kind::COVERAGE, &std::mem::take(&mut profile.trace.coverage))?;
         records.add(kind::ATTACHMENT, &profile.attachment.take().unwrap_or_default());
+        records.list(kind::HEAP_SIZES, fresh(&profile.heap_sizes, &mut written.heap_sizes))?;
         records.list(kind::NOTES, fresh(&profile.notes, &mut written.notes))?;
 
         self.stream.write_all(&records.bytes)?;

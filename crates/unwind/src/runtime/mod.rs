@@ -24,6 +24,7 @@ mod v8;
 use std::sync::Arc;
 
 pub use self::generated::now;
+pub use self::hotspot::JavaClasses;
 use crate::FrameTable;
 use crate::Runtime;
 use emberprof_model::ObjectId;

@@ -81,6 +81,8 @@ struct TimeSlice<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     live: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    after_gc: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     hottest: Option<&'a str>,
 }
 
@@ -139,6 +141,7 @@ impl<'a> Report<'a> {
             total: slice.total.weight,
             blocked: (profile.run.mode == Mode::Wall).then_some(slice.total.blocked),
             live: slice.live,
+            after_gc: slice.collected,
             hottest: slice.hottest.map(|(function, _)| profile.functions[function].name.as_str()),
         };
         Self { timeline: Some(slices.iter().map(slice).collect()), ..self }

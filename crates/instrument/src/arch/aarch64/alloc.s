@@ -24,6 +24,35 @@
     add x14, x14, x13
 .endm
 
+// Moves a byte sampler on after a sample, which has reached the position x3 or else is large and has 0 there.
+// Changes x1 and x3 to x5.
+.macro advance_sampler sampler
+    ldr x1, [x16, {LARGE} + \sampler]
+    ldr x4, [x16, {GRACE} + \sampler]
+    sub x4, x4, 1
+    str x4, [x16, {GRACE} + \sampler]
+    tbz x4, 63, 3f
+    add x1, x1, x1, lsr 8           // The interval grows by a 256th with each sample.
+    add x1, x1, 1
+    ldr x4, [x16, {MAX_SIZE} + \sampler]
+    cmp x1, x4
+    csel x1, x4, x1, hi
+    str x1, [x16, {LARGE} + \sampler]
+3:  cbz x3, 4f
+    ldr x4, .Lmultiplier
+    ldr x5, [x16, {RANDOM} + \sampler]
+    mul x4, x4, x5
+    add x4, x4, 1
+    str x4, [x16, {RANDOM} + \sampler]
+    add x5, x1, x1
+    add x5, x5, 1
+    umulh x4, x4, x5
+    add x3, x3, x1                  // From one to three times LARGE, so that no small block holds two sampled bytes.
+    add x3, x3, x4
+    str x3, [x16, {NEXT} + \sampler]
+4:
+.endm
+
 .p2align 3
 .Lmultiplier:
     .quad 6364136223846793005       // Knuth's linear congruential generator, of which the high bits are used.
@@ -167,31 +196,9 @@ emberprof_block_return:
     stlxr w13, x4, [x14]
     cbnz w13, 1b
 
-2:  ldr x1, [x16, {LARGE}]
-    ldr x4, [x16, {GRACE}]
-    sub x4, x4, 1
-    str x4, [x16, {GRACE}]
-    tbz x4, 63, 3f
-    add x1, x1, x1, lsr 8           // The interval grows by a 256th with each sample.
-    add x1, x1, 1
-    ldr x4, [x16, {MAX_SIZE}]
-    cmp x1, x4
-    csel x1, x4, x1, hi
-    str x1, [x16, {LARGE}]
-3:  cbz x3, 4f
-    ldr x4, .Lmultiplier
-    ldr x5, [x16, {RANDOM}]
-    mul x4, x4, x5
-    add x4, x4, 1
-    str x4, [x16, {RANDOM}]
-    add x5, x1, x1
-    add x5, x5, 1
-    umulh x4, x4, x5
-    add x3, x3, x1                  // From one to three times LARGE, so that no small block holds two sampled bytes.
-    add x3, x3, x4
-    str x3, [x16, {NEXT}]
+2:  advance_sampler 0
 
-4:  mov x5, {SAMPLE_LENGTH}
+    mov x5, {SAMPLE_LENGTH}
     ldr x4, [x16, {STACK_TOP}]
     ldr x0, [sp, 32]
     sub x4, x4, x0
@@ -246,6 +253,16 @@ emberprof_block_return:
 2:  mov x30, x15
     ret
 
+// Copies x2 bytes, in whole cells, from x1 to x0, which moves on.
+.macro copy_cells
+    cbz x2, 91f
+90: ldp x13, x14, [x1], 16
+    stp x13, x14, [x0], 16
+    subs x2, x2, 16
+    b.hi 90b
+91:
+.endm
+
 .macro report kind, second, third
     ldr w13, [x16, {KIND}]
     orr w13, w13, {REPORTED}
@@ -256,7 +273,8 @@ emberprof_block_return:
 .endm
 
 // Reports the block at x17, which is about to be freed, if it may have been sampled. The record is the kind, the block,
-// and whether its slot still counts it. A slot with one block is emptied at once, since the address will be back soon.
+// whether its slot still counts it, and perhaps its header. A slot with one block is emptied at once, since the address
+// will be back soon.
 emberprof_freeing:
     find_slot x17
     ldr x13, [x14]
@@ -272,7 +290,29 @@ emberprof_freeing:
     stlxr w13, xzr, [x14]
     cbnz w13, 3b
 4:  cset x0, ne
-    report {FREEING}, x17, x0
+    ldr x13, [x16, {COPIES_HEADERS}]
+    cbz x13, 6f
+    cbz x17, 6f
+    and x13, x17, 4095              // The next page may not be mapped.
+    cmp x13, 4096 - 8 * {HEADER_WORDS}
+    b.hi 6f
+    mov x13, {FREEING}
+    stp x13, x17, [sp, -8 * (4 + {HEADER_WORDS})]!
+    str x0, [sp, 16]
+    add x0, sp, 24
+    mov x1, x17
+    mov x2, 8 * {HEADER_WORDS}
+    copy_cells
+    ldr w13, [x16, {KIND}]
+    orr w13, w13, {REPORTED}
+    str w13, [x16, {KIND}]
+    mov x5, 8 * (3 + {HEADER_WORDS})
+    mov x4, 0
+    bl .Lpublish
+    add sp, sp, 8 * (4 + {HEADER_WORDS})
+    restore_more
+    ret
+6:  report {FREEING}, x17, x0
 
 // A mapping at a fixed address replaces what was there.
 emberprof_mapping:
@@ -285,16 +325,6 @@ emberprof_unmapping:
 .Lunmapping:
     save_more
     report ({FREEING}+{PAGES}), x0, x1
-
-// Copies x2 bytes, in whole cells, from x1 to x0, which moves on.
-.macro copy_cells
-    cbz x2, 91f
-90: ldp x13, x14, [x1], 16
-    stp x13, x14, [x0], 16
-    subs x2, x2, 16
-    b.hi 90b
-91:
-.endm
 
 // Appends a length, the time, the record of x5 bytes on the stack, and x4 bytes of the stack that the record names, in
 // whole cells of one block. A length of -1 says that the next record is in the next block, and there is always a cell
@@ -345,4 +375,3 @@ emberprof_published:
 5:  mov x30, x15
     cbnz x13, .Lpublish
     ret
-emberprof_routines_end:

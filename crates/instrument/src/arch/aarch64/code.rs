@@ -122,6 +122,8 @@ pub struct Patch {
     pub(super) code: Code,
     /// By rising address: where a `b` or a `bl` goes, that instruction, and the offset that it leads to.
     pub(super) edits: Vec<(u64, u32, usize)>,
+    /// The edits that lead nowhere new.
+    pub(super) replacements: Vec<Edit>,
     /// The offset of the hook of each system call that stays in place, where it would run unannounced.
     pub(super) moved: Vec<(u64, usize)>,
     /// The system calls that must be announced, and have no hook.
@@ -134,7 +136,7 @@ impl Patch {
         let missed_calls: Vec<_> =
             system_calls.iter().filter(|site| site.is_needed()).map(|site| site.address).collect();
         let (code, has_needed_calls) = (Code { own_code, ..Code::default() }, !missed_calls.is_empty());
-        Self { code, edits: Vec::new(), moved: Vec::new(), missed_calls, has_needed_calls }
+        Self { code, edits: Vec::new(), replacements: Vec::new(), moved: Vec::new(), missed_calls, has_needed_calls }
     }
 
     /// Whether the binary, with this patch `applied` or without, can make a watched call that nothing announces.
@@ -181,7 +183,9 @@ impl Patch {
 
     /// The edits by rising address. They can be made in any order.
     pub fn stages(&self, origin: u64) -> [Vec<Edit>; 1] {
-        [self.edits(origin).collect()]
+        let mut edits: Vec<_> = self.edits(origin).chain(self.replacements.iter().cloned()).collect();
+        edits.sort_by_key(|edit| edit.address);
+        [edits]
     }
 
     /// For threads that were stopped before the edits: the offset in the trampolines at which each instruction that

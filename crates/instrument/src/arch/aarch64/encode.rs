@@ -11,6 +11,9 @@ pub const B_LO: u32 = 0x5400_0003;
 pub const CBZ: u32 = 0xb400_0000;
 pub const CBNZ: u32 = 0xb500_0000;
 pub const ADRP: u32 = 0x9000_0000;
+pub const ADD: u32 = 0x8b00_0000;
+pub const SUBS: u32 = 0xeb00_0000;
+pub const ORR_32: u32 = 0x2a00_0000;
 pub const SVC: u32 = 0xd400_0001;
 pub const NOP: u32 = 0xd503_201f;
 
@@ -35,6 +38,15 @@ pub fn paged(adrp: u32, at: u64, target: u64) -> u32 {
 pub fn add(to: u32, from: u32, amount: u32) -> u32 {
     let field = if amount < 4096 { amount } else { 1 << 12 | amount >> 12 };
     0x9100_0000 | field << 10 | from << 5 | to
+}
+
+/// An instruction that makes one register of two, such as [`ADD`].
+pub fn combine(opcode: u32, to: u32, left: u32, right: u32) -> u32 {
+    opcode | right << 16 | left << 5 | to
+}
+
+pub fn shift_left(register: u32, bits: u32) -> u32 {
+    0xd340_0000 | ((64 - bits) % 64) << 16 | (63 - bits) << 10 | register << 5 | register
 }
 
 pub fn copy(to: u32, from: u32) -> u32 {

@@ -10,6 +10,8 @@ pub mod code;
 pub mod directory;
 mod encode;
 #[cfg(target_arch = "aarch64")]
+pub mod heaps;
+#[cfg(target_arch = "aarch64")]
 pub mod loader;
 pub mod patch;
 pub mod probe;

@@ -55,6 +55,7 @@ routines! {
     FreeReturn = emberprof_free_return,
     HandOver = emberprof_hand_over,
     Abandon = emberprof_abandon,
+    Probed = emberprof_probed,
 }
 
 #[cfg(not(target_arch = "aarch64"))]
@@ -75,6 +76,7 @@ mod native {
     use crate::abi::allocation::*;
     use crate::abi::area::*;
     use crate::abi::calls::{POINTER_CALL, TEXT_WORDS};
+    use crate::abi::heaps::*;
     use crate::abi::system_call::WATCHED_OPTIONS;
     use crate::arch::aarch64::code::FRAME;
     use crate::arch::aarch64::directory::{HANDED, HASH_MASK};
@@ -84,7 +86,7 @@ mod native {
 
     // The assembly moves these in pairs, or names the first by no offset.
     const _: () = assert!(CURSOR == 0 && KIND == OUTER + 8 && POINTER == REQUESTED + 8 && NEXT == POSITION + 8);
-    const _: () = assert!(FOURTH_ARGUMENT == THREAD_POINTER + 8 && WATCH_MASK == WATCH_LIST + 8);
+    const _: () = assert!(FOURTH_ARGUMENT == THREAD_POINTER + 8 && WATCH_MASK == WATCH_LIST + 8 && LARGE == NEXT + 8);
 
     assemble!(
         [
@@ -92,6 +94,7 @@ mod native {
             include_str!("supervisor.s"),
             include_str!("probe.s"),
             include_str!("alloc.s"),
+            include_str!("heaps.s"),
             ".popsection"
         ],
         OPTION_0 = WATCHED_OPTIONS[0],
@@ -99,6 +102,7 @@ mod native {
         OPTION_2 = WATCHED_OPTIONS[2],
         MAP_ANONYMOUS = libc::MAP_ANONYMOUS,
         MAP_FIXED = libc::MAP_FIXED,
+        PROBED_LENGTH = 8 * crate::arch::HIT_WORDS,
         SAMPLE_LENGTH = 8 * SAMPLE_WORDS;
         FRAME HANDED HASH_MASK VECTOR_CONTEXT VECTOR_CONTEXT_MAGIC
         WRITER LIFELINE MAY_SLEEP MAY_PROBE CLONING ASLEEP IN_SYSTEM_CALL REQUEST ANSWER DETAILS WAITED DROPPED RELEASED
@@ -107,6 +111,7 @@ mod native {
         SYS_SECCOMP SYS_PRCTL SYS_SETUID SYS_SETGID SYS_SETREUID SYS_SETREGID SYS_SETRESUID SYS_SETRESGID
         OUTER KIND REQUESTED POINTER POSITION NEXT LARGE ALLOCATIONS FREES GRACE MAX_SIZE RANDOM STACK_TOP STACK_SPAN
         WATCH_LIST HASH HASH_SHIFT ALLOCATING FREEING PAGES STORING REPORTED KEPT
+        HEAP_SAMPLER COUNTDOWN COPIES_HEADERS HEADER_WORDS PICKED WAITS COPIES COPIES_TO_DETAIL MAX_COPY
     );
 
     /// The offset of a label in the routines.

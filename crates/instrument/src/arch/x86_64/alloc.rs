@@ -12,7 +12,7 @@ use emberprof_unwind::arch::x86_64::X86_64;
 
 /// How many arguments come in registers, where hooks can read them.
 pub const ARGUMENTS: usize = 6;
-const ARGUMENT_REGISTERS: [Register; ARGUMENTS] =
+pub(super) const ARGUMENT_REGISTERS: [Register; ARGUMENTS] =
     [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
 /// The room that a piece leaves at its end for a call.
 const CALL_LENGTH: usize = 5;
@@ -110,7 +110,7 @@ fn note_call(signature: Signature, code: &mut Code) {
 }
 
 /// A field of the thread's area.
-fn field(offset: usize) -> MemoryOperand {
+pub(super) fn field(offset: usize) -> MemoryOperand {
     MemoryOperand::new(Register::None, Register::None, 1, offset as i64, 8, false, Register::GS)
 }
 

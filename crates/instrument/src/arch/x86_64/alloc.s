@@ -27,6 +27,32 @@
     add rcx, gs:[{WATCH_LIST}]
 .endm
 
+# Moves a byte sampler on after a sample, which has reached the position rdi or else is large and has 0 there.
+# Changes rax, rcx, rdx and rdi.
+.macro advance_sampler sampler
+    mov rcx, gs:[{LARGE} + \sampler]
+    dec qword ptr gs:[{GRACE} + \sampler]
+    jns 4f
+    mov rax, rcx                    # The interval grows by a 256th with each sample.
+    shr rax, 8
+    lea rcx, [rcx + rax + 1]
+    cmp rcx, gs:[{MAX_SIZE} + \sampler]
+    cmova rcx, gs:[{MAX_SIZE} + \sampler]
+    mov gs:[{LARGE} + \sampler], rcx
+4:  test rdi, rdi
+    jz 5f
+    movabs rax, 6364136223846793005 # Knuth's linear congruential generator, of which the high bits are used.
+    imul rax, gs:[{RANDOM} + \sampler]
+    inc rax
+    mov gs:[{RANDOM} + \sampler], rax
+    lea rdx, [2 * rcx + 1]
+    mul rdx
+    add rdi, rcx                    # From one to three times LARGE, so that no small block holds two sampled bytes.
+    add rdi, rdx
+    mov gs:[{NEXT} + \sampler], rdi
+5:
+.endm
+
 # Counts the outermost call, which returns rax, and samples it if its turn has come.
 # Stack: our return address, the address of the hooked function, that function's return address.
 emberprof_returned:
@@ -97,28 +123,9 @@ emberprof_returned:
 2:  lock cmpxchg gs:[rcx], rdx
     jne 1b
 
-3:  mov rcx, gs:[{LARGE}]
-    dec qword ptr gs:[{GRACE}]
-    jns 4f
-    mov rax, rcx                    # The interval grows by a 256th with each sample.
-    shr rax, 8
-    lea rcx, [rcx + rax + 1]
-    cmp rcx, gs:[{MAX_SIZE}]
-    cmova rcx, gs:[{MAX_SIZE}]
-    mov gs:[{LARGE}], rcx
-4:  test rdi, rdi
-    jz 5f
-    movabs rax, 6364136223846793005 # Knuth's linear congruential generator, of which the high bits are used.
-    imul rax, gs:[{RANDOM}]
-    inc rax
-    mov gs:[{RANDOM}], rax
-    lea rdx, [2 * rcx + 1]
-    mul rdx
-    add rdi, rcx                    # From one to three times LARGE, so that no small block holds two sampled bytes.
-    add rdi, rdx
-    mov gs:[{NEXT}], rdi
+3:  advance_sampler 0
 
-5:  mov r8, gs:[{STACK_TOP}]
+    mov r8, gs:[{STACK_TOP}]
     sub r8, [rsp + 8 * 4]
     lea rax, [r8 - 1]
     cmp rax, gs:[{STACK_SPAN}]
@@ -162,7 +169,8 @@ emberprof_returned:
 1:  ret
 
 # Reports the block at rax, which is about to be freed, if it may have been sampled. The record is the kind, the block,
-# and whether its slot still counts it. A slot with one block is emptied at once, since the address will be back soon.
+# whether its slot still counts it, and perhaps its header. A slot with one block is emptied at once, since the address
+# will be back soon.
 emberprof_freeing:
     save_scratch
     mov rsi, rax
@@ -175,7 +183,26 @@ emberprof_freeing:
 1:  xor edx, edx
     lock cmpxchg gs:[rcx], rdx
     setne dl
+    cmp qword ptr gs:[{COPIES_HEADERS}], 0
+    je 2f
+    test rsi, rsi
+    jz 2f
+    mov eax, esi                    # The next page may not be mapped.
+    and eax, 4095
+    cmp eax, 4096 - 8 * {HEADER_WORDS}
+    ja 2f
+    mov ecx, {HEADER_WORDS}
+4:  push qword ptr [rsi + 8 * rcx - 8]
+    loop 4b
     push rdx
+    push rsi
+    push {FREEING}
+    or dword ptr gs:[{KIND}], {REPORTED}
+    mov r8d, 8 * (3 + {HEADER_WORDS})
+    call .Lalloc_publish
+    add rsp, 8 * (3 + {HEADER_WORDS})
+    jmp .Lalloc_reported
+2:  push rdx
     push rsi
     push {FREEING}
     jmp .Lalloc_report
@@ -241,4 +268,3 @@ emberprof_published:
 5:  test ecx, ecx
     jnz .Lalloc_publish
     ret
-emberprof_routines_end:

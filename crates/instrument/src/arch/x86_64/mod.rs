@@ -3,6 +3,7 @@
 pub mod alloc;
 pub mod code;
 pub mod directory;
+pub mod heaps;
 mod instruction;
 pub mod loader;
 pub mod patch;

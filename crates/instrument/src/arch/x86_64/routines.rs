@@ -7,6 +7,7 @@ use super::system_calls::numbers::*;
 use crate::abi::allocation::*;
 use crate::abi::area::*;
 use crate::abi::calls::{POINTER_CALL, TEXT_WORDS};
+use crate::abi::heaps::*;
 use crate::abi::system_call::WATCHED_OPTIONS;
 use crate::arch::assembly::{assemble, assembled};
 
@@ -19,11 +20,13 @@ assemble!(
         include_str!("supervisor.s"),
         include_str!("probe.s"),
         include_str!("alloc.s"),
+        include_str!("heaps.s"),
         ".popsection"
     ],
     OPTION_0 = WATCHED_OPTIONS[0],
     OPTION_1 = WATCHED_OPTIONS[1],
     OPTION_2 = WATCHED_OPTIONS[2],
+    PROBED_LENGTH = 8 * super::super::heaps::HIT_WORDS,
     SAMPLE_LENGTH = 8 * SAMPLE_WORDS;
     CURSOR WRITER LIFELINE SELF MAY_SLEEP MAY_PROBE CLONING ASLEEP IN_SYSTEM_CALL REQUEST ANSWER DETAILS WAITED DROPPED
     RELEASED LOADED CALLING CALLED INTERRUPTED LINK TEXT_WORDS POINTER_CALL CONTEXT_SIZE
@@ -31,6 +34,7 @@ assemble!(
     SYS_SECCOMP SYS_PRCTL SYS_SETUID SYS_SETGID SYS_SETREUID SYS_SETREGID SYS_SETRESUID SYS_SETRESGID
     OUTER KIND REQUESTED POINTER POSITION NEXT LARGE ALLOCATIONS FREES GRACE MAX_SIZE RANDOM STACK_TOP STACK_SPAN
     READS_THREAD_POINTER WATCH_LIST WATCH_MASK HASH HASH_SHIFT ALLOCATING FREEING PAGES STORING REPORTED KEPT
+    HEAP_SAMPLER COUNTDOWN COPIES_HEADERS HEADER_WORDS PICKED WAITS COPIES COPIES_TO_DETAIL MAX_COPY
 );
 
 /// The offset of a label in the code that [`routines`] gives.

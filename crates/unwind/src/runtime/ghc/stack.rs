@@ -37,6 +37,8 @@ enum Next {
     Words(u64),
     /// After the arguments of an interrupted function, whose number the frame states.
     Arguments,
+    /// After the one closure that will be entered again, as a thunk is whose heap check has failed.
+    Entered,
     /// After the slots of the interpreted code that the frame points to.
     Interpreted,
     Chunk,
@@ -80,12 +82,17 @@ impl Stacks {
         for _ in 0..2 * DEPTH_LIMIT {
             let pc = walk.word(sp)?;
             let point = self.point(pc, walk).ok_or(StackEnd::BadMemory)?;
-            let interrupted = matches!(point.next, Next::Arguments).then(|| interrupted(sp, heap, walk)).flatten();
+            let interrupted = match point.next {
+                Next::Arguments => interrupted(sp.wrapping_add(16), heap, walk),
+                Next::Entered => interrupted(sp.wrapping_add(8), heap, walk),
+                _ => None,
+            };
             walk.frames.extend(interrupted.or(point.frame).map(|frame| Walked { frame, pc, sp }));
             let second = || walk.word(sp.wrapping_add(8));
             let after = |words: u64| sp.wrapping_add(words.wrapping_mul(8));
             sp = match point.next {
                 Next::Words(words) => after(words),
+                Next::Entered => after(2),
                 Next::Arguments => after(second()?.wrapping_add(3)),
                 Next::Interpreted => after(heap.bytecode_slots(second()?).ok_or(StackEnd::BadMemory)? + 2),
                 Next::Chunk => heap.saved_sp(second()?).ok_or(StackEnd::BadMemory)?,
@@ -112,6 +119,7 @@ impl Stacks {
             RET_FUN => Next::Arguments,
             UNDERFLOW_FRAME => Next::Chunk,
             STOP_FRAME => Next::Nowhere,
+            _ if binary.symbol_at(address).is_some_and(|symbol| symbol.name == "stg_enter_info") => Next::Entered,
             _ => Next::Words(u64::from(layout & 63) + 1),
         };
         let shown = ![UPDATE_FRAME, UNDERFLOW_FRAME, STOP_FRAME].contains(&kind);
@@ -120,9 +128,9 @@ impl Stacks {
     }
 }
 
-/// The entry of the function that the frame at `sp` will call again, once the scheduler has made room for it.
-fn interrupted(sp: u64, heap: Heap, walk: &mut Walk) -> Option<FrameId> {
-    let (module, address) = walk.binary_at(heap.entry(walk.word(sp.wrapping_add(16)).ok()?)?)?;
+/// The entry of the closure in a frame's `slot`, which will run again once the scheduler has made room for it.
+fn interrupted(slot: u64, heap: Heap, walk: &mut Walk) -> Option<FrameId> {
+    let (module, address) = walk.binary_at(heap.entry(walk.word(slot).ok()?)?)?;
     let object = walk.table.object_of(module);
     Some(walk.table.frame(object, address, FrameKind::Exact))
 }

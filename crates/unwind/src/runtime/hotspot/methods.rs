@@ -212,7 +212,7 @@ impl Layout {
 }
 
 /// A lambda's class has an address in its name, which would keep runs from adding up.
-fn class_title(internal: &str) -> String {
+pub fn class_title(internal: &str) -> String {
     let end = internal.find("+0x").or_else(|| internal.find("/0x")).unwrap_or(internal.len());
     internal[..end].replace('/', ".")
 }

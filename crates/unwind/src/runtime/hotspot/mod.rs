@@ -4,6 +4,7 @@
 //! copy of the stack is enough. Only names and code are read from the living process.
 
 mod aarch64;
+mod classes;
 mod code_cache;
 mod compiled;
 mod compressed;
@@ -19,6 +20,7 @@ mod threads;
 mod virtual_threads;
 mod x86_64;
 
+pub use self::classes::JavaClasses;
 use self::code_cache::CodeCache;
 use self::compressed::Coding;
 use self::conventions::Conventions;

@@ -10,15 +10,18 @@ use super::functions::{Functions, Source};
 use super::heap::{self, Heap};
 use super::links::bytecode_in;
 use super::positions::{self, Position, Row};
-use crate::FrameTable;
-use crate::Memory;
 use crate::runtime::generated::{Found, Piece, SampleTime};
+use crate::{FrameTable, Walk};
 use emberprof_model::{CodeLine, CodeObject, FrameId, Function, Language, ObjectKind, Place};
+use emberprof_symbols::disassemble::{Text, Usage, disassemble};
 
 /// Instructions start at a multiple of this.
 const ALIGNMENT: usize = 32;
 const MAX_CODE: u64 = 1 << 20;
 const KIND_MASK: u32 = 15;
+/// The most bytes of code from an allocation's call to its jump back, and from there to the object's first store.
+const MAX_DETOUR: u64 = 256;
+const MAX_FILLING_DELAY: u64 = 48;
 
 /// Where the object that holds instructions points to their code object.
 const INSTRUCTIONS_CODE: u64 = 8;
@@ -174,15 +177,9 @@ impl Code {
         Some(if let Body::Function(compiled) = &self.body { own ^ compiled.source.stamp(heap) } else { own })
     }
 
-    /// The frame at `pc`, which is a return address unless it is `exact`. The interpreter's entry has none of its own.
-    pub fn site(
-        &mut self,
-        pc: u64,
-        exact: bool,
-        conventions: &Conventions,
-        memory: &dyn Memory,
-        table: &mut FrameTable,
-    ) -> Option<(FrameId, Shape)> {
+    /// The frame that a walk has come to. The interpreter's entry has none of its own.
+    pub fn site(&mut self, conventions: &Conventions, walk: &mut Walk) -> Option<(FrameId, Shape)> {
+        let (pc, exact, memory) = (walk.regs.pc, walk.exact, walk.moment.live);
         if let Some(&site) = self.sites.get(&(pc, exact)) {
             return Some(site);
         }
@@ -196,10 +193,26 @@ impl Code {
             }
             _ => (conventions.shape_at)(pc, false, memory),
         };
-        let places = self.places(pc - u64::from(!exact), table);
-        let site = (self.piece.frame(pc, exact, places, table), shape);
+        let places = self.places(self.allocation_at(walk).unwrap_or(pc - u64::from(!exact)), walk.table);
+        let site = (self.piece.frame(pc, exact, places, walk.table), shape);
         self.sites.insert((pc, exact), site);
         Some(site)
+    }
+
+    /// Where optimised code makes the object for which it has called the runtime, if that is what it has called.
+    ///
+    /// Such calls lie apart at the code's end and have no position. Each jumps back to where its object is filled in.
+    fn allocation_at(&self, walk: &Walk) -> Option<u64> {
+        let (Body::Function(compiled), [.., runtime, _entry]) = (&self.body, &walk.frames[..]) else { return None };
+        let (module, address) = walk.binary_at(runtime.pc)?;
+        module.binary.symbol_at(address).filter(|symbol| symbol.name.contains("Runtime_AllocateIn"))?;
+        let (pc, Range { start, end }) = (walk.regs.pc, self.piece.range.clone());
+        let bytes = walk.moment.live.bytes(pc, end.saturating_sub(pc).min(MAX_DETOUR) as usize)?;
+        let text = Text { address: pc, bytes: &bytes, data: &[], starts: &[] };
+        let mut references = disassemble(walk.regs.arch, None, text).filter_map(|it| it.reference);
+        let back = references.find(|it| it.usage == Usage::Jump && (start..pc).contains(&it.address))?.address;
+        let next_row = compiled.rows.iter().map(|row| start + row.offset).find(|&row| row >= back);
+        Some(next_row.filter(|row| row - back < MAX_FILLING_DELAY).unwrap_or(back))
     }
 
     /// The source of the instruction that holds the byte at `address`, innermost first.

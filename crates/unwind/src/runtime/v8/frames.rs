@@ -78,7 +78,7 @@ impl V8 {
             walk.push(frame);
             return leave(walk, None).into();
         };
-        let Some((frame, shape)) = code.site(pc, exact, self.conventions, live, walk.table) else {
+        let Some((frame, shape)) = code.site(self.conventions, walk) else {
             return self.step_builtin(walk, Role::Interpreter, (self.conventions.shape_at)(pc, false, live)).into();
         };
         walk.push(frame);
