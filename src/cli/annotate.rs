@@ -12,9 +12,10 @@ use super::input::{Input, warn_of_losses};
 use super::output::Output;
 use super::sources::SourceArgs;
 use super::{usage_error, values, warn};
+use emberprof_analysis::query::origin::origins;
 use emberprof_analysis::query::regions::{Extent, Found, Leaves, Listing, Region, find_function};
 use emberprof_analysis::render::annotate::{Page, Shown, json, source_paths};
-use emberprof_model::{Mode, Profile};
+use emberprof_model::{Mode, Place, Profile};
 use emberprof_symbols::CodeReader;
 use emberprof_symbols::binary::{self, Binary};
 use emberprof_symbols::disassemble::Syntax;
@@ -81,10 +82,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn function(args: &Args, reader: &mut CodeReader, leaves: &Leaves, name: &str) -> anyhow::Result<()> {
     let found = find_function(reader, leaves, name).inspect_err(|_| reader.lost_binaries().for_each(warn));
-    let Found { versions, mut inlined } = found?;
+    let Found { name, versions, mut inlined } = found?;
     inlined.truncate(args.top.get());
     let extent = if args.all || args.json || args.source { Extent::Whole } else { Extent::Readable };
-    let (profile, shown) = list(args, reader, &versions, extent);
+    let (profile, mut shown) = list(args, reader, leaves, &versions, extent);
+    for shown in &mut shown {
+        let region = shown.listing.region;
+        let is_wanted = |place: &&Place| profile.functions[place.function].name == name;
+        let places = || region.frames.iter().flat_map(|&(frame, _)| &profile.frames[frame].places);
+        let is_host = profile.functions[region.function].name != name;
+        shown.inlined = places().find(is_wanted).filter(|_| is_host).map(|place| place.function);
+    }
     write(args, profile, &shown, &shown, |page, out| {
         page.regions(None, &shown, out)?;
         page.inlined_copies(&inlined, out)
@@ -97,7 +105,7 @@ fn hottest(args: &Args, reader: &mut CodeReader, leaves: &Leaves) -> anyhow::Res
     let least = reader.profile().total() as f64 * args.threshold / 100.0;
     let detailed = regions.partition_point(|region| region.weight as f64 >= least).max(1);
     regions.truncate(detailed.max(top));
-    let (profile, shown) = list(args, reader, &regions, Extent::Around(args.context));
+    let (profile, shown) = list(args, reader, leaves, &regions, Extent::Around(args.context));
     let detailed = &shown[..detailed.min(shown.len())];
     write(args, profile, &shown, detailed, |page, out| {
         let (mut functions, mut kinds) = (leaves.functions(profile), leaves.kinds(profile));
@@ -112,6 +120,7 @@ fn hottest(args: &Args, reader: &mut CodeReader, leaves: &Leaves) -> anyhow::Res
 fn list<'a>(
     args: &Args,
     reader: &'a mut CodeReader,
+    leaves: &Leaves,
     regions: &'a [Region],
     extent: Extent,
 ) -> (&'a Profile, Vec<Shown<'a>>) {
@@ -122,7 +131,9 @@ fn list<'a>(
         SyntaxName::Att => Syntax::Att,
     };
     let profile = reader.profile();
-    let show = |(region, missing)| Shown { listing: Listing::new(profile, region, syntax, extent), missing };
+    let origins = origins(profile).raw;
+    let listing = |region| Listing::new(profile, region, syntax, extent);
+    let show = |(region, missing)| Shown { missing, ..Shown::new(profile, leaves, &origins, listing(region)) };
     (profile, regions.iter().zip(missing).map(show).collect())
 }
 

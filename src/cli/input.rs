@@ -78,7 +78,7 @@ pub struct Frames {
     no_inline: bool,
     /// Charge C, C++ and Rust to the Python, Java, JavaScript or other code that called it
     #[arg(long, help_heading = FRAMES_HEADING)]
-    no_native: bool,
+    pub no_native: bool,
 }
 
 const FRAMES_HEADING: &str = "Frames";

@@ -11,6 +11,7 @@ mod diff;
 mod doctor;
 #[cfg(target_os = "linux")]
 mod dump;
+mod explain;
 mod export;
 mod filters;
 mod generate;
@@ -69,12 +70,14 @@ const DEFAULT_PROFILE: &str = "emberprof.data";
 #[command(name = "emberprof", version, max_term_width = 100)]
 #[command(after_help = "To begin:
   emberprof record -- ./program    sample it, and see its hottest functions
+  emberprof explain                say what that profile shows
   emberprof view                   open that profile in the browser")]
 enum Command {
     Record(record::Args),
     Trace(trace::Args),
     Dump(dump::Args),
     Agent(agent::Args),
+    Explain(explain::Args),
     Report(report::Args),
     Info(info::Args),
     Replay(replay::Args),
@@ -118,6 +121,7 @@ pub fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         Command::Trace(args) => trace::run(args),
         Command::Dump(args) => dump::run(args),
         Command::Agent(args) => agent::run(args),
+        Command::Explain(args) => explain::run(args, &arguments[1..]),
         Command::Report(args) => report::run(args),
         Command::Info(args) => info::run(args),
         Command::Replay(args) => replay::run(args),

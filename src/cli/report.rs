@@ -11,6 +11,7 @@ use super::progress::Progress;
 use super::rows::{By, SCREENFUL, check_choice, check_label, row_limit};
 use super::{choices, usage_error, values, warn};
 use emberprof_analysis::import::mlmon::general;
+use emberprof_analysis::query::digest::set_runtime_aside;
 use emberprof_analysis::query::facts::Facts;
 use emberprof_analysis::query::gc::merge_collector_threads;
 use emberprof_analysis::query::graph::Choice;
@@ -123,7 +124,10 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let shape = args.shape(&profile, grain, &choice)?;
     let needs_rows = args.json || matches!(shape, Shape::Flat);
     let all_rows = || summed.unwrap_or_else(|| general::rows(&profile, grain, &choice));
-    let rows = if needs_rows { args.arrange(all_rows(), &facts) } else { Vec::new() };
+    let mut rows = if needs_rows { args.arrange(all_rows(), &facts) } else { Vec::new() };
+    if args.inputs.frames.no_native && args.sort == Order::Own {
+        set_runtime_aside(&mut rows, row_limit(args.limit, args.output.is_terminal() && !args.json));
+    }
     drop(progress);
 
     let limit = row_limit(args.limit, false);

@@ -17,6 +17,7 @@ pub const COMMANDS: &[&str] = &[
     "report --by instruction",
     "report --by file --skip main",
     "report --by library --no-native",
+    "explain",
     "report --by thread --state running",
     "report --sort mean --time 1us..1s",
     "report --timeline",

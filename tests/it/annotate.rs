@@ -38,10 +38,16 @@ fn tells_which_loop_was_vectorised_after_the_binary_is_gone() {
         assert!(share("widths").max(share("widths_before_skid")) > 0.25, "{region}");
         assert!(column(region, "text").contains(multiply), "{region}");
         let instructions = region["instructions"].as_array().unwrap();
+        assert_eq!(region["loops"][0]["verdict"], if function == "wide" { "vectorised" } else { "scalar" }, "{region}");
         assert_eq!(instructions.iter().map(|one| one["weight"].as_u64().unwrap()).sum::<u64>(), weight);
     }
     let text = scratch.run("emberprof annotate --syntax att");
     for part in ["vectors.c:8 in scale │ for (int i", "%xmm", "╭>", "; 0.25", "Distribution by kind of code"] {
+        assert!(text.contains(part), "no `{part}` in {text}");
+    }
+    for part in
+        [": scale, inlined in wide\n", "The loop at vectors.c:8 is vectorised, 128-bit.", "c:14 is not vectorised."]
+    {
         assert!(text.contains(part), "no `{part}` in {text}");
     }
     assert_eq!(self::regions(&scratch, "--function scale")[0]["function"], "wide");
@@ -86,6 +92,7 @@ fn lists_a_function_of_a_binary_for_any_processor() {
         let region = &regions(&scratch, "program -f main")[0];
         let labels = column(region, "label");
         assert!(column(region, "text").contains(instruction), "{build}: {region}");
+        assert_eq!(region["loops"][0]["verdict"], "vectorised", "{build}: {region}");
         assert!(labels.contains("done") && labels.contains("values"), "{build}: {labels}");
         assert!(scratch.run("emberprof annotate program -f main").contains("scale.c:2 │ int main(void)"), "{build}");
     }
@@ -179,4 +186,26 @@ fn a_very_long_function_shows_what_is_near_its_samples_unless_all_is_asked_for()
         text.lines().filter_map(|line| Some(line.split_once("% ")?.1.split_once("0x")?.1.to_owned())).collect()
     };
     assert!(!sampled(&all).is_empty() && sampled(&near) == sampled(&all), "{near}");
+}
+
+#[test]
+fn the_hottest_copy_of_a_function_comes_first_and_a_serial_sum_is_partly_vectorised() {
+    let scratch = Scratch::new();
+    let code = r#"
+        float x[1024], y[1024], sum;
+        static inline __attribute__((always_inline)) void dot(void) {
+            float total = 0;
+            for (int i = 0; i < 1024; i++) total += x[i] * y[i];
+            sum += total;
+        }
+        void (*volatile alone)(void) = dot;
+        __attribute__((noipa)) void host(void) { dot(); }
+        int main(void) { for (int round = 0; round < 200000; round++) round % 5 ? host() : alone(); }"#;
+    scratch.write("dot.c", code);
+    scratch.run("gcc -O3 -g -o dot dot.c && emberprof record -q -- ./dot");
+    let copies = regions(&scratch, "-f dot");
+    let names: Vec<_> = copies.iter().map(|it| (it["function"].as_str().unwrap(), it["inlined"].as_str())).collect();
+    assert_eq!(names, [("host", Some("dot")), ("dot", None)]);
+    let text = scratch.run("emberprof annotate -f dot");
+    assert!(text.contains("dot.c:5 is partly vectorised: 128-bit multiply with a serial sum."), "{text}");
 }

@@ -1,11 +1,13 @@
 //! Tests that run the built `emberprof` as a user would. They share one binary so that they link once.
 
+mod source_maps;
 mod support;
 
 mod agent;
 mod alloc;
 mod annotate;
 mod destinations;
+mod explain;
 mod exports;
 mod forged;
 mod gate;

@@ -31,9 +31,12 @@
  * @typedef {object} Summary
  * @property {string} measure What the weights are, such as "CPU time".
  * @property {{text: string, warning: boolean}[]} headline
+ * @property {Finding[]} findings The most important comes first.
  * @property {[string, string][]} facts
  * @property {{text: string, warning: boolean}[]} notes
  */
+
+/** @typedef {{text: string, command: string, function: number | null}} Finding Names in `text` are between backquotes. */
 
 /**
  * @typedef {object} Func

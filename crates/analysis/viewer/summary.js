@@ -10,8 +10,10 @@ import { choose } from "viewer/state.js";
 import { factList } from "viewer/tooltip.js";
 
 /** @import { Model } from "viewer/model.js" */
+/** @import { Finding } from "viewer/page.js" */
 
 const MAX_SUMMARISED = 15;
+const LEADING_FINDINGS = 3;
 
 /** @param {Model} model @param {HTMLElement[]} buttons */
 export function pageHeader({ page: { title, summary } }, buttons) {
@@ -23,6 +25,7 @@ export function pageHeader({ page: { title, summary } }, buttons) {
     {},
     el("div", {}, el("h1", { title }, title), el("ul", {}, ...headline)),
     ...buttons,
+    summary.findings.length > 0 && el("ol", "findings", ...summary.findings.slice(0, LEADING_FINDINGS).map(findingLine)),
     warnings.length > 0 &&
       el(
         "button",
@@ -33,15 +36,33 @@ export function pageHeader({ page: { title, summary } }, buttons) {
   );
 }
 
+/** A click chooses its function, or else opens the summary, which has all of it. @param {Finding} finding */
+function findingLine(finding) {
+  const onclick = () => choose(finding.function === null ? { view: "summary" } : { function: `${finding.function}` });
+  return el("li", {}, el("button", { title: `${finding.text}\n${finding.command}`, onclick }, ...sentence(finding)));
+}
+
+/** @param {Finding} finding */
+function sentence({ text }) {
+  return text.split("`").map((part, at) => (at % 2 === 1 ? el("b", {}, part) : part));
+}
+
+/** @param {Finding[]} findings */
+function findingList(findings) {
+  const items = findings.map((it) => el("p", "finding", ...sentence(it), el("code", {}, it.command)));
+  return el("section", {}, el("h2", {}, "Findings"), ...items);
+}
+
 /** @param {Model} model */
 export function summaryView(model) {
-  const { facts, notes } = model.page.summary;
+  const { findings, facts, notes } = model.page.summary;
   const element = el("div", { className: "summary", tabIndex: 0 });
   rememberScroll("view", element);
   function render() {
     const noteList = notes.map(({ text, warning }) => el("p", warning ? "note warning" : "note", text));
     fill(
       element,
+      findings.length > 0 && findingList(findings),
       el("section", {}, el("h2", {}, "Recording"), factList(facts), ...noteList),
       el("section", {}, ...topFunctions(model, MAX_SUMMARISED)),
       model.palette().groups.length > 0 &&

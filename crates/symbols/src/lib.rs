@@ -13,8 +13,10 @@ mod go;
 pub mod http;
 mod keep;
 pub mod kernel;
+pub mod operations;
 mod reread;
 mod scopes;
+pub mod source_map;
 mod sources;
 mod symbolizer;
 

@@ -9,6 +9,7 @@ pub mod html;
 mod otlp;
 pub mod perfetto;
 pub mod pprof;
+mod process_lanes;
 pub mod push;
 pub mod svg;
 

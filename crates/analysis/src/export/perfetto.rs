@@ -58,7 +58,7 @@ fn head(timeline: &Timeline) -> Vec<Packet> {
     for (position, track) in timeline.tracks.iter().enumerate().rev() {
         let thread = &timeline.profile.threads[track.thread];
         if described.insert(track.pid) {
-            let process = Process { pid: track.pid, name: thread.process.clone() };
+            let process = Process { pid: track.pid, name: timeline.process_name(track.thread) };
             describe(Track { id: 1 << 32 | u64::from(track.pid), process: Some(process), ..Track::default() });
         }
         let thread = Thread { pid: track.pid, tid: track.tid, name: thread.name.clone() };

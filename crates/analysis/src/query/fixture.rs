@@ -9,6 +9,7 @@ use emberprof_model::*;
 /// A CPU profile with one sample a millisecond apart for each stack, whose weights are milliseconds.
 ///
 /// A stack is frames between semicolons, outermost first. A frame is `[library!]function[:line][+inlined[:line]]…`.
+/// The library `[java]` has Java's methods, and `[kernel]` the kernel's functions.
 pub fn profile(stacks: &[(&str, u64)]) -> Profile {
     let mut builder = Builder::new(Run { command: vec!["./app".into(), "two words".into()], ..Run::default() });
     let thread = builder.thread(Thread::new(7, 7, "app", "app"));
@@ -24,14 +25,14 @@ pub const MS: u64 = 1_000_000;
 
 fn frame(builder: &mut Builder, text: &str) -> FrameId {
     let (library, places) = text.split_once('!').unwrap_or(("app", text));
-    let object =
-        builder.object(CodeObject { kind: ObjectKind::Binary, library: library.into(), ..CodeObject::default() });
+    let kind = if library == "[kernel]" { ObjectKind::Kernel } else { ObjectKind::Binary };
+    let language = if library == "[java]" { Language::Java } else { Language::Unknown };
+    let object = builder.object(CodeObject { kind, library: library.into(), ..CodeObject::default() });
     let place = |text: &str| {
         let numbered = text.rsplit_once(':').and_then(|(name, line)| Some((name, Some(line.parse().ok()?))));
         let (name, line) = numbered.unwrap_or((text, None));
         let file = line.map(|_| builder.file("src/app.c"));
-        let function =
-            builder.function(Function { name: name.into(), library: library.into(), file, ..Function::default() });
+        let function = builder.function(Function { name: name.into(), library: library.into(), file, language });
         Place { function, file, line, bytecode: None }
     };
     let places: Vec<Place> = places.rsplit('+').map(place).collect();
@@ -72,6 +73,35 @@ pub fn build() -> Profile {
         let process = Process { pid, name, arguments, parent: parent.map(ProcessId::new), life, ..Process::default() };
         sample.thread = profile.threads.push(Thread { process_id: Some(profile.processes.push(process)), ..thread });
     }
+    profile
+}
+
+/// Loops for x86-64, in hexadecimal.
+pub mod loops {
+    /// `movss xmm0, [rax]; mulss xmm0, xmm1; add rax, 4; cmp rax, rdx; jne`
+    pub const SCALAR: &str = "f30f1000f30f59c14883c0044839d075ef";
+    /// `vmulps ymm0, ymm1, [rax]; add rax, 32; cmp rax, rdx; jne`
+    pub const VECTOR: &str = "c5f459004883c0204839d075f3";
+    /// `movups xmm0, [rax]; mulps xmm0, xmm1; addss xmm2, xmm0; add rax, 16; cmp rax, rdx; jne`
+    pub const SERIAL_SUM: &str = "0f10000f59c1f30f58d04883c0104839d075ed";
+    /// `addss xmm0, [rax+8]; mov rax, [rax]; test rax, rax; jne`
+    pub const CHASE: &str = "f30f584008488b004885c075f3";
+}
+
+/// A function `scale` of several parts: the code of each in hexadecimal, its line, and the milliseconds at its start.
+pub fn machine_code(arch: Arch, parts: &[(&str, u32, u64)]) -> Profile {
+    let mut profile = profile(&parts.iter().map(|&(.., weight)| ("scale:1", weight)).collect::<Vec<_>>());
+    let Frame { object, places, .. } = profile.frames[0].clone();
+    profile.objects[object].arch = arch;
+    let mut code = Code { object, address: 0x2000, bytes: vec![], lines: vec![], labels: vec![], data: vec![] };
+    for (sample, &(bytes, line, _)) in profile.samples.iter_mut().zip(parts) {
+        let (address, places) = (code.address + code.bytes.len() as u64, vec![Place { line: Some(line), ..places[0] }]);
+        let frame = profile.frames.push(Frame { object, address, kind: FrameKind::Exact, places: places.clone() });
+        sample.stack = profile.stacks.add(StackId::EMPTY, frame);
+        code.lines.push(CodeLine { address, places });
+        code.bytes.extend(hex::decode(bytes).unwrap());
+    }
+    profile.code.push(code);
     profile
 }
 

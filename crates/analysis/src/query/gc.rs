@@ -3,6 +3,8 @@
 use super::nest::add_named_frame;
 use emberprof_model::*;
 
+pub const COLLECTOR_THREADS: &str = "[garbage collector threads]";
+
 fn of_collector(sample: &Sample) -> bool {
     sample.activity == Activity::GcThread
 }
@@ -12,7 +14,7 @@ pub fn merge_collector_threads(profile: &mut Profile) {
     if !profile.samples.iter().any(of_collector) {
         return;
     }
-    let frame = add_named_frame(profile, "[garbage collector threads]".into());
+    let frame = add_named_frame(profile, COLLECTOR_THREADS.into());
     let stack = profile.stacks.add(StackId::EMPTY, frame);
     for sample in profile.samples.iter_mut().filter(|sample| of_collector(sample)) {
         sample.stack = stack;

@@ -9,14 +9,14 @@ use emberprof_model::wait_kind::{CHILD, CONDITION, CONNECTION, EVENTS, FUTEX, SI
 use emberprof_model::{Activity, Mode, Note, Profile, Sample, StackId, ThreadId, label_key};
 
 /// The waits in which nothing is being done for the thread.
-const IDLE_WAITS: [&str; 8] = [CONDITION, FUTEX, EVENTS, CONNECTION, SIGNAL, SLEEP, THREAD, CHILD];
+pub const IDLE_WAITS: [&str; 8] = [CONDITION, FUTEX, EVENTS, CONNECTION, SIGNAL, SLEEP, THREAD, CHILD];
 /// An idle thread spends at most one part in this many of its time otherwise.
 const BUSY_SHARE: u128 = 100;
 
-/// Moves the samples of idle threads to one function, unless that would leave nothing else.
-pub fn merge_idle_threads(profile: &mut Profile) {
+/// The threads that only wait for work, unless there are no others.
+pub fn idle_threads(profile: &Profile) -> FxHashSet<ThreadId> {
     if profile.run.mode != Mode::Wall {
-        return;
+        return FxHashSet::default();
     }
     let labels = &profile.labels;
     let is_tasks = |sample: &Sample| is_suspended(profile, sample);
@@ -38,14 +38,24 @@ pub fn merge_idle_threads(profile: &mut Profile) {
         idle > (busy + caused.get(&profile.threads[thread].tid).unwrap_or(&0)) * BUSY_SHARE
     };
     let idle: FxHashSet<_> = profile.threads.indices().filter(|&thread| is_idle(thread)).collect();
-    let moves: Vec<_> = profile.samples.iter().map(|sample| idle.contains(&sample.thread)).collect();
-    if idle.is_empty() || moves.iter().all(|&moves| moves) {
+    if profile.samples.iter().all(|sample| idle.contains(&sample.thread)) { FxHashSet::default() } else { idle }
+}
+
+/// Whether [`merge_idle_threads`] has made the function of this name.
+pub fn is_idle_row(name: &str) -> bool {
+    name.starts_with('[') && (name.ends_with(" idle thread]") || name.ends_with(" idle threads]"))
+}
+
+/// Moves the samples of idle threads to one function.
+pub fn merge_idle_threads(profile: &mut Profile) {
+    let idle = idle_threads(profile);
+    if idle.is_empty() {
         return;
     }
     let plural = if idle.len() == 1 { "" } else { "s" };
     let frame = add_named_frame(profile, format!("[{} idle thread{plural}]", idle.len()));
     let stack = profile.stacks.add(StackId::EMPTY, frame);
-    profile.samples.iter_mut().zip(moves).filter(|&(_, moves)| moves).for_each(|(sample, _)| sample.stack = stack);
+    profile.samples.iter_mut().filter(|sample| idle.contains(&sample.thread)).for_each(|sample| sample.stack = stack);
     let text = "threads that only wait for work are one row; `report --by thread --tree` shows each".into();
     profile.notes.push(Note { warning: false, text });
 }

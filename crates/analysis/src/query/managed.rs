@@ -2,29 +2,38 @@
 
 use index_vec::{IndexVec, index_vec};
 
+use super::compilers::Compilers;
+use super::idle::idle_threads;
+use super::nest::stacks_holding;
 use super::skip::Skipping;
-use emberprof_model::{Language, Mode, Profile, StackId};
+use emberprof_model::{Activity, Language, Mode, Profile, Sample, StackId};
 
-/// A program is managed if at least one part in so many of its weight is under managed code. The rest can be large:
-/// a short run of a JVM is mostly its compilers.
+/// A program is managed if at least one part in so many of its weight is under managed code, leaving aside the runtime's
+/// compilers and collectors. The rest can be large: a short run is mostly the runtime's start.
 const MANAGED_PART: u64 = 4;
 
-fn is_native(language: Language) -> bool {
+pub fn is_native(language: Language) -> bool {
     matches!(language, Language::C | Language::Cpp | Language::Rust | Language::Unknown)
 }
 
-/// Whether the explorers open on this profile without its native frames.
+pub fn is_compiled_ahead(language: Language) -> bool {
+    matches!(language, Language::Go | Language::Haskell | Language::OCaml | Language::Sml)
+}
+
+/// Whether the explorers and the closing summary open on this profile without its native frames.
 pub fn is_managed(profile: &Profile) -> bool {
-    let is_compiled_ahead =
-        |language| matches!(language, Language::Go | Language::Haskell | Language::OCaml | Language::Sml);
-    let mut has_managed_frame: IndexVec<StackId, bool> = index_vec![false; profile.stacks.count()];
-    for (stack, caller, frame) in profile.stacks.iter() {
-        let mut languages = profile.frames[frame].places.iter().map(|it| profile.functions[it.function].language);
-        has_managed_frame[stack] =
-            has_managed_frame[caller] || languages.any(|language| !is_native(language) && !is_compiled_ahead(language));
+    let has_managed_frame = stacks_holding(profile, |it| !is_native(it.language) && !is_compiled_ahead(it.language));
+    if !has_managed_frame.iter().any(|&has| has) {
+        return false;
     }
-    let managed = profile.samples.iter().filter(|sample| has_managed_frame[sample.stack]);
-    managed.fold(0, |sum: u64, sample| sum.saturating_add(sample.weight)) > profile.total() / MANAGED_PART
+    let (compilers, idle) = (Compilers::of(profile), idle_threads(profile));
+    let is_beside = |it: &Sample| compilers.has(it) || it.activity == Activity::GcThread || idle.contains(&it.thread);
+    let (mut managed, mut all) = (0u64, 0u64);
+    for sample in profile.samples.iter().filter(|sample| !is_beside(sample)) {
+        all = all.saturating_add(sample.weight);
+        managed = managed.saturating_add(if has_managed_frame[sample.stack] { sample.weight } else { 0 });
+    }
+    managed > all / MANAGED_PART
 }
 
 /// Whether the samples have both native frames and others, so that leaving the native ones out shows something new.

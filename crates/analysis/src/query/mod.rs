@@ -1,8 +1,10 @@
 //! Sums, filters and groups profiles. All arithmetic is here, so that every report and export agrees.
 
 pub mod calls;
+pub mod compilers;
 mod copies;
 pub mod diff;
+pub mod digest;
 pub mod edges;
 pub mod facts;
 pub mod gc;
@@ -15,6 +17,7 @@ pub mod keep;
 pub mod label;
 pub mod managed;
 pub mod nest;
+pub mod origin;
 pub mod outline;
 pub mod percentiles;
 pub mod processes;
@@ -25,6 +28,7 @@ pub mod row;
 pub mod rows;
 pub mod select;
 pub mod shallow;
+pub mod sites;
 pub mod skip;
 pub mod sum;
 pub mod tally;

@@ -1,9 +1,10 @@
 //! Makes each sample's group its outermost frame, for formats that have stacks and no labels.
 
+use index_vec::{IndexVec, index_vec};
 use rustc_hash::FxHashMap;
 
 use super::label::{Grain, Labeller};
-use emberprof_model::{CodeObject, Frame, FrameId, FrameKind, Function, Place, Profile, StackId};
+use emberprof_model::{CodeObject, Frame, FrameId, FrameKind, Function, FunctionId, Place, Profile, StackId};
 
 /// A frame in no code, for a function that a view makes up.
 pub fn add_named_frame(profile: &mut Profile, name: String) -> FrameId {
@@ -15,6 +16,18 @@ pub fn add_named_frame(profile: &mut Profile, name: String) -> FrameId {
         kind: FrameKind::Position,
         places: vec![Place::in_function(function)],
     })
+}
+
+/// For each stack, whether any of its functions passes a test.
+pub fn stacks_holding(profile: &Profile, test: impl Fn(&Function) -> bool) -> IndexVec<StackId, bool> {
+    let passes: IndexVec<FunctionId, bool> = profile.functions.iter().map(test).collect();
+    let frames: IndexVec<FrameId, bool> =
+        profile.frames.iter().map(|frame| frame.places.iter().any(|place| passes[place.function])).collect();
+    let mut stacks = index_vec![false; profile.stacks.count()];
+    for (stack, caller, frame) in profile.stacks.iter() {
+        stacks[stack] = stacks[caller] || frames[frame];
+    }
+    stacks
 }
 
 /// Puts every stack under a frame that is called after its group. A trace loses its single calls and their durations.

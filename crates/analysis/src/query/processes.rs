@@ -3,8 +3,13 @@
 use std::cmp::Reverse;
 
 use index_vec::{IndexVec, index_vec};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use emberprof_model::{ProcessId, Profile};
+use super::sites::Attribution;
+use emberprof_model::{Activity, Process, ProcessId, Profile, Sample, label_key, wait_kind};
+
+/// A compiler's driver, the compiler and the assembler are three commands, so a run of this many is more than one job.
+const MIN_COMMANDS: usize = 4;
 
 /// One program in the tree. Its descendants follow it, in the order in which they began.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,6 +71,39 @@ pub fn process_tree(profile: &Profile) -> Vec<ProcessLine> {
         pending.extend(children[id].iter().rev().map(|&child| (child, depth + 1)));
     }
     ordered
+}
+
+/// Whether a run is one of many commands that are mostly other people's programs, so that which command took the time says
+/// more than which function did. The processes of a server, which are copies of one program, are not that.
+pub fn is_build(profile: &Profile, attribution: &Attribution) -> bool {
+    let started = || profile.processes.iter().filter(|process| process.life.start.is_some());
+    let commands: FxHashSet<_> = started().map(|process| (&process.name, &process.arguments)).collect();
+    if commands.len() < MIN_COMMANDS {
+        return false;
+    }
+    let mut runs: FxHashMap<&str, usize> = FxHashMap::default();
+    commands.iter().for_each(|(name, _)| *runs.entry(name).or_default() += 1);
+    // A wrapper script starts a few helpers, and then the one program that matters.
+    let is_main_program = |process: &Process| {
+        let life = process.life.end.unwrap_or(profile.run.duration).saturating_sub(process.life.start.unwrap_or(0));
+        let is_job = runs.get(process.name.as_str()) > Some(&1) && !attribution.is_managed;
+        life > profile.run.duration / 10 * 9 && !is_job
+    };
+    let (mut own, mut main, mut all) = (0.0, 0.0, 0.0);
+    for sample in profile.samples.iter().filter(|sample| !waits_for_child(profile, sample)) {
+        let process = profile.threads[sample.thread].process_id.map(|id| &profile.processes[id]);
+        let is_own = attribution.function(profile, sample.stack).is_some_and(|function| attribution.is_own(function));
+        let weight = sample.weight as f64;
+        own += if is_own { weight } else { 0.0 };
+        main += if process.is_none_or(is_main_program) { weight } else { 0.0 };
+        all += weight;
+    }
+    own < all * 0.5 && main < all * 0.9
+}
+
+pub fn waits_for_child(profile: &Profile, sample: &Sample) -> bool {
+    sample.activity == Activity::Blocked
+        && profile.labels.value(sample.labels, label_key::WAIT) == Some(wait_kind::CHILD)
 }
 
 /// The lines with at least `least` weight or so much of the chain, and their ancestors.

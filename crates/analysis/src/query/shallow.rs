@@ -67,7 +67,7 @@ impl Shallow {
 }
 
 /// The weight of the stacks that hold each function, in which recursion counts once.
-fn total_weights(
+pub(super) fn total_weights(
     profile: &Profile,
     mut weights: IndexVec<StackId, u64>,
     labeller: &mut Labeller<'_>,

@@ -3,7 +3,9 @@
 use index_vec::{IndexVec, index_vec};
 use regex::Regex;
 
-use emberprof_model::{Frame, FrameId, Function, Language, Mode, Place, Profile, StackId};
+use super::compilers::merge_compiler_threads;
+use super::managed::is_native;
+use emberprof_model::{Frame, FrameId, Function, Mode, Place, Profile, StackId};
 
 /// Which frames to take out.
 #[derive(Clone, Debug, Default)]
@@ -12,7 +14,7 @@ pub struct Skipping {
     pub skip: Vec<Regex>,
     pub skip_library: Vec<Regex>,
     pub no_inline: bool,
-    /// Whether to take out C, C++ and Rust.
+    /// Whether to take out C, C++ and Rust. A JIT compiler's threads have nothing else, and become one function.
     pub no_native: bool,
 }
 
@@ -25,6 +27,9 @@ impl Skipping {
     pub fn apply(&self, profile: &mut Profile) {
         if !self.takes_out_any() {
             return;
+        }
+        if self.no_native && profile.run.mode != Mode::Trace {
+            merge_compiler_threads(profile);
         }
         let frames = self.thin_frames(profile);
         let mut thinned: IndexVec<StackId, StackId> = index_vec![StackId::EMPTY];
@@ -72,8 +77,7 @@ impl Skipping {
     }
 
     fn skips(&self, function: &Function) -> bool {
-        let is_native = matches!(function.language, Language::C | Language::Cpp | Language::Rust | Language::Unknown);
-        (self.no_native && is_native)
+        (self.no_native && is_native(function.language))
             || self.skip.iter().any(|pattern| pattern.is_match(&function.name))
             || self.skip_library.iter().any(|pattern| pattern.is_match(&function.library))
     }

@@ -3,8 +3,10 @@
 pub mod annotate;
 pub mod diff;
 pub mod dump;
+pub mod findings;
 pub mod info;
 pub mod json;
+pub mod loops;
 pub mod mlprof;
 pub mod name_parts;
 pub mod names;

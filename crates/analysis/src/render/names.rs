@@ -44,7 +44,12 @@ pub fn shorten_command(line: &str, width: usize) -> Cow<'_, str> {
     if words.join(" ").width() > width {
         let mut seen = rustc_hash::FxHashSet::default();
         words.iter_mut().for_each(|word| *word = word.trim_end_matches('/').rsplit('/').next().unwrap_or(word));
-        words.retain(|&word| word != "…" && seen.insert(word));
+        words.retain(|&word| word != "…" && !word.starts_with('.') && seen.insert(word));
+    }
+    // What is left can still be the values of options, such as a target's name. Files have extensions.
+    let is_file = |word: &str| word.rsplit_once('.').is_some_and(|(stem, _)| !stem.is_empty());
+    if words.join(" ").width() > width && words.iter().skip(1).any(|word| is_file(word)) {
+        words = words[..1].iter().chain(words[1..].iter().filter(|word| is_file(word))).copied().collect();
     }
     Cow::Owned(fit(&words.join(" "), width).into_owned())
 }

@@ -70,6 +70,17 @@ pub fn location_columns<'a>(labels: impl Iterator<Item = &'a Label> + Clone) -> 
 impl Report<'_> {
     /// The first `shown` rows, and a line that accounts for the rest.
     pub fn flat(&self, rows: &[Row], shown: usize, out: &mut dyn Write) -> io::Result<()> {
+        self.captioned(rows, shown, &[], out)
+    }
+
+    /// The same, with a caption above the rows at some indexes.
+    pub fn captioned(
+        &self,
+        rows: &[Row],
+        shown: usize,
+        captions: &[(usize, &str)],
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
         let (rows, rest) = rows.split_at(shown.min(rows.len()));
         let rows: Vec<&Row> = rows.iter().collect();
         let mut columns = Vec::from(self.share_columns(["Self", "%"], &rows, |row| row.own.weight, 1));
@@ -92,8 +103,16 @@ impl Report<'_> {
         columns.push(duration("p50", 5, &|row| percentiles.of_row(row, 50)));
         columns.push(duration("p99", 3, &|row| percentiles.of_row(row, 99)));
         columns.push(duration("Greatest", 2, &|row| Some(row.calls?.greatest)));
-        columns.extend(location_columns(rows.iter().map(|row| &row.label)));
-        let names: Vec<Name<'_>> = rows.iter().map(|row| Name::of(&row.label)).collect();
+        let [pids, libraries, addresses, lines] = location_columns(rows.iter().map(|row| &row.label));
+        // A function's line is only a hint.
+        columns.extend([
+            pids,
+            libraries,
+            addresses,
+            lines.expendable(if self.grain == Grain::Function { 2 } else { 0 }),
+        ]);
+        let mut names: Vec<Name<'_>> = rows.iter().map(|row| Name::of(&row.label)).collect();
+        captions.iter().for_each(|&(at, caption)| names[at].above = caption);
         table::write(columns, heading(self.grain), &names, &self.style, out)?;
 
         if !rest.is_empty() {

@@ -60,6 +60,8 @@ impl Column {
 /// A cell of the last column. Only the name itself is shortened.
 #[derive(Default)]
 pub struct Name<'a> {
+    /// A caption for the rows from this one on.
+    pub above: &'a str,
     pub before: String,
     pub name: &'a str,
     pub after: String,
@@ -101,7 +103,10 @@ pub fn write(
 
     let headings = columns.iter().zip(&widths).map(|(column, &width)| column.padded(column.heading, width) + GAP);
     writeln!(out, "{}", style.paint(HEADING, headings.collect::<String>() + &printable(heading)))?;
-    for (at, Name { before, name, after, is_command }) in names.iter().enumerate() {
+    for (at, Name { above, before, name, after, is_command }) in names.iter().enumerate() {
+        if !above.is_empty() {
+            writeln!(out, "{}", style.paint(FAINT, format_args!("{above}:")))?;
+        }
         let mut line = String::new();
         for (column, &width) in columns.iter().zip(&widths) {
             let (text, colour) = &column.cells[at];

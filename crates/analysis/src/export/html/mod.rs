@@ -107,6 +107,9 @@ impl Page {
         let plant = |(profile, base)| Variant::plant(profile, base, most_nodes, &mut forest, &mut summary);
         let (variants, leaves): (Vec<_>, Vec<_>) = pairs.into_iter().flatten().map(plant).unzip();
 
+        if base.is_none() {
+            summary.explain(profile, &mut forest);
+        }
         let (listings, instructions) = code::listings(profile, &mut forest);
         let sources = options.sources.as_ref().map(|paths| code::sources(profile, paths, &mut forest));
         let trace = match base {

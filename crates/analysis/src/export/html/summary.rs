@@ -2,9 +2,12 @@
 
 use serde::Serialize;
 
+use super::forest::Forest;
+use crate::explain::{Finding, explain};
 use crate::query::diff::Change;
 use crate::query::facts::Facts;
 use crate::query::tally::percent;
+use crate::render::findings::Source;
 use crate::render::number::{amount, duration, grouped, percentage};
 use crate::render::{info, overview};
 use emberprof_model::text::printable;
@@ -16,8 +19,17 @@ pub struct Summary {
     measure: &'static str,
     /// A few words each, for the top of the page.
     headline: Vec<Note>,
+    findings: Vec<Shown>,
     facts: Vec<(&'static str, String)>,
     notes: Vec<Note>,
+}
+
+/// A finding of `emberprof explain`.
+#[derive(Serialize)]
+struct Shown {
+    text: String,
+    command: String,
+    function: Option<u32>,
 }
 
 impl Summary {
@@ -34,6 +46,7 @@ impl Summary {
         let mut summary = Self {
             measure,
             headline: headline(profile, &facts),
+            findings: Vec::new(),
             facts: info::fields(profile, &facts).into_iter().filter_map(|(key, value)| Some((key, value?))).collect(),
             notes: overview::remarks(profile, &facts, true),
         };
@@ -50,6 +63,16 @@ impl Summary {
             *text = printable(text).into_owned();
         }
         summary
+    }
+
+    /// Adds what the profile shows. `forest` must have its functions.
+    pub fn explain(&mut self, profile: &Profile, forest: &mut Forest) {
+        let shown = |finding: Finding| Shown {
+            text: printable(&finding.text).into_owned(),
+            command: printable(&Source::default().command(&finding)).into_owned(),
+            function: finding.function.map(|function| forest.function(profile, function)),
+        };
+        self.findings = explain(profile, None).into_iter().map(shown).collect();
     }
 
     /// Tells the reader what the page lacks that the profile has.

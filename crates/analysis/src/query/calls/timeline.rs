@@ -7,7 +7,7 @@ use index_vec::IndexVec;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Calls, Filter, entry_place};
-use crate::query::group::{describe_wait, is_queued};
+use crate::query::group::{command_line, describe_wait, is_queued};
 use crate::query::timeline::has_times;
 use emberprof_model::*;
 
@@ -124,6 +124,15 @@ impl<'a> Timeline<'a> {
     /// What a continued slice is called, so that a viewer that counts slices by name counts calls.
     pub fn continued_name(&self, name: usize) -> String {
         format!("{}: continued", self.names[name])
+    }
+
+    /// What a thread's process is called. Among several that were sampled, their command lines tell them apart.
+    pub fn process_name(&self, thread: ThreadId) -> String {
+        const MAX_LENGTH: usize = 1000;
+        let Profile { threads, processes, .. } = self.profile;
+        let described = threads[thread].process_id.filter(|_| processes.len() > 1 && !self.is_traced());
+        let line = |id: ProcessId| command_line(&processes[id]).chars().take(MAX_LENGTH).collect();
+        described.map_or_else(|| threads[thread].process.clone(), line)
     }
 
     /// Whether the slices are calls.

@@ -7,7 +7,10 @@ use emberprof_symbols::CodeReader;
 
 /// The code of one function.
 pub struct Found {
-    /// Each compiled version, hottest first. If it was only ever seen inlined, the functions that hold it.
+    /// Its name as the profile has it.
+    pub name: String,
+    /// Each compiled version, and the functions in which an inlined copy is hotter than those, by the weight of the copy.
+    /// If it was only ever seen inlined, all the functions that hold it.
     pub versions: Vec<Region>,
     /// The weight that it has in the other functions into which it was inlined, heaviest first.
     pub inlined: Vec<Region>,
@@ -15,26 +18,30 @@ pub struct Found {
 
 /// The function that `wanted` means. If no stack has it, it is looked for in the profile's binaries.
 pub fn find_function(reader: &mut CodeReader, leaves: &Leaves, wanted: &str) -> Result<Found, NameError> {
-    let (mut frames, mut inlined) = match choose_name(wanted, names_in_stacks(reader.profile())) {
-        Ok(name) => frames_of(reader.profile(), name),
+    let (name, (mut frames, inlined)) = match choose_name(wanted, names_in_stacks(reader.profile())) {
+        Ok(name) => (name.to_owned(), frames_of(reader.profile(), name)),
         Err(NameError::Unknown { .. }) => {
             let functions = reader.functions();
             let names = functions.iter().map(|(name, ..)| &**name).chain(names_in_stacks(reader.profile()));
             let name = choose_name(wanted, names)?.to_owned();
             let copies = functions.iter().filter(|(other, ..)| **other == name);
-            (copies.filter_map(|&(_, object, address)| reader.frame_at(object, address)).collect(), Vec::new())
+            let frames = copies.filter_map(|&(_, object, address)| reader.frame_at(object, address)).collect();
+            (name, (frames, Vec::new()))
         }
         Err(ambiguous) => return Err(ambiguous),
     };
-    if frames.is_empty() {
-        frames.append(&mut inlined);
-    }
+    let hottest_version = leaves.functions_around(reader.profile(), &frames).first().map(|region| region.weight);
+    let (listed, mut inlined): (Vec<_>, Vec<_>) =
+        leaves.group(reader.profile(), inlined).into_iter().partition(|copy| Some(copy.weight) > hottest_version);
+    frames.extend(listed.iter().flat_map(|copy| &copy.frames).map(|&(frame, _)| frame));
     for region in leaves.functions_around(reader.profile(), &frames) {
         frames.extend(other_parts(reader, &region));
     }
-    let mut inlined = leaves.group(reader.profile(), inlined);
     inlined.retain(|region| region.weight > 0);
-    Ok(Found { versions: leaves.functions_around(reader.profile(), &frames), inlined })
+    let mut versions = leaves.functions_around(reader.profile(), &frames);
+    let is_host = |copy: &Region, host: &Region| (copy.object, copy.function) == (host.object, host.function);
+    versions.sort_by_key(|version| listed.iter().position(|copy| is_host(copy, version)).unwrap_or(usize::MAX));
+    Ok(Found { name, versions, inlined })
 }
 
 fn names_in_stacks(profile: &Profile) -> impl Iterator<Item = &str> {

@@ -123,7 +123,7 @@ impl<'a> Listing<'a> {
     }
 }
 
-fn decode<'a, 'b>(
+pub(super) fn decode<'a, 'b>(
     profile: &Profile,
     code: &'a Code,
     starts: &'b [u64],

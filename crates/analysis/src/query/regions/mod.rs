@@ -3,6 +3,7 @@
 mod data;
 mod find;
 mod listing;
+mod loops;
 mod names;
 mod source_lines;
 
@@ -15,9 +16,14 @@ use index_vec::IndexVec;
 use self::data::DataInCode;
 pub use self::find::{Found, find_function};
 pub use self::listing::{Extent, Line, Listing, Widths};
+pub use self::loops::{SourceLoop, Verdict};
 pub use self::source_lines::{FileLines, source_lines};
 use super::label::same_functions;
-use emberprof_model::{CodeObject, Frame, FrameId, FrameKind, FunctionId, ObjectId, ObjectKind, Profile};
+use super::origin::Origin;
+use super::sites::heaviest;
+use emberprof_model::{
+    CodeObject, Frame, FrameId, FrameKind, FunctionId, ObjectId, ObjectKind, Place, Profile, Sample,
+};
 use emberprof_symbols::CodeReader;
 
 /// Sampled addresses of one function that lie close together. Each compiled version of a function is apart.
@@ -40,6 +46,24 @@ impl Region {
         let mut addresses = frames.filter(|frame| frame.kind != FrameKind::Position).map(|frame| frame.address);
         addresses.next().map(|first| (first, addresses.next_back().unwrap_or(first)))
     }
+
+    /// The innermost inlined function that has most of its weight, if one has. It is not a library's, if the code
+    /// around it is the program's own.
+    pub fn hot_inlined(&self, profile: &Profile, origins: &[Origin]) -> Option<FunctionId> {
+        const MOST: f64 = 2.0 / 3.0;
+        let mut frames: Vec<_> = self.frames.iter().map(|&(id, weight)| (&profile.frames[id].places, weight)).collect();
+        let mut chain = vec![self.function];
+        loop {
+            let next = |places: &[_]| places.iter().rev().nth(chain.len()).map(|place: &Place| place.function);
+            let callees = frames.iter().filter_map(|&(places, weight)| Some((next(places)?, weight)));
+            let Some((callee, _)) = heaviest(callees).filter(|it| it.1 as f64 > self.weight as f64 * MOST) else {
+                break;
+            };
+            frames.retain(|(places, _)| next(places) == Some(callee));
+            chain.push(callee);
+        }
+        chain.into_iter().rev().min_by_key(|function| origins[function.index()]).filter(|&it| it != self.function)
+    }
 }
 
 /// The weight of each frame that is the innermost of a sample.
@@ -47,8 +71,12 @@ pub struct Leaves(IndexVec<FrameId, u64>);
 
 impl Leaves {
     pub fn of(profile: &Profile) -> Self {
+        Self::of_samples(profile, &profile.samples)
+    }
+
+    pub fn of_samples<'a>(profile: &Profile, samples: impl IntoIterator<Item = &'a Sample>) -> Self {
         let mut weights: IndexVec<FrameId, u64> = index_vec::index_vec![0; profile.frames.len()];
-        for sample in &profile.samples {
+        for sample in samples {
             if let Some(leaf) = profile.stacks.leaf(sample.stack) {
                 weights[leaf] = weights[leaf].saturating_add(sample.weight);
             }

@@ -3,7 +3,8 @@
 use serde::Serialize;
 
 use super::Shown;
-use crate::query::regions::{Line, Widths, kind_of_code};
+use crate::query::regions::{Line, SourceLoop, Verdict, Widths, kind_of_code};
+use crate::render::loops::width;
 use emberprof_model::{Place, Profile, Unit};
 
 #[derive(Serialize)]
@@ -16,6 +17,7 @@ pub struct Regions<'a> {
 #[derive(Serialize)]
 struct Region<'a> {
     function: &'a str,
+    inlined: Option<&'a str>,
     weight: u64,
     library: &'a str,
     kind: String,
@@ -23,8 +25,20 @@ struct Region<'a> {
     compile_id: Option<u64>,
     widths: Widths,
     widths_before_skid: Widths,
+    loops: Vec<Loop<'a>>,
     missing: Option<String>,
     instructions: Vec<Instruction<'a>>,
+}
+
+#[derive(Serialize)]
+struct Loop<'a> {
+    address: String,
+    function: Option<&'a str>,
+    file: Option<&'a str>,
+    line: Option<u32>,
+    weight: u64,
+    verdict: &'static str,
+    width: Option<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -49,10 +63,24 @@ pub fn regions<'a>(profile: &'a Profile, shown: &'a [Shown]) -> Regions<'a> {
     Regions { unit: profile.run.unit, total: profile.total(), regions }
 }
 
-fn region<'a>(profile: &'a Profile, Shown { listing, missing }: &'a Shown) -> Region<'a> {
+fn region<'a>(profile: &'a Profile, Shown { listing, missing, inlined, loops }: &'a Shown) -> Region<'a> {
+    let one_loop = |(place, found): &(Option<Place>, SourceLoop)| Loop {
+        address: format!("{:#x}", found.address()),
+        function: place.map(|place| profile.functions[place.function].name.as_str()),
+        file: place.and_then(|place| place.file).map(|file| profile.files[file].as_str()),
+        line: place.and_then(|place| place.line),
+        weight: found.weight,
+        verdict: match found.verdict {
+            Verdict::Vectorised(_) => "vectorised",
+            Verdict::Partly { .. } => "partly",
+            Verdict::Scalar => "scalar",
+        },
+        width: found.verdict.width().map(width),
+    };
     let object = &profile.objects[listing.region.object];
     Region {
         function: &profile.functions[listing.region.function].name,
+        inlined: inlined.map(|function| profile.functions[function].name.as_str()),
         weight: listing.region.weight,
         library: &object.library,
         kind: kind_of_code(object),
@@ -60,6 +88,7 @@ fn region<'a>(profile: &'a Profile, Shown { listing, missing }: &'a Shown) -> Re
         compile_id: object.compile_id,
         widths: listing.widths(),
         widths_before_skid: listing.widths_before_skid(),
+        loops: loops.iter().map(one_loop).collect(),
         missing: missing.as_ref().map(ToString::to_string),
         instructions: listing.lines.iter().map(|line| instruction(profile, line)).collect(),
     }

@@ -11,19 +11,25 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
+use super::loops;
 use super::names::shorten;
 use super::number::{amount, counted};
 use super::style::{HEADING, TextStyle, clip, heat};
-use crate::query::regions::{Listing, Region, Widths, kind_of_code};
+use crate::query::label::file_name;
+use crate::query::origin::Origin;
+use crate::query::regions::{Leaves, Listing, Region, SourceLoop, Verdict, kind_of_code};
 use crate::query::tally::percent;
-use emberprof_model::Profile;
 use emberprof_model::text::printable;
+use emberprof_model::{FunctionId, Place, Profile};
 use emberprof_symbols::{NoCode, NoSource, Source};
 
 const NO_SHARE: &str = "       ";
 const SHARE_WIDTH: usize = NO_SHARE.len();
 /// However narrow the terminal, this much of a name is shown.
 const MIN_ROOM: usize = 30;
+/// A loop with less than one part in this many of a region is not spoken of, and no more loops than this are.
+const MINOR_PART: u64 = 50;
+const MAX_LOOPS: usize = 8;
 /// How many paths a note about sources lists.
 const LISTED_PATHS: usize = 3;
 
@@ -31,6 +37,34 @@ const LISTED_PATHS: usize = 3;
 pub struct Shown<'a> {
     pub listing: Listing<'a>,
     pub missing: Option<NoCode>,
+    /// The inlined function that it is named after.
+    pub inlined: Option<FunctionId>,
+    /// The loops that it has a part in, hottest first, each with the place by which it is known.
+    pub loops: Vec<(Option<Place>, SourceLoop)>,
+}
+
+impl<'a> Shown<'a> {
+    pub fn new(profile: &Profile, leaves: &Leaves, origins: &[Origin], listing: Listing<'a>) -> Self {
+        let region = listing.region;
+        let mut loops = leaves.loops(profile, region);
+        // A few samples that have skidded into the next loop do not make that the region's.
+        loops.retain(|found| region.weight == 0 || found.weight_in(profile, region) > region.weight / MINOR_PART);
+        let loops: Vec<_> = loops.into_iter().map(|found| (found.place(origins), found)).collect();
+        let main_loop = loops.first().filter(|(_, found)| found.weight_in(profile, region) > region.weight / 2);
+        let is_inlined =
+            |&function: &FunctionId| profile.functions[function].name != profile.functions[region.function].name;
+        let inlined = match main_loop {
+            Some((Some(place), _)) => Some(place.function),
+            _ => region.hot_inlined(profile, origins),
+        };
+        Self { listing, missing: None, inlined: inlined.filter(is_inlined), loops }
+    }
+
+    /// The name of its hot function, and where that was inlined.
+    fn name<'p>(&self, profile: &'p Profile) -> (&'p str, Option<&'p str>) {
+        let host = profile.functions[self.listing.region.function].name.as_str();
+        self.inlined.map_or((host, None), |function| (&profile.functions[function].name, Some(host)))
+    }
 }
 
 /// The paths of the source files that `shown` refers to.
@@ -62,18 +96,20 @@ impl Page<'_> {
         self.source_notes(out)
     }
 
-    fn region(&self, title: &str, Shown { listing, missing }: &Shown, out: &mut dyn Write) -> io::Result<()> {
+    fn region(&self, title: &str, shown: &Shown, out: &mut dyn Write) -> io::Result<()> {
+        let Shown { listing, missing, loops, .. } = shown;
         let region = listing.region;
-        let name = self.fitted(&self.profile.functions[region.function].name, title.len());
-        writeln!(out, "{}", self.style.paint(HEADING, format_args!("{title}{name}")))?;
+        let (name, host) = shown.name(self.profile);
+        let name = self.fitted(name, title.len());
+        let host = host.map(|host| format!(", inlined in {}", self.fitted(host, title.len() + name.len())));
+        writeln!(out, "{}{}", self.style.paint(HEADING, format_args!("{title}{name}")), host.unwrap_or_default())?;
         write!(out, "  {}", printable(&self.origin(region)))?;
         if self.total > 0 {
             write!(out, "; {:.2}% of {}", self.percent(region.weight), amount(self.total, self.profile.run.unit))?;
         }
-        let (sampled, moved) = (widths(listing.widths()), widths(listing.widths_before_skid()));
-        writeln!(out, "{}{sampled}", if sampled.is_empty() { "" } else { "; " })?;
-        if moved != sampled {
-            writeln!(out, "  Allowing for a skid of one instruction: {moved}")?;
+        writeln!(out)?;
+        for (place, found) in loops.iter().take(MAX_LOOPS) {
+            writeln!(out, "  {}", printable(&self.verdict(*place, found)))?;
         }
         if let Some(reason) = missing.as_ref().filter(|_| !self.source_only) {
             writeln!(out, "  Instructions are missing: {}.", printable(&reason.to_string()))?;
@@ -89,6 +125,22 @@ impl Page<'_> {
             self.instructions(&listing.lines, out)?;
         }
         writeln!(out)
+    }
+
+    fn verdict(&self, place: Option<Place>, found: &SourceLoop) -> String {
+        let line = |place: Place| Some(format!("{}:{}", file_name(&self.profile.files[place.file?]), place.line?));
+        let position = place.and_then(line).unwrap_or_else(|| format!("{:#x}", found.address()));
+        let mut text = format!("The loop at {position} is {}", loops::verdict(found.verdict));
+        match found.other {
+            Some((Verdict::Scalar, weight)) if weight > 0 => {
+                text += &format!("; its scalar remainder has {:.2}%", self.percent(weight));
+            }
+            Some((Verdict::Scalar, _)) | None => {}
+            Some((other, weight)) => {
+                text += &format!(" where it ran; a {} copy has {:.2}%", loops::brief(other), self.percent(weight));
+            }
+        }
+        text + "."
     }
 
     fn source_notes(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -140,20 +192,4 @@ impl Page<'_> {
     fn clipped(&self, text: &str, used: usize) -> String {
         clip(&printable(text), self.room(used).unwrap_or(usize::MAX)).into_owned()
     }
-}
-
-/// The percentage of each width that has weight, narrowest first.
-fn width_shares(widths: Widths) -> impl DoubleEndedIterator<Item = String> {
-    let Widths { scalar, vector128, vector256, vector512, scalable } = widths;
-    let parts =
-        [("scalar", scalar), ("128-bit", vector128), ("256-bit", vector256), ("512-bit", vector512), ("SVE", scalable)];
-    let sum: f64 = parts.iter().map(|&(_, weight)| weight as f64).sum();
-    parts
-        .into_iter()
-        .filter(|&(_, weight)| weight > 0)
-        .map(move |(name, weight)| format!("{:.0}% {name}", 100.0 * weight as f64 / sum))
-}
-
-fn widths(widths: Widths) -> String {
-    width_shares(widths).collect::<Vec<_>>().join(", ")
 }

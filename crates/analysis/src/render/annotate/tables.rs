@@ -2,12 +2,14 @@
 
 use std::io::{self, Write};
 
-use super::{Page, Shown, width_shares};
+use super::{Page, Shown};
 use crate::query::facts::Facts;
 use crate::query::regions::{Region, kind_of_code};
+use crate::render::loops;
 use crate::render::number::counted;
 use crate::render::style::{HEADING, heat};
 use crate::render::table::{self, Column, Name};
+use emberprof_model::text::printable;
 
 /// With fewer samples, the shares of single instructions are mostly noise.
 const ENOUGH_SAMPLES: u64 = 1000;
@@ -24,14 +26,19 @@ impl Page<'_> {
         let regions: Vec<_> = shown.iter().map(|shown| shown.listing.region).collect();
         let addresses =
             |region: &&Region| region.addresses(self.profile).map(|(first, last)| format!("{first:#x}..{last:#x}"));
-        let widest = |shown: &Shown| width_shares(shown.listing.widths()).next_back();
+        let verdict = |shown: &Shown| shown.loops.first().map(|(_, found)| loops::brief(found.verdict));
         let details = vec![
             Column::figures("Addresses", regions.iter().map(|region| addresses(region).unwrap_or_default()))
                 .expendable(3),
-            Column::figures("Widest", shown.iter().map(|shown| widest(shown).unwrap_or_default())).expendable(1),
+            Column::figures("Loop", shown.iter().map(|shown| verdict(shown).unwrap_or_default())).expendable(1),
         ];
-        self.functions("Hottest regions", &regions, details, out)?;
-        self.functions("\nHottest functions, after inlining", &Vec::from_iter(functions), Vec::new(), out)?;
+        let name = |shown: &Shown| {
+            let (name, host) = shown.name(self.profile);
+            let after = host.map(|host| format!(" (inlined in {})", printable(host))).unwrap_or_default();
+            Name { name, after, ..Name::default() }
+        };
+        self.table("Hottest regions", &regions, details, &Vec::from_iter(shown.iter().map(name)), out)?;
+        self.functions("\nHottest functions, after inlining", functions, out)?;
 
         writeln!(out, "\n{}", self.style.paint(HEADING, "Distribution by kind of code"))?;
         let names: Vec<_> = kinds.iter().map(|(name, _)| Name { name, ..Name::default() }).collect();
@@ -48,14 +55,22 @@ impl Page<'_> {
 
     /// The weight that the function which is shown has in other functions' code.
     pub fn inlined_copies(&self, hosts: &[Region], out: &mut dyn Write) -> io::Result<()> {
-        if hosts.is_empty() {
-            Ok(())
-        } else {
-            self.functions("It is also inlined into", &Vec::from_iter(hosts), Vec::new(), out)
-        }
+        if hosts.is_empty() { Ok(()) } else { self.functions("It is also inlined into", hosts, out) }
     }
 
-    fn functions(&self, title: &str, regions: &[&Region], details: Vec<Column>, out: &mut dyn Write) -> io::Result<()> {
+    fn functions(&self, title: &str, regions: &[Region], out: &mut dyn Write) -> io::Result<()> {
+        let name = |region: &Region| Name { name: &self.profile.functions[region.function].name, ..Name::default() };
+        self.table(title, &Vec::from_iter(regions), Vec::new(), &Vec::from_iter(regions.iter().map(name)), out)
+    }
+
+    fn table(
+        &self,
+        title: &str,
+        regions: &[&Region],
+        details: Vec<Column>,
+        names: &[Name],
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
         let objects = || regions.iter().map(|region| &self.profile.objects[region.object]);
         let mut columns = vec![
             self.shares(regions.iter().map(|region| region.weight)),
@@ -66,9 +81,8 @@ impl Page<'_> {
             ),
         ];
         columns.extend(details);
-        let name = |region: &&Region| Name { name: &self.profile.functions[region.function].name, ..Name::default() };
         writeln!(out, "{}", self.style.paint(HEADING, title))?;
-        table::write(columns, "Function", &regions.iter().map(name).collect::<Vec<_>>(), &self.style, out)
+        table::write(columns, "Function", names, &self.style, out)
     }
 
     fn shares(&self, weights: impl Iterator<Item = u64>) -> Column {

@@ -58,8 +58,10 @@ fn shows_each_version_of_generated_code_apart() {
     let (profile, mut out) = (profile(), Vec::new());
     let leaves = Leaves::of(&profile);
     let regions = regions_of(&profile, 32);
-    let list =
-        |region| Shown { listing: Listing::new(&profile, region, Syntax::Intel, Extent::Around(10)), missing: None };
+    let origins = crate::query::origin::origins(&profile).raw;
+    let list = |region| {
+        Shown::new(&profile, &leaves, &origins, Listing::new(&profile, region, Syntax::Intel, Extent::Around(10)))
+    };
     let shown: Vec<_> = regions.iter().map(list).collect();
     let lines = ["float mul(float a, float b) { return a * b; }", "for (float one : all)", "\tsum += mul(one, one);"];
     let sources = [("src/Dot.java", Ok(Source { lines: lines.map(String::from).into(), verified: true }))].into();

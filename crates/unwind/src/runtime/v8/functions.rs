@@ -10,37 +10,25 @@ use super::heap::Heap;
 use super::links::bytecode_of;
 use super::owners::Owners;
 use super::positions::{self, Position, Row};
+use super::script::{self, Script, path_of};
 use crate::FrameTable;
 use crate::runtime::generated::{Found, SampleTime, Watched};
 use crate::runtime::scripts::library_of;
 use emberprof_model::{
     CodeObject, FileId, Frame, FrameId, FrameKind, Function, FunctionId, Language, ObjectKind, Place,
 };
+use emberprof_symbols::binary::Binary;
 
-const SCRIPT_SOURCE: u64 = 8;
 const SCRIPT_NAME: u64 = 16;
-const SCRIPT_LINE_OFFSET: u64 = 24;
 const SCRIPT_ID: u64 = 64;
-/// A longer script has no lines beyond this many characters.
-const MAX_SCRIPT: u64 = 256 << 20;
-/// A script's text cannot be read while the collector moves it, and never in some of its forms.
-const MAX_SCRIPT_READS: u8 = 3;
 /// A scope with this many variables keeps their names in a table of its own.
 const MAX_INLINE_NAMES: u64 = 75;
-
-struct Script {
-    file: Option<FileId>,
-    /// The offset at which each line starts. Empty if the source cannot be read.
-    line_starts: Vec<u32>,
-    line_offset: i32,
-    /// How many attempts at reading the source there have been.
-    reads: u8,
-}
 
 /// What all closures of one function in the source share.
 #[derive(Clone)]
 pub struct Source {
     function: FunctionId,
+    file: Option<FileId>,
     shared: u64,
     /// Tells it from other functions, however much of it could be read.
     pub identity: u64,
@@ -56,14 +44,14 @@ pub struct Bytecode {
     frames: FxHashMap<Option<u32>, FrameId>,
 }
 
-#[derive(Default)]
 pub struct Functions {
     pub sources: Sources,
     bytecode: Watched<Bytecode>,
 }
 
-#[derive(Default)]
 pub struct Sources {
+    /// The engine's binary, which knows how its process sees files.
+    engine: Arc<Binary>,
     /// By id, name and length, since each worker thread numbers its own scripts.
     scripts: FxHashMap<(u64, String, u64), Arc<Script>>,
     known: Watched<Source>,
@@ -79,7 +67,7 @@ impl Sources {
             let script = script_of(heap.of_type(shared, layout.types.shared)?, heap)?;
             self.owners.add_script(script);
             let path = path_of(heap.text(heap.field(script, SCRIPT_NAME)?).unwrap_or_default());
-            let length = heap.string_length(heap.field(script, SCRIPT_SOURCE)?).unwrap_or(0);
+            let length = heap.string_length(heap.field(script, script::SOURCE)?).unwrap_or(0);
             let key = (heap.field(script, SCRIPT_ID)?, path.clone(), length);
             let own_name = name_of(shared, heap);
             let identity = FxBuildHasher.hash_one((&own_name, &key));
@@ -87,25 +75,17 @@ impl Sources {
                 Some(known) if !known.is_partial() => known.clone(),
                 known => {
                     let reads = known.map_or(0, |known| known.reads) + 1;
-                    let script = Arc::new(Script::read(script, &path, reads, heap, table));
+                    let script = Arc::new(Script::read(script, &path, reads, &self.engine, heap, table));
                     self.scripts.insert(key, script.clone());
                     script
                 }
             };
-            let mut is_partial = script.is_partial();
-            // Reports add up functions by name, so each one without a name is called after its place.
-            let name = own_name.unwrap_or_else(|| {
-                let start =
-                    bytecode_of(shared, heap).and_then(|bytecode| Some(rows_of(bytecode, heap).first()?.position));
-                let line =
-                    start.and_then(|start| script.line(start)).map(|line| format!(":{line}")).unwrap_or_default();
-                is_partial |= line.is_empty() && !script.line_starts.is_empty();
-                let file = path.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or("eval");
-                format!("<anonymous {file}{line}>")
-            });
-            let library = if path.is_empty() { LIBRARY } else { library_of(&path) }.to_owned();
-            let function = Function { name, library, file: script.file, language: Language::JavaScript };
-            let value = Source { function: table.function(function), shared, identity, script, is_partial };
+            let naming = script.name(own_name, || rows_of(bytecode_of(shared, heap)?, heap).first()?.position.offset());
+            let is_partial = script.is_partial() || naming.lacks_start;
+            let library = if naming.path.is_empty() { LIBRARY } else { library_of(naming.path) }.to_owned();
+            let function = Function { name: naming.name, library, file: naming.file, language: Language::JavaScript };
+            let file = function.file;
+            let value = Source { function: table.function(function), file, shared, identity, script, is_partial };
             Some(Found {
                 range: shared..shared + 1,
                 stamp: value.lasting(stamp()?),
@@ -119,6 +99,12 @@ impl Sources {
 }
 
 impl Functions {
+    pub fn new(engine: Arc<Binary>) -> Self {
+        let sources =
+            Sources { engine, scripts: FxHashMap::default(), known: Watched::default(), owners: Owners::default() };
+        Self { sources, bytecode: Watched::default() }
+    }
+
     /// Bytecode does not lead to its function, but a frame's closure and feedback do: those are the `hints`.
     ///
     /// Closures are young, and may have been collected since the sample. So a hint counts only if it leads back here.
@@ -191,53 +177,6 @@ fn name_of(shared: u64, heap: Heap) -> Option<String> {
     objects.map_while(|object| heap.text(object)).find(|name| !name.is_empty())
 }
 
-/// An ES module's name is a URL.
-fn path_of(name: String) -> String {
-    let Some(path) = name.strip_prefix("file://") else { return name };
-    let mut parts = path.split('%');
-    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
-    for part in parts {
-        match part.split_at_checked(2).and_then(|(digits, rest)| Some((hex::decode(digits).ok()?, rest))) {
-            Some((byte, rest)) => bytes.extend(byte.into_iter().chain(rest.bytes())),
-            None => return name,
-        }
-    }
-    String::from_utf8_lossy(&bytes).into_owned()
-}
-
-impl Script {
-    /// V8 finds line ends only when it needs them itself, so they are found here from the source.
-    fn read(script: u64, path: &str, reads: u8, heap: Heap, table: &mut FrameTable) -> Self {
-        let (mut line_starts, mut offset, mut previous) = (vec![0], 0, 0);
-        let visit = |unit| {
-            offset += 1;
-            if (previous, unit) == (0x0d, 0x0a) {
-                line_starts.pop();
-            }
-            if matches!(unit, 0x0a | 0x0d | 0x2028 | 0x2029) {
-                line_starts.push(offset);
-            }
-            previous = unit;
-        };
-        if heap.field(script, SCRIPT_SOURCE).and_then(|source| heap.each_unit(source, MAX_SCRIPT, visit)).is_none() {
-            line_starts.clear();
-        }
-        let file = (!path.is_empty()).then(|| table.file(path));
-        Self { file, line_starts, line_offset: heap.integer(script, SCRIPT_LINE_OFFSET).unwrap_or(0), reads }
-    }
-
-    fn is_partial(&self) -> bool {
-        self.line_starts.is_empty() && self.reads < MAX_SCRIPT_READS
-    }
-
-    fn line(&self, position: Position) -> Option<u32> {
-        let offset =
-            position.offset().filter(|&offset| u64::from(offset) < MAX_SCRIPT && !self.line_starts.is_empty())?;
-        let line = self.line_starts.partition_point(|&start| start <= offset) as u32;
-        line.checked_add_signed(self.line_offset).filter(|&line| line > 0)
-    }
-}
-
 impl Source {
     /// Whether it comes from a string, by `eval` or `new Function`.
     pub fn is_evaluated(&self) -> bool {
@@ -255,7 +194,9 @@ impl Source {
     }
 
     pub fn place(&self, position: Position, bytecode: Option<u32>) -> Place {
-        Place { function: self.function, file: self.script.file, line: self.script.line(position), bytecode }
+        let place = position.offset().and_then(|offset| self.script.place(offset));
+        let file = place.map_or(self.file, |(file, _)| file);
+        Place { function: self.function, file, line: place.map(|(_, line)| line), bytecode }
     }
 }
 

@@ -16,6 +16,7 @@ mod layout;
 mod links;
 mod owners;
 mod positions;
+mod script;
 mod x86_64;
 
 use self::awaiters::AsyncLayout;
@@ -47,7 +48,7 @@ pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>>
         builtins: Builtins::new(binary.clone(), conventions),
         conventions,
         code: Watched::default(),
-        functions: Functions::default(),
+        functions: Functions::new(binary.clone()),
         young_closures: Watched::default(),
         archive: Archive::default(),
         misreads: Misreads::new(image, "JavaScript"),
