@@ -1,7 +1,7 @@
 //! Annotating one function of rustc, beside `perf annotate`.
 
-use crate::harness::Figure::Seconds;
-use crate::harness::{Bench, PERF, alone, beside};
+use crate::figure::{alone, beside, seconds};
+use crate::harness::{Bench, PERF};
 
 pub fn run(bench: &Bench) {
     bench.copy("tests/workloads/big.rs");
@@ -11,7 +11,7 @@ pub fn run(bench: &Bench) {
     let report = bench.json("emberprof report --json");
     let mut names = report["functions"].as_array().unwrap().iter().map(|row| row["name"].as_str().unwrap());
     let name = names.find(|name| name.starts_with("llvm::") && !name.split('(').next().unwrap().contains('<')).unwrap();
-    let [ours, whole, perf, regions] = bench.fastest(
+    let [ours, whole, perf, regions] = bench.timed(
         3,
         [
             &format!("emberprof annotate --function '{name}' | grep -c mov"),
@@ -20,7 +20,7 @@ pub fn run(bench: &Bench) {
             "emberprof annotate",
         ],
     );
-    beside("rustc: annotate its hottest LLVM function", Seconds(ours), "perf annotate", Seconds(perf), "1/10");
-    beside("the same with `--all`, cold parts included", Seconds(whole), "perf annotate", Seconds(perf), "");
-    alone("rustc: annotate the hottest regions", Seconds(regions), "");
+    beside("rustc: annotate its hottest LLVM function", seconds(ours), "perf annotate", seconds(perf));
+    beside("the same with `--all`, cold parts included", seconds(whole), "perf annotate", seconds(perf));
+    alone("rustc: annotate the hottest regions", seconds(regions));
 }

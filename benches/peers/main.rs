@@ -3,11 +3,13 @@
 //! `cargo bench` runs every area and prints Markdown tables; `cargo bench -- sampling tracing` runs some.
 //! `docs/figures.md` has the method and the last results.
 
+mod figure;
 mod harness;
 #[path = "../../tests/it/support.rs"]
 #[allow(dead_code, reason = "the tests use the rest")]
 mod support;
 
+mod agent;
 mod alloc;
 mod annotate;
 mod heaps;
@@ -26,10 +28,11 @@ use harness::Bench;
 
 type Area = fn(&Bench);
 
-const AREAS: [(&str, Area); 11] = [
+const AREAS: [(&str, Area); 12] = [
     ("sampling", sampling::run),
     ("runtimes", runtimes::run),
     ("waiting", waiting::run),
+    ("agent", agent::run),
     ("tracing", tracing::run),
     ("alloc", alloc::run),
     ("heaps", heaps::run),
@@ -50,7 +53,7 @@ fn main() -> ExitCode {
     let mut status = ExitCode::SUCCESS;
     for (name, run) in AREAS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
     {
-        println!("\n### {name}\n\n| Measure | emberprof | Peer | Ratio | Target |\n|---|---|---|---|---|");
+        println!("\n### {name}\n\n| Measure | emberprof | Peer | Ratio or difference |\n|---|---|---|---|");
         // A peer that is not installed fails its own area with a message, and the others still run.
         if std::panic::catch_unwind(|| run(&Bench::new(rounds))).is_err() {
             status = ExitCode::FAILURE;

@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use crate::harness::Figure::{Bytes, Seconds};
-use crate::harness::{Bench, alone, beside};
+use crate::figure::{alone, beside, bytes, seconds};
+use crate::harness::Bench;
 
 pub fn run(bench: &Bench) {
     sums(bench);
@@ -17,11 +17,11 @@ fn sums(bench: &Bench) {
     let copies = |file: &str, count| format!("{file} ").repeat(count);
     let [tenth, all] = [100, 1000].map(|count| format!("emberprof report {}", copies("one.data", count)));
     let pprof = format!("go tool pprof -top -symbolize=none {}", copies("one.pprof", 100));
-    let [tenth_time, all_time, pprof_time] = bench.fastest(3, [&tenth, &all, &pprof]);
-    beside("summing 100 profiles of rustc", Seconds(tenth_time), "pprof", Seconds(pprof_time), "");
-    beside("summing 1,000 of them: time", Seconds(all_time), "100 of them", Seconds(tenth_time), "about 10×");
-    let [tenth_heap, all_heap] = [&tenth, &all].map(|command| Bytes(bench.peak_heap(command)));
-    beside("summing 1,000 of them: heap", all_heap, "100 of them", tenth_heap, "about 1×");
+    let [tenth_time, all_time, pprof_time] = bench.timed(3, [&tenth, &all, &pprof]);
+    beside("summing 100 profiles of rustc", seconds(tenth_time), "pprof", seconds(pprof_time));
+    beside("summing 1,000 of them: time", seconds(all_time), "100 of them", seconds(tenth_time));
+    let [tenth_heap, all_heap] = [&tenth, &all].map(|command| bytes(bench.peak_heap(command)));
+    beside("summing 1,000 of them: heap", all_heap, "100 of them", tenth_heap);
 }
 
 fn large(bench: &Bench) {
@@ -30,8 +30,8 @@ fn large(bench: &Bench) {
     bench.run("emberprof import -o wide.data wide && emberprof import -o deep.data deep");
     for (file, size) in [("wide.data", "a million samples"), ("deep.data", "a stack 100,000 deep")] {
         for view in ["report", "report --tree", "report --callers"] {
-            let [time] = bench.fastest(3, [&format!("emberprof {view} {file}")]);
-            alone(&format!("`{view}` of {size}"), Seconds(time), "");
+            let [time] = bench.timed(3, [&format!("emberprof {view} {file}")]);
+            alone(&format!("`{view}` of {size}"), seconds(time));
         }
     }
 }

@@ -1,26 +1,28 @@
-//! Language runtimes, beside `perf record` and py-spy.
+//! Language runtimes, beside `perf record`.
 
-use crate::harness::Figure::{Seconds, Share};
-use crate::harness::{Bench, PERF, beside};
+use crate::figure::{beside, seconds, share};
+use crate::harness::{Bench, PERF};
 use crate::support::Folded;
 
 const RECORD: &str = "emberprof record -q --";
-const PY_SPY: &str = "py-spy record --subprocesses --format raw -o py-spy.txt --";
 const CHAIN: [&str; 4] = ["outer", "middle", "inner", "hot"];
-const PYTHON: &str = "python3 chain.py";
 
 /// Each workload's source, and the command that builds it.
-const BUILDS: [(&str, &str); 7] = [
+const BUILDS: [(&str, &str); 11] = [
     ("Chain.hs", "ghc -O -g -outputdir build -o chain-hs Chain.hs"),
     ("chain.erl", "erlc chain.erl"),
     ("Dot.java", "javac -g -d classes Dot.java"),
     ("chain.js", "true"),
     ("chain.py", "true"),
+    ("chain.rb", "true"),
+    ("chain.php", "true"),
+    ("chain.pl", "true"),
+    ("chain.lua", "true"),
     ("chain.go", "go build -ldflags='-s -w' -o chain-go chain.go"),
     ("chain.ml", "ocamlopt -g -o chain-ml chain.ml"),
 ];
 
-const RUNS: [(&str, &str); 10] = [
+const RUNS: [(&str, &str); 15] = [
     ("Haskell", "./chain-hs spin"),
     ("Haskell, 10,000 frames deep", "./chain-hs deep"),
     ("Haskell, allocating", "./chain-hs alloc"),
@@ -28,9 +30,14 @@ const RUNS: [(&str, &str); 10] = [
     ("Erlang, in BIFs", "erl -noshell -s chain bifs -s erlang halt"),
     ("Java", "java -cp classes Dot"),
     ("Node", "node chain.js"),
-    ("Python", PYTHON),
+    ("Python", "python3 chain.py"),
     ("Go, stripped", "./chain-go"),
     ("OCaml", "./chain-ml"),
+    ("Ruby", "ruby chain.rb"),
+    ("PHP", "php chain.php"),
+    ("Perl", "perl chain.pl"),
+    ("Lua", "lua5.4 chain.lua"),
+    ("LuaJIT", "luajit chain.lua"),
 ];
 
 pub fn run(bench: &Bench) {
@@ -40,27 +47,11 @@ pub fn run(bench: &Bench) {
     }
     for (name, command) in RUNS {
         let [ours, alone] =
-            bench.least(3, [&|| bench.seconds_inside(RECORD, command), &|| bench.seconds_inside("", command)]);
-        beside(&format!("{name}: time"), Seconds(ours), "alone", Seconds(alone), "1.10×, goal 1.03×");
+            bench.in_turns(3, [&|| bench.seconds_inside(RECORD, command), &|| bench.seconds_inside("", command)]);
+        beside(&format!("{name}: time"), seconds(ours), "alone", seconds(alone));
         let (ours, perf) = (whole(&bench.stacks()), whole(&perf_stacks(bench, command)));
-        beside(
-            &format!("{name}: whole chains"),
-            Share(ours),
-            "perf `--call-graph dwarf`",
-            Share(perf),
-            "90%, goal 99%",
-        );
+        beside(&format!("{name}: whole chains"), share(ours), "perf `--call-graph dwarf`", share(perf));
     }
-    py_spy(bench);
-}
-
-fn py_spy(bench: &Bench) {
-    let [ours, theirs] =
-        bench.least(3, [&|| bench.seconds_inside(RECORD, PYTHON), &|| bench.seconds_inside(PY_SPY, PYTHON)]);
-    beside("Python: time", Seconds(ours), "py-spy at 100 Hz", Seconds(theirs), "");
-    // py-spy writes a frame as `hot (chain.py:7)`.
-    let stacks = Folded::parse(&bench.run("cat py-spy.txt").replace(" (", "("));
-    beside("Python: whole chains", Share(whole(&bench.stacks())), "py-spy", Share(whole(&stacks)), "");
 }
 
 /// The part of the hot function's weight that has the whole chain. It is 0 where that function has no name.

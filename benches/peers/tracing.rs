@@ -1,7 +1,7 @@
 //! Tracing, beside uftrace.
 
-use crate::harness::Figure::{Bytes, Seconds, Share};
-use crate::harness::{Bench, alone, beside};
+use crate::figure::{alone, beside, bytes, seconds, share};
+use crate::harness::Bench;
 
 const TRACE: &str = "emberprof trace -q";
 /// The calls that `calls.c` makes.
@@ -15,24 +15,20 @@ pub fn run(bench: &Bench) {
     );
     bench.run("gcc -O2 -o clocks clocks.c");
     let [ours, uftrace, clocks] =
-        bench.fastest(5, [&format!("{TRACE} -- ./calls"), "uftrace record -P . ./calls", "./clocks"]);
-    beside("11.4 million calls: whole run", Seconds(ours), "uftrace `-P .`", Seconds(uftrace), "1/4");
-    beside("11.4 million calls: whole run", Seconds(ours), "two clock reads a call", Seconds(clocks), "goal 1.25×");
-    let [ours, uftrace] = ["emberprof.data", "uftrace.data"].map(|file| Bytes(bench.size(file)));
-    beside("11.4 million calls: file", ours, "uftrace", uftrace, "4 bytes a call (46 MB), goal 2");
-    let [ours, uftrace] = bench.fastest(3, ["emberprof report", "uftrace report"]);
-    beside("11.4 million calls: `report`", Seconds(ours), "uftrace", Seconds(uftrace), "1/5");
-    alone("126 million calls: heap of `trace`", Bytes(bench.peak_heap(&format!("{TRACE} -- ./calls 38"))), "300 MB");
+        bench.timed(5, [&format!("{TRACE} -- ./calls"), "uftrace record -P . ./calls", "./clocks"]);
+    beside("11.4 million calls: whole run", seconds(ours), "uftrace `-P .`", seconds(uftrace));
+    beside("11.4 million calls: whole run", seconds(ours), "two clock reads a call", seconds(clocks));
+    let [ours, uftrace] = ["emberprof.data", "uftrace.data"].map(|file| bytes(bench.size(file)));
+    beside("11.4 million calls: file", ours, "uftrace", uftrace);
+    let [ours, uftrace] = bench.timed(3, ["emberprof report", "uftrace report"]);
+    beside("11.4 million calls: `report`", seconds(ours), "uftrace", seconds(uftrace));
+    alone("126 million calls: heap of `trace`", bytes(bench.peak_heap(&format!("{TRACE} -- ./calls 38"))));
 
     let hello = r#"erl -noshell -noinput -eval 'io:format("hello world~n").' -s init stop"#;
-    let [traced, plain] = bench.fastest(3, [&format!("{TRACE} -- {hello}"), hello]);
-    beside("Erlang's hello world: whole run", Seconds(traced), "alone", Seconds(plain), "");
+    let [traced, plain] = bench.timed(3, [&format!("{TRACE} -- {hello}"), hello]);
+    beside("Erlang's hello world: whole run", seconds(traced), "alone", seconds(plain));
     let calls = bench.json("emberprof info --json")["samples"].as_u64().unwrap();
-    alone(
-        &format!("Erlang's hello world: file of {calls} calls"),
-        Bytes(bench.size("emberprof.data")),
-        "2 bytes a call",
-    );
+    alone(&format!("Erlang's hello world: file of {calls} calls"), bytes(bench.size("emberprof.data")));
 
     for (name, flags_and_command) in [
         ("the Erlang VM", format!("-- {hello}")),
@@ -46,6 +42,6 @@ pub fn run(bench: &Bench) {
         let info = bench.json("emberprof info --json");
         let traced = info["traced"].as_u64().unwrap() as usize;
         let all = traced + info["untraced"].as_array().unwrap().len();
-        alone(&format!("{name}: share patched of {all} functions"), Share(traced as f64 / all as f64), "");
+        alone(&format!("{name}: share patched of {all} functions"), share(traced as f64 / all as f64));
     }
 }

@@ -1,7 +1,7 @@
 //! The page of large profiles, in Chromium. It needs `npm ci`.
 
-use crate::harness::Figure::{Bytes, Number, Seconds};
-use crate::harness::{Bench, alone};
+use crate::figure::{alone, bytes, number, seconds};
+use crate::harness::Bench;
 use crate::support::repository;
 
 const SAMPLES: f64 = 1e6;
@@ -21,16 +21,16 @@ fn record_many_samples(bench: &Bench) {
         bench.json("emberprof info --json")["samples"].as_f64().unwrap()
     };
     let rate = samples_in(2.0) / 2.0;
-    alone("page of a million samples: samples", Number(samples_in(1.05 * SAMPLES / rate)), "");
+    alone("page of a million samples: samples", number(samples_in(1.05 * SAMPLES / rate)));
 }
 
 fn page(bench: &Bench, subject: &str) {
-    let writing = bench.seconds("emberprof export -o page.html");
+    let [writing] = bench.timed(3, ["emberprof export -o page.html"]);
     let script = repository("tests/browser/speed.js");
     let timed = |what: &str| bench.json(&format!("node '{}' page.html", script.display()))[what].as_f64().unwrap();
-    let [draw, zoom] = bench.least(3, [&|| timed("draw"), &|| timed("zoom")]);
-    alone(&format!("page of {subject}: writing"), Seconds(writing), "");
-    alone(&format!("page of {subject}: size"), Bytes(bench.size("page.html")), "20 MB");
-    alone(&format!("page of {subject}: first drawing"), Seconds(draw), "2 s");
-    alone(&format!("page of {subject}: slowest zoom"), Seconds(zoom), "100 ms");
+    let [draw, zoom] = bench.in_turns(3, [&|| timed("draw"), &|| timed("zoom")]);
+    alone(&format!("page of {subject}: writing"), seconds(writing));
+    alone(&format!("page of {subject}: size"), bytes(bench.size("page.html")));
+    alone(&format!("page of {subject}: first drawing"), seconds(draw));
+    alone(&format!("page of {subject}: slowest zoom"), seconds(zoom));
 }

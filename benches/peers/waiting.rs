@@ -1,7 +1,7 @@
 //! What it costs to find out why a program waits.
 
-use crate::harness::Figure::{Number, Seconds, Share};
-use crate::harness::{Bench, alone, beside};
+use crate::figure::{alone, beside, number, seconds, share};
+use crate::harness::Bench;
 
 pub fn run(bench: &Bench) {
     redis(bench);
@@ -9,12 +9,12 @@ pub fn run(bench: &Bench) {
     bench.workload("tasks.go");
     let dump = "sleep 1.5 | ./tasks-go & sleep 0.5; began=$(date +%s%N); emberprof dump -p $! >/dev/null &&
                 echo $(($(date +%s%N) - began)); wait";
-    let [time] = bench.least(3, [&|| bench.run(dump).trim().parse::<f64>().unwrap() / 1e9]);
-    alone("`dump` of 3,000 goroutines", Seconds(time), "1 s");
+    let [time] = bench.in_turns(3, [&|| bench.run(dump).trim().parse::<f64>().unwrap() / 1e9]);
+    alone("`dump` of 3,000 goroutines", seconds(time));
 }
 
 fn redis(bench: &Bench) {
-    let seconds_a_request = |recorder: &str| {
+    let requests_a_second = |recorder: &str| {
         let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let output = bench.run(&format!(
             "{recorder} redis-server --bind 127.0.0.1 --port {port} --save '' >/dev/null &
@@ -22,12 +22,11 @@ fn redis(bench: &Bench) {
              redis-benchmark -p {port} -t get -n 200000 --csv; redis-cli -p {port} shutdown; wait"
         ));
         let rate = output.lines().find_map(|line| line.strip_prefix("\"GET\",\"")?.split('"').next());
-        1.0 / rate.expect("redis-server and redis-benchmark").parse::<f64>().unwrap()
+        rate.expect("redis-server and redis-benchmark").parse::<f64>().unwrap()
     };
     let [ours, plain] =
-        bench.least(7, [&|| seconds_a_request("emberprof record -q --wall --"), &|| seconds_a_request("")]);
-    let [ours, plain] = [ours, plain].map(|seconds| Number((1.0 / seconds).round()));
-    beside("Redis on loopback under `--wall`: requests a second", ours, "alone", plain, "0.95×, goal 0.98×");
+        bench.in_turns(7, [&|| requests_a_second("emberprof record -q --wall --"), &|| requests_a_second("")]);
+    beside("Redis on loopback under `--wall`: requests a second", number(ours), "alone", number(plain));
 }
 
 fn tasks(bench: &Bench) {
@@ -35,13 +34,7 @@ fn tasks(bench: &Bench) {
     bench.copy("tests/workloads/parked.py");
     for (tasks, command) in [("asyncio tasks", "python3 parked.py"), ("goroutines", "./parked-go")] {
         let lost = |recorder: &str| bench.run(&format!("{recorder} {command}")).trim().parse::<f64>().unwrap();
-        let [ours, plain] = bench.least(5, [&|| lost("emberprof record -q --wall --tasks --"), &|| lost("")]);
-        beside(
-            &format!("time lost: `--wall --tasks`, 10,000 {tasks}"),
-            Share(ours),
-            "alone",
-            Share(plain),
-            "+5 points",
-        );
+        let [ours, plain] = bench.in_turns(5, [&|| lost("emberprof record -q --wall --tasks --"), &|| lost("")]);
+        beside(&format!("time lost: `--wall --tasks`, 10,000 {tasks}"), share(ours), "alone", share(plain));
     }
 }
