@@ -91,7 +91,7 @@ fn php(interpreter: &str) -> Run {
         ["{main}", "Cart::open", "Cart::total", "array_map", "{closure:crossing.php:25}", "Cart::größe", "spin", "hot"];
     run.assert_exactly("Cart::größe", &cart);
     run.stacks.assert_chain(&["__libc_start_main", "{main}", "Cart::größe"], 0.03);
-    run.stacks.assert_chain(&["__libc_start_main", "{main}", "match_words", "preg_match"], 0.03);
+    run.stacks.assert_chain(&["__libc_start_main", "{main}", "match_words", "preg_match_all"], 0.03);
     run.assert_exactly("produce", &["{main}", "consume", "forward", "relay", "produce", "spin", "hot"]);
     if run.scratch.run("php -r 'echo class_exists(\"Fiber\");'") == "1" {
         run.assert_exactly("resumed", &["{main}", "in_fiber", "Fiber::start", "resumed", "spin", "hot"]);

@@ -32,7 +32,7 @@ class Cart {
 
 function match_words() {
     $text = str_repeat('ab cd ', 20000);
-    for ($stop = clock() + 0.12; clock() < $stop;) preg_match('/(\w+)\s(\w+)\s\d/', $text);
+    for ($stop = clock() + 0.12; clock() < $stop;) preg_match_all('/(\w+)\s(\w+)\s\d/', $text);
 }
 
 function descend($depth) { $depth ? descend($depth - 1) : spin(); }
