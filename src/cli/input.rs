@@ -42,7 +42,7 @@ impl Inputs {
         let skipping = self.frames.skipping();
         ensure!(
             has_stacks(&profile) || !skipping.takes_out_any(),
-            "an mlmon.out has no callers to charge frames to; choose functions with --keep"
+            "a profile without stacks has no callers to charge frames to; choose functions with --keep"
         );
         skipping.apply(&mut profile);
         Ok(profile)

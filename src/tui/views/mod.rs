@@ -22,7 +22,7 @@ pub fn table(analysis: &Analysis, query: &Query, options: &Options) -> Table {
         _ if analysis.shown.samples.is_empty() => Table::empty("There are no samples to show."),
         View::Functions => functions::flat(analysis, query.order),
         View::Tree | View::Callers | View::Flame if !has_stacks(&analysis.shown) => {
-            Table::empty("An mlmon.out has no stacks.")
+            Table::empty("This profile has a call graph, and no stacks.")
         }
         View::Tree | View::Callers => functions::outline(analysis, query.view),
         View::Flame => Table::default(),

@@ -1,18 +1,25 @@
 //! Opens a profile of any kind, telling formats apart by their content.
 
+mod bounded;
+mod callgrind;
 pub mod folded;
+mod gperftools;
+mod jfr;
+mod json;
 pub mod mlmon;
+mod packed;
 pub mod perf;
+mod perf_script;
 pub mod pprof;
 mod stream;
 pub mod uftrace;
+mod unread;
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 
-use flate2::bufread::MultiGzDecoder;
-
+use self::bounded::{Fault, Input};
 use self::stream::Kept;
 use crate::query::rows::Row;
 use crate::query::shallow::Shallow;
@@ -24,6 +31,11 @@ use emberprof_model::{Mode, OutOfBounds, Profile};
 
 /// The profile in a folder that `emberprof uftrace record` made.
 pub const FILE_IN_FOLDER: &str = "emberprof.data";
+
+/// The warning for a file of which only the start could be read.
+const CUT_SHORT: &str = "it is cut short, so only what comes before the cut is shown";
+/// Every format but pprof can be told by so much of its start.
+const START: usize = 64 << 10;
 
 /// What some inputs need besides themselves.
 #[derive(Clone, Debug, Default)]
@@ -51,8 +63,18 @@ pub enum Cause {
     Missing,
     #[error("it is empty; record it or copy it again")]
     Empty,
-    #[error("it is not an emberprof profile, perf.data, a uftrace.data folder, pprof, folded stacks or mlmon.out")]
+    #[error("it is not an emberprof profile, nor another profiler's that can be read; `emberprof import --help` lists those")]
     Unknown,
+    #[error("it is JSON, but not a profile of V8's, GHC's or speedscope's, nor Chrome trace events; name one of those")]
+    UnknownJson,
+    #[error(transparent)]
+    Unread(#[from] unread::Unread),
+    #[error("it is {0}, but {1}")]
+    Foreign(&'static str, Fault),
+    #[error("its compressed data is damaged ({0}); copy it again")]
+    Packing(io::Error),
+    #[error("it unpacks to more than {} MiB, the limit for a file of its size; unpack it first", .0 >> 20)]
+    UnpacksTooFar(usize),
     #[error("it is a folder that holds no recording of uftrace's, perf's or emberprof's; name a profile")]
     Folder,
     #[error("{0}; if it is a profile, save it as a file and name that")]
@@ -152,28 +174,73 @@ pub fn read_bytes(
     options: &Options,
 ) -> Result<Profile, Cause> {
     let size = file.as_ref().len();
-    let allowance = limits::allowance(size);
     let profile = match file.as_ref() {
         [] => return Err(Cause::Empty),
         bytes if store::recognises(bytes) => store::read(file)?,
-        bytes if perf::recognises(bytes) => perf::read(bytes, path, &options.perf)?,
-        bytes if is_packed_text(bytes) => folded::read_within(&pprof::unpack(bytes)?, allowance, options.both_counts)?,
-        bytes if pprof::recognises(bytes) => pprof::read(bytes)?,
-        bytes if mlmon::recognises(bytes) => mlmon::read(bytes, options.program.as_ref())?,
-        bytes if folded::recognises(bytes) => folded::read_within(bytes, allowance, options.both_counts)?,
-        _ => return Err(Cause::Unknown),
+        bytes => {
+            let input = Input { bytes, path, allowance: limits::allowance(size), options };
+            packed::start(bytes).map_or_else(|| read_unpacked(&input), |start| read_packed(&input, &start))?
+        }
     };
     accept(profile, size)
 }
 
-/// Whether the bytes are folded stacks in gzip.
-fn is_packed_text(bytes: &[u8]) -> bool {
-    const START: u64 = 128 << 10;
-    let mut start = Vec::new();
-    // A cut file is told by what there is of it, and its reader says what is wrong.
-    let _ = MultiGzDecoder::new(bytes).take(START).read_to_end(&mut start);
-    let is_text = text::decode(&start).chars().all(|it| !it.is_control() || it.is_whitespace());
-    !start.is_empty() && is_text && folded::recognises(&start)
+type Reader = fn(&Input) -> Result<Profile, Cause>;
+
+/// The reader for a file that starts with these bytes, if they have the marks of some format.
+fn reader_for(start: &[u8]) -> Result<Option<Reader>, Cause> {
+    fn named(format: &'static str, outcome: Result<Profile, Fault>) -> Result<Profile, Cause> {
+        outcome.map_err(|fault| Cause::Foreign(format, fault))
+    }
+    let start = &start[..start.len().min(START)];
+    let text = text::decode(start);
+    let unread = unread::identify(start);
+    Ok(Some(match () {
+        _ if store::recognises(start) => |input| Ok(store::read(input.bytes.to_vec())?),
+        _ if perf::recognises(start) => |input| Ok(perf::read(input.bytes, input.path, &input.options.perf)?),
+        _ if jfr::recognises(start) => |input| named("a flight recording", jfr::read(input)),
+        _ if gperftools::recognises_cpu(start) => |input| named("gperftools' CPU profile", gperftools::read_cpu(input)),
+        _ if mlmon::recognises(start) => |input| Ok(mlmon::read(input.bytes, input.options.program.as_ref())?),
+        _ if json::recognises(&text) => json::read,
+        _ if unread.is_some() || text.contains('\0') => return unread.map_or(Ok(None), |format| Err(format.into())),
+        _ if gperftools::recognises_heap(&text) => |input| named("a heap profile", gperftools::read_heap(input)),
+        _ if callgrind::recognises(&text) => |input| named("a callgrind file", callgrind::read(input)),
+        _ if perf_script::recognises(&text) => |input| named("the output of `perf script`", perf_script::read(input)),
+        _ => return Ok(None),
+    }))
+}
+
+fn read_unpacked(input: &Input) -> Result<Profile, Cause> {
+    match reader_for(input.bytes)? {
+        Some(read) => read(input),
+        None if pprof::recognises(input.bytes) => Ok(pprof::read(input.bytes)?),
+        None if folded::recognises(input.bytes) => read_folded(input),
+        None => Err(unread::identify_perfetto(input.bytes).map_or(Cause::Unknown, Cause::from)),
+    }
+}
+
+fn read_folded(input: &Input) -> Result<Profile, Cause> {
+    Ok(folded::read_within(input.bytes, input.allowance, input.options.both_counts)?)
+}
+
+/// Reads a file in gzip or zstd, which unpacks to something that begins with `start`.
+fn read_packed(input: &Input, start: &[u8]) -> Result<Profile, Cause> {
+    let is_text = || text::decode(start).chars().all(|it| !it.is_control() || it.is_whitespace());
+    let marked = reader_for(start)?;
+    let is_folded = marked.is_none() && !start.is_empty() && is_text() && folded::recognises(start);
+    let Some(read) = marked.or(is_folded.then_some(read_folded)) else {
+        // pprof is packed as a rule, has no mark, and has limits of its own.
+        return if pprof::recognises(input.bytes) { Ok(pprof::read(input.bytes)?) } else { Err(Cause::Unknown) };
+    };
+    let packed::Unpacked { mut bytes, is_cut } = packed::unpack(input.bytes, input.allowance)?;
+    if is_cut && is_folded {
+        bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').unwrap_or(0));
+    }
+    let mut profile = read(&Input { bytes: &bytes, ..*input })?;
+    if is_cut && !profile.warnings.iter().any(|warning| warning == CUT_SHORT) {
+        profile.warnings.push(CUT_SHORT.to_owned());
+    }
+    Ok(profile)
 }
 
 /// What is asked of every profile, whatever the format of the `size` bytes that it came from.

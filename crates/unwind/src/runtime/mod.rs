@@ -18,7 +18,7 @@ pub mod perf_map;
 mod perl;
 mod php;
 mod ruby;
-mod scripts;
+pub mod scripts;
 mod v8;
 
 use std::sync::Arc;

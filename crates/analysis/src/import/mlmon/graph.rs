@@ -1,4 +1,4 @@
-//! A call graph without stacks, as MLton's profiler writes it.
+//! A call graph without stacks, as MLton's profiler and Callgrind write it.
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,9 @@ use super::Error;
 pub struct FlatGraph {
     /// Identifies the build that was profiled.
     pub magic: u64,
+    /// Whether it lists only the functions that ran, one copy of each, as a callgrind file does. Any two such can be added.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_open: bool,
     /// Whether [`FlatCounts::stack`] and [`FlatCounts::gc`] were measured.
     pub counts_stacks: bool,
     /// Everything that was counted outside the collector.
@@ -72,7 +75,7 @@ impl FlatGraph {
         serde_json::from_slice(profile.attachment.as_ref()?).ok()
     }
 
-    pub(super) fn attach_to(&self, profile: &mut Profile) {
+    pub(in crate::import) fn attach_to(&self, profile: &mut Profile) {
         profile.attachment = serde_json::to_vec(self).ok();
     }
 
@@ -130,6 +133,7 @@ impl FlatGraph {
         let known =
             |copy: &FlatCopy| copy.name < self.names.len() && copy.callees.iter().all(|&to| to < self.copies.len());
         self.names.iter().all(|name| name.function.index() < functions) && self.copies.iter().all(known)
+ && (!self.is_open || self.copies.iter().map(|copy| copy.name).eq(0..self.names.len()))
     }
 
     /// The counts of every copy and then of every name, which is their order in an `mlmon.out`.

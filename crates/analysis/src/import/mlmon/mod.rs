@@ -10,7 +10,7 @@ mod sum;
 use std::path::PathBuf;
 
 pub use graph::FlatGraph;
-use graph::{FlatCounts, FlatName};
+pub(super) use graph::{FlatCopy, FlatCounts, FlatName};
 use lines::{BadLine, Lines, numbers};
 pub use sources::Sources;
 pub use sum::Sum;

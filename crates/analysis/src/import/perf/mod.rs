@@ -21,10 +21,11 @@ use std::{fs, io};
 use emberprof_pipeline::{EventKind, Session, Task, Timestamp};
 use rustc_hash::FxHashMap;
 
-use self::binaries::Finder;
+pub(super) use self::binaries::Finder;
 use self::code::Code;
 use self::events::Events;
-use self::header::Header;
+pub(super) use self::events::plain_name as plain_event_name;
+pub(super) use self::header::Header;
 use self::host::RecordedHost;
 use self::records::Parsed;
 use self::stream::Record;

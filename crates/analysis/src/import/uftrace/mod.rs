@@ -8,7 +8,7 @@ mod forks;
 mod info;
 mod modules;
 mod records;
-mod sums;
+pub(super) mod sums;
 mod tasks;
 
 use std::collections::BTreeMap;
