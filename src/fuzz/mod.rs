@@ -36,7 +36,7 @@ unsafe extern "C" fn test_one_input(start: *const u8, length: usize) -> i32 {
         }));
         match std::env::var("FUZZ_TARGET").unwrap_or_default().as_str() {
             "profile" => profile,
-            "perf" | "pprof" | "folded" => file,
+            "perf" | "pprof" | "folded" | "script" | "json" | "jfr" | "callgrind" | "gperftools" => file,
             "uftrace" => uftrace,
             "mlmon" => mlmon,
             "jit" => jit,

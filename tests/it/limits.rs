@@ -142,6 +142,29 @@ fn a_small_file_that_claims_much_is_refused_in_little_memory() {
 }
 
 #[test]
+fn other_profilers_files_that_claim_much_are_refused_in_little_memory() {
+    let words = |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
+    let long_name = format!("events: Ir\nfn=(1) {}\n", "x".repeat(1 << 20));
+    let scratch = Scratch::new();
+    for (start, piece, times) in [
+        (&b"a 1 1.0: cycles:\n"[..], &b"\t1 f\n"[..], 1 << 20),
+        (br#"{"nodes":[],"samples":["#, b"1,", 5 << 20),
+        (br#"{"head":"#, br#"{"children":["#, 1 << 20),
+        (b"[", br#"{"ph":"X","ts":1,"dur":1},"#, 300 << 10),
+        (br#"{"shared":{"frames":[{"name":""}]},"profiles":[{"samples":[["#, b"0,", 2200 << 10),
+        (br#"{"tick_interval":1,"cost_centres":["#, br#"{"id":1,"label":"","module":""},"#, 300 << 10),
+        (long_name.as_bytes(), b"fn=(1)\n", 1 << 10),
+        (b"heap profile:\nMAPPED_LIBRARIES:", b" ", 17 << 20),
+        (&words(&[0, 3, 0, 1, 0]), &words(&[1, 0]), 1100 << 10),
+        (br#"{"nodes":["#, b" ", 65 << 20),
+    ] {
+        scratch.write("file", [gzip(start, 1), gzip(&piece.repeat(times / 16), 16)].concat());
+        let message = scratch.refused("ulimit -d 200000; emberprof report file", 1);
+        assert!(message.contains("--trust") || message.contains("unpack it first"), "{message}");
+    }
+}
+
+#[test]
 fn a_uftrace_folder_of_too_many_inherited_calls_or_patterns() {
     let scratch = Scratch::new();
     let header = [&b"Ftrace!\0\x04\0\0\0\x28\0\x01\x02"[..], &[0; 24]].concat();

@@ -14,6 +14,7 @@ mod gate;
 mod harmless;
 mod heaps;
 mod hsdis;
+mod importing;
 mod limits;
 mod lookup;
 mod mlprof;

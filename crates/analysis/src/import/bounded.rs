@@ -1,5 +1,6 @@
 //! What the readers of other profilers' formats share: their input, their faults, and a builder that keeps to an allowance.
 
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use index_vec::{IndexVec, index_vec};
@@ -211,15 +212,15 @@ impl BoundedBuilder {
         Ok(())
     }
 
-    /// Marks the stacks of `limit` frames as cut, for a tool that keeps so many by default and does not say where it
-    /// stopped. A deeper stack shows that the limit was raised.
-    pub fn mark_depth_limit(&mut self, limit: usize) {
+    /// Marks the stacks whose depth is within `limit` as cut, for a tool that keeps so many frames by default and does
+    /// not say where it stopped. A deeper stack shows that the limit was raised.
+    pub fn mark_depth_limit(&mut self, limit: RangeInclusive<usize>) {
         let Profile { stacks, samples, .. } = &mut self.inner.profile;
         let mut depths: IndexVec<StackId, u32> = index_vec![0; stacks.count()];
         stacks.iter().for_each(|(stack, caller, _)| depths[stack] = depths[caller] + 1);
         let depth = |sample: &Sample| depths[sample.stack] as usize;
-        if samples.iter().map(depth).max() == Some(limit) {
-            samples.iter_mut().filter(|it| depth(it) == limit).for_each(|sample| sample.end = StackEnd::DepthLimit);
+        if samples.iter().all(|sample| depth(sample) <= *limit.end()) {
+            samples.iter_mut().filter(|it| limit.contains(&depth(it))).for_each(|it| it.end = StackEnd::DepthLimit);
         }
     }
 
@@ -243,8 +244,10 @@ pub fn untimed(thread: ThreadId, stack: StackId, weight: u64, count: u64) -> Sam
     Sample { count, end: StackEnd::NotRecorded, ..Sample::new(thread, 0, stack, weight) }
 }
 
-/// A name with its symbol demangled, and what that tells of its language. Other names stay as they are.
+/// A name with its symbol demangled and without a version such as `@@GLIBC_2.34`, and what that tells of its language.
 pub fn demangled(name: &str) -> (String, Language) {
+    let is_version = |text: &str| text.bytes().all(|it| matches!(it, b'A'..=b'Z' | b'0'..=b'9' | b'@' | b'_' | b'.'));
+    let name = name.split_once('@').filter(|it| !it.0.is_empty() && is_version(it.1)).map_or(name, |it| it.0);
     if name.starts_with("_Z") || name.starts_with("_R") {
         emberprof_symbols::demangle(name)
     } else {

@@ -12,6 +12,8 @@ pub mod perf;
 mod perf_script;
 pub mod pprof;
 mod stream;
+#[cfg(test)]
+mod tests;
 pub mod uftrace;
 mod unread;
 
@@ -211,11 +213,12 @@ fn reader_for(start: &[u8]) -> Result<Option<Reader>, Cause> {
 }
 
 fn read_unpacked(input: &Input) -> Result<Profile, Cause> {
-    match reader_for(input.bytes)? {
-        Some(read) => read(input),
-        None if pprof::recognises(input.bytes) => Ok(pprof::read(input.bytes)?),
-        None if folded::recognises(input.bytes) => read_folded(input),
-        None => Err(unread::identify_perfetto(input.bytes).map_or(Cause::Unknown, Cause::from)),
+    match (reader_for(input.bytes)?, unread::identify_perfetto(input.bytes)) {
+        (Some(read), _) => read(input),
+        (None, Some(perfetto)) => Err(perfetto.into()),
+        _ if pprof::recognises(input.bytes) => Ok(pprof::read(input.bytes)?),
+        _ if folded::recognises(input.bytes) => read_folded(input),
+        _ => Err(Cause::Unknown),
     }
 }
 

@@ -89,9 +89,13 @@ pub fn identify_json(has_member: impl Fn(&str) -> bool) -> Option<Unread> {
 pub fn identify_perfetto(mut bytes: &[u8]) -> Option<Unread> {
     use integer_encoding::VarInt;
     const PACKET: u8 = 1 << 3 | 2;
-    const ENOUGH: usize = 4;
+    // A pprof file starts with a few such fields too.
+    const ENOUGH: usize = 16;
     let is_binary = bytes.iter().take(4096).any(|byte| (1..8).contains(byte));
     for _ in 0..ENOUGH {
+        if bytes.is_empty() {
+            break;
+        }
         let rest = bytes.strip_prefix(&[PACKET])?;
         let (length, prefix) = usize::decode_var(rest)?;
         bytes = rest.get(prefix.checked_add(length)?..)?;

@@ -71,7 +71,7 @@ impl<'a> Functions<'a> {
             return Ok(known);
         }
         let library = &if object == file { script_library(known(file)).to_owned() } else { library_name(known(object)) };
-        let (plain, language) = demangled(name.split_once("@@").map_or(name, |(name, _)| name));
+        let (plain, language) = demangled(name);
         let place = builder.place(Named { name: &plain, library, file: Some(known(file)), line: None, language })?;
         let (object_id, counts) = (builder.object(library), FlatCounts::default());
         self.functions.push(Function { place, object: object_id, counts, callees: BTreeSet::new(), is_called: false });

@@ -1,10 +1,12 @@
 //! Heap profiles as text. tcmalloc writes `LIVE: BYTES [ALL: BYTES] @ ADDRESSES` for each stack, and jemalloc writes the
 //! addresses first, and the counts on the next line.
 
+use index_vec::{IndexVec, index_vec};
+
 use super::code::Code;
 use crate::import::CUT_SHORT;
 use crate::import::bounded::{BoundedBuilder, Fault, Input, untimed};
-use emberprof_model::{FrameKind, Mode, Profile, Sample, Unit, text};
+use emberprof_model::{FrameId, FrameKind, Function, Mode, Profile, Sample, StackId, Unit, text};
 
 const MAPS: &str = "MAPPED_LIBRARIES:";
 /// What says that allocations were sampled, and comes before the mean number of bytes between two samples.
@@ -97,6 +99,24 @@ pub fn read(input: &Input) -> Result<Profile, Fault> {
     if maps.is_none() {
         builder.warn(CUT_SHORT);
     }
-    MAX_DEPTHS.into_iter().for_each(|depth| builder.mark_depth_limit(depth));
-    Ok(code.finish(builder))
+    MAX_DEPTHS.into_iter().for_each(|depth| builder.mark_depth_limit(depth..=depth));
+    let mut profile = code.finish(builder);
+    drop_allocator_frames(&mut profile);
+    Ok(profile)
+}
+
+/// jemalloc's stacks end in the code that takes them, which would otherwise have all of the weight.
+fn drop_allocator_frames(Profile { samples, stacks, frames, functions, .. }: &mut Profile) {
+    let is_allocator = |frame: FrameId| {
+        let Some(Function { name, library, .. }) = frames[frame].places.last().map(|it| &functions[it.function]) else {
+            return false;
+        };
+        ["libjemalloc", "libtcmalloc"].iter().any(|prefix| library.starts_with(prefix))
+            || ["je_", "_rjem_", "prof_backtrace", "imalloc", "tcmalloc::"].iter().any(|it| name.starts_with(it))
+    };
+    let mut outside: IndexVec<StackId, StackId> = index_vec![StackId::EMPTY; stacks.count()];
+    for (stack, caller, frame) in stacks.iter() {
+        outside[stack] = if is_allocator(frame) && caller != StackId::EMPTY { outside[caller] } else { stack };
+    }
+    samples.iter_mut().for_each(|sample| sample.stack = outside[sample.stack]);
 }

@@ -11,7 +11,7 @@ use emberprof_model::{FrameKind, Mode, Profile, Unit, text};
 pub use self::heap::{read as read_heap, recognises as recognises_heap};
 
 const PRODUCER: &str = "gperftools";
-/// The most frames that the CPU profiler keeps, since version 2.8 and before it.
+/// The most frames that the CPU profiler keeps, today and in old versions. One of them may be its own.
 const MAX_DEPTHS: [usize; 2] = [254, 64];
 
 /// The size of a word in a CPU profile, whose header is the words 0, 3, 0, the period and 0.
@@ -57,7 +57,7 @@ pub fn read_cpu(input: &Input) -> Result<Profile, Fault> {
     } else if !is_whole || !maps.ends_with('\n') {
         builder.warn(CUT_SHORT);
     }
-    MAX_DEPTHS.into_iter().for_each(|depth| builder.mark_depth_limit(depth));
+    MAX_DEPTHS.into_iter().for_each(|depth| builder.mark_depth_limit(depth - 1..=depth));
     Ok(code.finish(builder))
 }
 

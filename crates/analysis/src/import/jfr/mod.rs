@@ -6,6 +6,8 @@
 mod bytes;
 mod chunk;
 mod stacks;
+#[cfg(test)]
+pub mod tests;
 mod types;
 
 use std::cell::Cell;

@@ -100,7 +100,9 @@ fn read_method(method: Value, kind: &str, builder: &mut BoundedBuilder) -> Resul
         true => (demangled(&name), if kind == "Kernel" { "[kernel]" } else { &*class }),
         false => ((format!("{}.{name}", class_name(&class)), Language::Java), LIBRARY),
     };
-    Ok((builder.place(Named { name: &name, library, language, ..Named::default() })?, builder.object(library)))
+    // A recording has lines but no files, so the file is taken to be called after the outermost class, as is the rule.
+    let file = class.split('$').next().filter(|_| !is_native).map(|outermost| format!("{outermost}.java"));
+    Ok((builder.place(Named { name: &name, library, file: file.as_deref(), line: None, language })?, builder.object(library)))
 }
 
 /// `java.lang.String[]` for `[Ljava/lang/String;`. A hidden class loses its address, which differs from run to run.

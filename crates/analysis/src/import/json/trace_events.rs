@@ -89,6 +89,8 @@ struct Trace<'a> {
     /// How many objects have a phase, and how many of those are parts of slices that belong to no thread.
     events: u64,
     asynchronous: u64,
+    /// LLVM's tools add a slice for the sum of each kind, on a thread of its own, which would count all time again.
+    has_totals: bool,
 }
 
 impl<'a> Trace<'a> {
@@ -125,6 +127,7 @@ impl<'a> Trace<'a> {
     fn add(&mut self, event: Event<'a>, builder: &mut BoundedBuilder) -> Result<(), Fault> {
         self.events += u64::from(!event.phase.is_empty());
         match (&*event.phase, &*event.name) {
+            ("X", name) if self.has_totals && name.starts_with("Total ") => {}
             ("B" | "E" | "X", _) => self.add_slice(event, builder)?,
             ("M", kind @ ("thread_name" | "process_name")) => {
                 let (pid, tid) = self.ids(&event, builder)?;
@@ -186,7 +189,7 @@ impl<'a> Trace<'a> {
         Ok(())
     }
 
-    fn finish(mut self, input: &Input, builder: &mut BoundedBuilder) -> Result<(), Fault> {
+    fn finish(self, input: &Input, builder: &mut BoundedBuilder) -> Result<(), Fault> {
         for thread in builder.inner.profile.threads.indices() {
             let ids = &builder.inner.profile.threads[thread];
             let name = |tid| self.names.get(&(ids.pid, tid)).map_or("", |name| name);
@@ -199,9 +202,7 @@ impl<'a> Trace<'a> {
             return Err(Fault::Lacks("no slices (phases B, E and X) and none of V8's samples; record more categories"));
         }
         if events[builder.choose_event(&events, input)?] == "samples" {
-            self.profiles.values_mut().try_for_each(|(thread, profile)| profile.add_samples(*thread, builder))?;
-            v8::finish_samples(builder);
-            return Ok(());
+            return add_profiles(self.profiles.into_values().collect(), builder);
         }
         if self.asynchronous > 0 {
             let left_out = counted(self.asynchronous, "asynchronous slice");
@@ -211,8 +212,24 @@ impl<'a> Trace<'a> {
     }
 }
 
+/// Two profilers can sample one thread at once, and the later of them is left out so that no time counts twice.
+fn add_profiles(mut profiles: Vec<(ThreadId, CpuProfile)>, builder: &mut BoundedBuilder) -> Result<(), Fault> {
+    profiles.sort_by(|(_, one), (_, other)| one.start.total_cmp(&other.start));
+    let mut sampled_until = FxHashMap::default();
+    for (thread, mut profile) in profiles {
+        if sampled_until.get(&thread).is_some_and(|&end| profile.start < end) {
+            builder.inner.note("two profilers sampled a thread at once, and only the one that began first is shown");
+        } else {
+            sampled_until.insert(thread, profile.last_time());
+            profile.add_samples(thread, builder)?;
+        }
+    }
+    v8::finish_samples(builder);
+    Ok(())
+}
+
 pub fn read_object(file: &Object, input: &Input, builder: &mut BoundedBuilder) -> Result<(), Fault> {
-    let mut trace = Trace::default();
+    let mut trace = Trace { has_totals: file.has("beginningOfTime"), ..Trace::default() };
     let is_cut = is_cut(file.require("traceEvents")?.elements(|event| trace.add(Event::read(event)?, builder)))?;
     trace.finish(input, builder).map_err(|fault| if is_cut { lack_is_cut(fault) } else { fault })
 }

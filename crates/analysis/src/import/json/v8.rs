@@ -11,7 +11,7 @@ use super::scaled;
 use crate::import::bounded::{BoundedBuilder, Fault, Input, Named, script_library, untimed};
 use emberprof_model::{Activity, FrameId, Language, Mode, Place, Sample, StackId, ThreadId, Unit};
 
-/// The most frames of a stack that V8's profilers keep.
+/// The most frames of a stack that V8's profilers keep. The first is fixed, and inlined calls come on top of it.
 const MAX_CPU_DEPTH: usize = 255;
 const MAX_HEAP_DEPTH: usize = 128;
 
@@ -156,6 +156,11 @@ impl CpuProfile {
         Ok(Sample { activity: node.activity, ..untimed(thread, stack, 0, 1) })
     }
 
+    /// The time of its last sample, in microseconds.
+    pub fn last_time(&self) -> f64 {
+        self.start + self.deltas.iter().sum::<f64>()
+    }
+
     /// Adds the samples at their times on the file's clock. Each stands for the time until the next.
     pub fn add_samples(&mut self, thread: ThreadId, builder: &mut BoundedBuilder) -> Result<(), Fault> {
         let mut now = scaled(self.start, 1000);
@@ -197,7 +202,7 @@ pub fn finish_samples(builder: &mut BoundedBuilder) {
     builder.measure(Mode::Wall, Unit::Nanoseconds, "");
     builder.inner.note("V8 samples by the clock, so a blocking call counts as running, and only `(idle)` as blocked");
     builder.run().clock_origin = builder.start_at_first_sample();
-    builder.mark_depth_limit(MAX_CPU_DEPTH);
+    builder.mark_depth_limit(MAX_CPU_DEPTH..=usize::MAX);
 }
 
 pub fn read_cpu_profile(file: &Object, _: &Input, builder: &mut BoundedBuilder) -> Result<(), Fault> {
@@ -212,7 +217,7 @@ pub fn read_cpu_profile(file: &Object, _: &Input, builder: &mut BoundedBuilder) 
     if profile.deltas.is_empty() || profile.deltas.len() < profile.samples.len() {
         profile.add_hits(thread, builder)?;
         builder.inner.note("the file does not have the time of each sample, so samples are counted");
-        builder.mark_depth_limit(MAX_CPU_DEPTH);
+        builder.mark_depth_limit(MAX_CPU_DEPTH..=usize::MAX);
     } else {
         profile.add_samples(thread, builder)?;
         finish_samples(builder);
@@ -252,6 +257,6 @@ pub fn read_heap_profile(file: &Object, _: &Input, builder: &mut BoundedBuilder)
             builder.sample(untimed(thread, stack, bytes.round() as u64, 0))?;
         }
     }
-    builder.mark_depth_limit(MAX_HEAP_DEPTH);
+    builder.mark_depth_limit(MAX_HEAP_DEPTH..=MAX_HEAP_DEPTH);
     Ok(())
 }

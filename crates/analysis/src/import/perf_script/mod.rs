@@ -266,7 +266,7 @@ impl<'a> Reader<'a> {
         }
         self.name_processes()?;
         self.builder.run().clock_origin = self.builder.start_at_first_sample();
-        self.builder.mark_depth_limit(MAX_DEPTH);
+        self.builder.mark_depth_limit(MAX_DEPTH..=MAX_DEPTH);
         Ok(self.builder.finish())
     }
 
