@@ -19,7 +19,12 @@ use emberprof_pipeline::Output;
 /// Turn other tools' recordings into one small profile that needs neither them nor their binaries
 #[derive(clap::Args)]
 #[command(mut_arg("files", |files| files.required(true).default_value(None)))]
-#[command(after_help = "Examples:
+#[command(after_help = "Every command that reads profiles takes these too, plain or in gzip or zstd:
+  perf.data, the output of perf script, a uftrace.data folder, pprof, folded stacks,
+  V8's .cpuprofile and .heapprofile, JFR, Chrome trace events, speedscope, callgrind,
+  GHC's +RTS -pj, gperftools' CPU and heap files, jemalloc's heap files, mlmon.out
+
+Examples:
   emberprof import perf.data
   perf record -g -o - ./server | emberprof import - -o server.data
   emberprof import uftrace.data --time 1s..2s")]

@@ -27,7 +27,7 @@ use emberprof_model::{Activity, Mode, Note, Profile, Run, label_key, limits};
 #[derive(clap::Args, Clone, Debug)]
 #[group(skip)]
 pub struct Inputs {
-    /// Profiles to sum: emberprof's own, an agent's folder, perf.data, uftrace.data, pprof, folded text or mlmon.out
+    /// Profiles to sum: emberprof's own, an agent's folder, or other tools' files, which `import --help` lists
     #[arg(value_name = "FILE", default_value = DEFAULT_PROFILE)]
     pub files: Vec<PathBuf>,
     #[command(flatten)]
@@ -94,7 +94,7 @@ impl Frames {
 #[derive(clap::Args, Clone, Debug)]
 #[group(skip)]
 pub struct Input {
-    /// The profile: emberprof's own, perf.data, uftrace.data, pprof, folded text or mlmon.out
+    /// The profile: emberprof's own, or another tool's file, of those that `import --help` lists
     #[arg(value_name = "FILE", default_value = DEFAULT_PROFILE)]
     pub file: PathBuf,
     #[command(flatten)]

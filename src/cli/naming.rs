@@ -30,7 +30,7 @@ fn servers(given: &str) -> Result<Vec<String>, &'static str> {
     }
 }
 
-const HEADING: &str = "perf.data";
+const HEADING: &str = "Other tools' files";
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[group(skip)]

@@ -222,7 +222,9 @@ impl Args {
             return Ok(Shape::Flat);
         }
         if !general::has_stacks(profile) {
-            bail!("an mlmon.out or a callgrind file has no stacks; `emberprof export --format dot` draws its call graph");
+            bail!(
+                "an mlmon.out or a callgrind file has no stacks; `emberprof export --format dot` draws its call graph"
+            );
         }
         let focus = &self.inputs.reading.focus;
         let focused = |label: &Label| label.function.is_some() && focus.iter().any(|it| it.is_match(&label.name));

@@ -39,7 +39,8 @@ fn assert_survives_saving(scratch: &Scratch, file: &str, is_text: bool) {
     let whole = scratch.run(&format!("{export} {file}"));
     let on_windows = format!(r"(printf '\357\273\277'; sed 's/$/\r/' {file}) > saved; {export} saved");
     let imported = format!("emberprof import -q {file} -o ours && {export} ours");
-    for script in [format!("gzip -1 < {file} | {export} -"), imported].into_iter().chain(is_text.then_some(on_windows)) {
+    for script in [format!("gzip -1 < {file} | {export} -"), imported].into_iter().chain(is_text.then_some(on_windows))
+    {
         assert_eq!(scratch.run(&script), whole, "{script}");
     }
     let bytes = std::fs::read(scratch.path(file)).unwrap();
@@ -58,16 +59,34 @@ fn perf_script_in_its_usual_fields() {
     scratch.copy("tests/workloads/shares.c");
     scratch.run("gcc -O0 -g -o 'my shares 2' shares.c");
     for (record, fields) in [
-        ("", &["", "--ns -F +pid,+srcline", "-F +misc,+cpu", "-F comm,period,event,ip,sym", "-F time,period,event,ip,sym,dso"][..]),
-        ("-g", &["-F comm,tid,period,event,ip,sym", "-F +pid --header --show-task-events --show-mmap-events", "-G", ""]),
+        (
+            "",
+            &[
+                "",
+                "--ns -F +pid,+srcline",
+                "-F +misc,+cpu",
+                "-F comm,period,event,ip,sym",
+                "-F time,period,event,ip,sym,dso",
+            ][..],
+        ),
+        (
+            "-g",
+            &["-F comm,tid,period,event,ip,sym", "-F +pid --header --show-task-events --show-mmap-events", "-G", ""],
+        ),
         ("--call-graph dwarf", &["--no-inline", "--no-inline -F +uregs"]),
     ] {
-        scratch.run(&format!("perf record -q -N -e cpu-clock:u -F 300 --sample-cpu {record} -- './my shares 2' 3 0 4"));
+        scratch.run(&format!(
+            "perf record -q -N -o perf.data -e cpu-clock:u -F 300 --sample-cpu {record} -- './my shares 2' 3 0 4"
+        ));
         let theirs = scratch.run("perf report --stdio --no-children --no-inline -g none -F period,sym");
         for fields in fields {
             let outcome = scratch.attempt(&format!("perf script {fields} > text 2> errors; emberprof report text"));
             assert!(outcome.status == 0 && outcome.stderr.is_empty(), "{record} {fields}: {outcome:?}");
-            assert_eq!(total(&scratch, "text"), figure(&theirs, r"Event count \(approx.\): (\d+)"), "{record} {fields}");
+            assert_eq!(
+                total(&scratch, "text"),
+                figure(&theirs, r"Event count \(approx.\): (\d+)"),
+                "{record} {fields}"
+            );
             assert_eq!(column(&scratch, "text", "self")["shallow"], figure(&theirs, r"(\d+) +\[.\] shallow"));
         }
     }
@@ -84,15 +103,16 @@ fn v8_profiles_and_the_samples_in_a_trace() {
     let scratch = Scratch::new();
     scratch.copy("tests/workloads/chain.js");
     scratch.run(
-        "sed -i 's/outer(40)/outer(4)/' chain.js && node --cpu-prof --cpu-prof-name=cpu chain.js && \
-         node --trace-event-categories v8,disabled-by-default-v8.cpu_profiler --trace-event-file-pattern trace chain.js",
+        "sed -i 's/outer(40)/outer(4)/' chain.js && node --cpu-prof --cpu-prof-name=cpu \
+         --trace-event-categories v8,disabled-by-default-v8.cpu_profiler --trace-event-file-pattern trace chain.js",
     );
     let theirs = scratch.json("cat cpu");
     let hot = theirs["nodes"].as_array().unwrap().iter().filter(|node| node["callFrame"]["functionName"] == "hot");
     let hot: Vec<_> = hot.map(|node| &node["id"]).collect();
     let hits = theirs["samples"].as_array().unwrap().iter().filter(|id| hot.contains(id)).count();
     assert_eq!(column(&scratch, "cpu", "samples")["hot"], hits as u64);
-    let [start, first, end] = [&theirs["startTime"], &theirs["timeDeltas"][0], &theirs["endTime"]].map(|it| it.as_u64().unwrap());
+    let [start, first, end] =
+        [&theirs["startTime"], &theirs["timeDeltas"][0], &theirs["endTime"]].map(|it| it.as_u64().unwrap());
     assert!(((end - start - first) * 1000..=(end - start) * 1000).contains(&total(&scratch, "cpu")));
     for file in ["cpu", "trace"] {
         stacks(&scratch, file).assert_chain(&CHAIN, 0.1);
@@ -112,27 +132,29 @@ fn v8_profiles_and_the_samples_in_a_trace() {
 fn a_flight_recording() {
     let scratch = Scratch::new();
     scratch.copy("tests/workloads/Churn.java");
-    scratch.run("javac Churn.java && java -XX:StartFlightRecording=filename=flight,settings=profile Churn native");
-    let printed = scratch.json("jfr print --json --stack-depth 1 --events ExecutionSample,ObjectAllocationSample flight");
+    scratch.run("javac Churn.java && java -XX:StartFlightRecording=filename=a.jfr,settings=profile Churn native");
+    let printed =
+        scratch.json("jfr print --json --stack-depth 1 --events ExecutionSample,ObjectAllocationSample a.jfr");
     let mut theirs = [BTreeMap::new(), BTreeMap::new()];
     for values in printed["recording"]["events"].as_array().unwrap().iter().map(|event| &event["values"]) {
         let method = &values["stackTrace"]["frames"][0]["method"];
         if let Some((class, name)) = method["type"]["name"].as_str().zip(method["name"].as_str()) {
             let weight = values.get("weight").map(|weight| weight.as_u64().unwrap());
             let class = class.split("+0x").next().unwrap().replace('/', ".");
-            *theirs[usize::from(weight.is_some())].entry(format!("{class}.{name}")).or_default() += weight.unwrap_or(10_000_000);
+            *theirs[usize::from(weight.is_some())].entry(format!("{class}.{name}")).or_default() +=
+                weight.unwrap_or(10_000_000);
         }
     }
-    for (arguments, mut theirs) in ["flight", "flight --event alloc"].into_iter().zip(theirs) {
+    for (arguments, mut theirs) in ["a.jfr", "a.jfr --event alloc"].into_iter().zip(theirs) {
         theirs.retain(|_, weight| *weight > 0);
         let mut ours = column(&scratch, arguments, "self");
         ours.retain(|name, _| !name.starts_with('['));
         assert_eq!(ours, theirs);
     }
-    stacks(&scratch, "flight --event alloc --label 'type=int[]' --thread main").assert_chain(&["main", "allocate"], 0.5);
-    scratch.run("cat flight flight > twice");
-    assert_eq!(total(&scratch, "twice"), 2 * total(&scratch, "flight"));
-    assert_survives_saving(&scratch, "flight", false);
+    stacks(&scratch, "a.jfr --event alloc --label 'type=int[]' --thread main").assert_chain(&["main", "allocate"], 0.5);
+    scratch.run("cat a.jfr a.jfr > twice");
+    assert_eq!(total(&scratch, "twice"), 2 * total(&scratch, "a.jfr"));
+    assert_survives_saving(&scratch, "a.jfr", false);
 }
 
 #[test]
@@ -171,16 +193,22 @@ fn speedscope_from_py_spy() {
 #[test]
 fn callgrind_and_cachegrind() {
     let scratch = Scratch::new();
-    scratch.workload("calls.c");
+    scratch.copy("tests/workloads/calls.c");
+    scratch.run("gcc -g -o calls calls.c");
     let grind = |flags: &str| scratch.run(&format!("valgrind -q {flags} ./calls 15"));
     grind("--tool=callgrind --callgrind-out-file=full --dump-instr=yes --collect-jumps=yes --cache-sim=yes");
     grind("--tool=callgrind --callgrind-out-file=callers --separate-callers=30");
     grind("--tool=cachegrind --cachegrind-out-file=cache");
     for event in ["Ir", "Dw"] {
-        let theirs = scratch.run(&format!("callgrind_annotate --inclusive=yes --threshold=100 --auto=no --show={event} full"));
+        let theirs =
+            scratch.run(&format!("callgrind_annotate --inclusive=yes --threshold=100 --auto=no --show={event} full"));
         let totals = column(&scratch, &format!("full --event {event}"), "total");
         for function in ["main", "fib", "printf"] {
-            assert_eq!(totals[function], figure(&theirs, &format!(r"([\d,]+) \([ \d.]+%\) +\S+:{function} \[")), "{function}");
+            assert_eq!(
+                totals[function],
+                figure(&theirs, &format!(r"([\d,]+) \([ \d.]+%\) +\S+:{function} \[")),
+                "{function}"
+            );
         }
     }
     let [full, callers, cache] = ["full", "callers", "cache"].map(|file| column(&scratch, file, "self"));
@@ -204,7 +232,8 @@ fn ghc_cost_centres() {
     scratch.copy("tests/workloads/Chain.hs");
     scratch.run("sed -i 's/mode 36 1/mode 1 1/' Chain.hs && ghc -v0 -O -prof -fprof-auto -rtsopts Chain.hs && ./Chain alloc +RTS -pj");
     let theirs = scratch.json("cat Chain.prof");
-    let [ticks, interval, bytes] = ["total_ticks", "tick_interval", "total_alloc"].map(|it| theirs[it].as_u64().unwrap());
+    let [ticks, interval, bytes] =
+        ["total_ticks", "tick_interval", "total_alloc"].map(|it| theirs[it].as_u64().unwrap());
     assert_eq!(total(&scratch, "Chain.prof"), ticks * interval * 1000);
     assert_eq!(total(&scratch, "Chain.prof --event alloc"), bytes);
     assert_eq!(column(&scratch, "Chain.prof --event entries", "self")["Main.hot.rounds"], 30_001);

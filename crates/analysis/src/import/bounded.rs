@@ -7,11 +7,11 @@ use index_vec::{IndexVec, index_vec};
 use rustc_hash::FxHashMap;
 
 use super::Options;
-use emberprof_unwind::runtime::scripts::library_of;
 use emberprof_model::{
     Builder, CodeObject, Frame, FrameId, FrameKind, Function, Label, LabelSetId, Language, Mode, ObjectId, Place,
     Profile, Run, Sample, StackEnd, StackId, Thread, ThreadId, Unit, limits,
 };
+use emberprof_unwind::runtime::scripts::library_of;
 
 /// What a function, a frame or a thread counts for beside its names. It is kept in a table, and as the key of another.
 const ENTRY_CHARGE: usize = 256;

@@ -65,7 +65,9 @@ pub enum Cause {
     Missing,
     #[error("it is empty; record it or copy it again")]
     Empty,
-    #[error("it is not an emberprof profile, nor another profiler's that can be read; `emberprof import --help` lists those")]
+    #[error(
+        "it is not an emberprof profile, nor another profiler's that can be read; `emberprof import --help` lists those"
+    )]
     Unknown,
     #[error("it is JSON, but not a profile of V8's, GHC's or speedscope's, nor Chrome trace events; name one of those")]
     UnknownJson,

@@ -35,7 +35,7 @@ const CASES: [(&str, Option<&str>, &str); 15] = [
     (SPEEDSCOPE, None, "hot 10000000\nmain 2000000\nmain;hot 1500000\n"),
     (SPEEDSCOPE, Some("calls"), "main 2\nmain;hot 7\n"),
     (SPEEDSCOPE, Some("samples"), "main 500000\n"),
-    (fixture!("ghc.prof"), None, "MAIN;GC 2000000\nMAIN;Main.go' 5000000\n"),
+    (fixture!("ghc.prof"), None, "MAIN;GC 2000000\nMAIN;IDLE 99000000\nMAIN;Main.go' 5000000\n"),
     (fixture!("ghc.prof"), Some("alloc"), "MAIN 8\nMAIN;Main.go' 64\n"),
     (CALLGRIND, None, "f<'a'> 30\nmain 6\n"),
     (CALLGRIND, Some("dr"), "f<'a'> 5\nmain 1\n"),
@@ -134,7 +134,8 @@ fn callgrind_counts_a_recursion_once_whether_or_not_its_depths_are_apart() {
 #[test]
 fn a_tree_may_be_deeper_than_a_parser_can_recurse() {
     let node = r#"{"callFrame":{"functionName":"f"},"selfSize":1,"children":["#;
-    let profile = read(format!(r#"{{"head":{}{}}}"#, node.repeat(20_000), "]}".repeat(20_000)).as_bytes(), None).unwrap();
+    let profile =
+        read(format!(r#"{{"head":{}{}}}"#, node.repeat(20_000), "]}".repeat(20_000)).as_bytes(), None).unwrap();
     assert_eq!((profile.total(), profile.stacks.count()), (20_000, 20_001));
     assert!(profile.samples.iter().all(|sample| sample.end == StackEnd::NotRecorded));
 }
@@ -180,7 +181,8 @@ fn a_cut_file_has_no_name_that_the_whole_one_lacks() {
         for profile in (1..file.len()).filter_map(|length| read(&file[..length], None).ok()) {
             let is_known = |name: &str| whole.functions.iter().any(|it| it.name == name) || name.contains("+0x");
             let shown = profile.samples.iter().flat_map(|sample| profile.places(sample.stack));
-            let strangers: Vec<_> = shown.map(|it| &profile.functions[it.function].name).filter(|it| !is_known(it)).collect();
+            let strangers: Vec<_> =
+                shown.map(|it| &profile.functions[it.function].name).filter(|it| !is_known(it)).collect();
             let is_warned = profile.warnings.iter().any(|warning| warning == CUT_SHORT);
             assert!(strangers.is_empty() || !is_warned || whole.run.producer == "JFR", "{strangers:?}");
             warned += usize::from(is_warned);
@@ -208,9 +210,12 @@ fn garbage_is_refused_or_gives_a_sound_profile() {
                 }
             }
             let Ok(profile) = read(&bytes, None) else { continue };
-            let weights = folded(&profile).lines().map(|it| it.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum();
+            let weights: u64 =
+                folded(&profile).lines().map(|it| it.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum();
             assert_eq!(profile.total(), weights);
-            for (calls, thread) in profile.trace.calls.iter().flat_map(|it| profile.threads.indices().map(move |id| (it, id))) {
+            for (calls, thread) in
+                profile.trace.calls.iter().flat_map(|it| profile.threads.indices().map(move |id| (it, id)))
+            {
                 assert!(calls.events(thread).map(|event| event.unwrap().time).is_sorted());
             }
             accepted += 1;

@@ -35,7 +35,7 @@ const MAGIC: &[(&[u8], Unread)] = &[
     (b"\x17\x08\x44tracing", unread("a trace-cmd recording", "open it with trace-cmd")),
     (b"DTiJ\x01\0\0\0", unread("a jitdump", "name the perf.data that goes with it")),
     (b"\x81rforpl\xff", unread("LLVM's raw counters", "open it with llvm-profdata")),
-    (b"\xfb\xa9\x03", unread("a Python cProfile file", "convert it with pyprof2calltree")),
+    (b"\xfb\x29\x03", unread("a Python cProfile file", "convert it with pyprof2calltree")),
 ];
 
 const GO_TEXT: Unread = unread("a Go profile as text", "fetch it without debug=1");
@@ -76,7 +76,8 @@ pub fn identify(start: &[u8]) -> Option<Unread> {
     let binary = MAGIC.iter().find(|(magic, _)| start.starts_with(magic)).map(|&(_, format)| format);
     let is_tar = start.get(TAR_MAGIC_AT..).is_some_and(|rest| rest.starts_with(b"ustar")) && start.contains(&0);
     let text = text::decode(&start[..start.len().min(4096)]);
-    let matches = |&&(opening, rest, _): &&(&str, &str, _)| text.trim_start().starts_with(opening) && text.contains(rest);
+    let matches =
+        |&&(opening, rest, _): &&(&str, &str, _)| text.trim_start().starts_with(opening) && text.contains(rest);
     binary.or(is_tar.then_some(unread("a tar archive", UNPACK))).or(TEXTS.iter().find(matches).map(|it| it.2))
 }
 

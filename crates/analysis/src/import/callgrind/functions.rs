@@ -7,9 +7,7 @@ use rustc_hash::FxHashMap;
 use super::Position;
 use crate::import::bounded::{BoundedBuilder, Fault, Named, demangled, script_library, untimed};
 use crate::import::mlmon::{FlatCopy, FlatCounts, FlatGraph, FlatName};
-use emberprof_model::{
-    Frame, FrameId, FrameKind, ObjectId, Place, Profile, StackEnd, StackId, ThreadId, library_name,
-};
+use emberprof_model::{Frame, FrameId, FrameKind, ObjectId, Place, Profile, StackEnd, StackId, ThreadId, library_name};
 
 /// What Valgrind calls an object or a file that it does not know.
 const UNKNOWN: &str = "???";
@@ -50,7 +48,13 @@ pub struct Functions<'a> {
 }
 
 impl<'a> Functions<'a> {
-    pub fn context(&mut self, object: &'a str, file: &'a str, name: &'a str, builder: &mut BoundedBuilder) -> Result<Context, Fault> {
+    pub fn context(
+        &mut self,
+        object: &'a str,
+        file: &'a str,
+        name: &'a str,
+        builder: &mut BoundedBuilder,
+    ) -> Result<Context, Fault> {
         // A script's functions are in no object, and many of its files can have a `<module>` or an `__init__`.
         let object = if object.is_empty() { file } else { object };
         builder.charge(object.len() + name.len())?;
@@ -66,11 +70,18 @@ impl<'a> Functions<'a> {
         Ok(*self.context_positions.entry((object, name)).or_insert(Context(self.contexts.len() - 1)))
     }
 
-    fn function(&mut self, object: &'a str, file: &str, name: &'a str, builder: &mut BoundedBuilder) -> Result<usize, Fault> {
+    fn function(
+        &mut self,
+        object: &'a str,
+        file: &str,
+        name: &'a str,
+        builder: &mut BoundedBuilder,
+    ) -> Result<usize, Fault> {
         if let Some(&known) = self.positions.get(&(object, name)) {
             return Ok(known);
         }
-        let library = &if object == file { script_library(known(file)).to_owned() } else { library_name(known(object)) };
+        let library =
+            &if object == file { script_library(known(file)).to_owned() } else { library_name(known(object)) };
         let (plain, language) = demangled(name);
         let place = builder.place(Named { name: &plain, library, file: Some(known(file)), line: None, language })?;
         let (object_id, counts) = (builder.object(library), FlatCounts::default());
@@ -79,7 +90,13 @@ impl<'a> Functions<'a> {
     }
 
     /// Adds the cost of a call, which is that of all that the callee did.
-    pub fn add_call(&mut self, caller: Context, callee: Context, cost: u64, builder: &mut BoundedBuilder) -> Result<(), Fault> {
+    pub fn add_call(
+        &mut self,
+        caller: Context,
+        callee: Context,
+        cost: u64,
+        builder: &mut BoundedBuilder,
+    ) -> Result<(), Fault> {
         let (caller, callee) = (&self.contexts[caller.0], &self.contexts[callee.0]);
         self.functions[callee.function].is_called = true;
         let function = &mut self.functions[caller.function];
@@ -163,7 +180,12 @@ impl<'a> Functions<'a> {
         Ok(())
     }
 
-    fn frame_called(&self, name: &str, function: Option<&usize>, builder: &mut BoundedBuilder) -> Result<FrameId, Fault> {
+    fn frame_called(
+        &self,
+        name: &str,
+        function: Option<&usize>,
+        builder: &mut BoundedBuilder,
+    ) -> Result<FrameId, Fault> {
         match function.map(|&function| &self.functions[function]) {
             Some(function) => builder.frame_of(function.object, vec![function.place]),
             None => builder.frame(Named { name, ..Named::default() }),

@@ -223,7 +223,8 @@ impl<'a> Reader<'a> {
         let cost = self.cost(words)?;
         let current = self.current.ok_or_else(|| Fault::damaged("has costs outside any function"))?;
         if std::mem::take(&mut self.is_call) {
-            let (object, file) = (self.callee.0.take().unwrap_or(self.object), self.callee.1.take().unwrap_or(self.source));
+            let (object, file) =
+                (self.callee.0.take().unwrap_or(self.object), self.callee.1.take().unwrap_or(self.source));
             let callee = self.functions.context(object, file, self.callee.2, &mut self.builder)?;
             self.functions.add_call(current, callee, cost, &mut self.builder)
         } else if cost > 0 {
@@ -248,7 +249,11 @@ impl<'a> Reader<'a> {
         } else if self.lacks_totals {
             self.builder.warn(CUT_SHORT);
         } else if let Some(totals) = self.totals.filter(|&totals| totals != sum) {
-            self.builder.warn(format!("its costs add up to {}, but it gives {} as their total", grouped(sum), grouped(totals)));
+            self.builder.warn(format!(
+                "its costs add up to {}, but it gives {} as their total",
+                grouped(sum),
+                grouped(totals)
+            ));
         }
         self.functions.finish(self.builder)
     }

@@ -7,7 +7,9 @@ use rustc_hash::FxHashMap;
 
 use crate::import::bounded::{BoundedBuilder, Fault, Input};
 use crate::import::perf::{Finder, Header};
-use emberprof_model::{CodeObject, Frame, FrameId, FrameKind, ObjectId, ObjectKind, Profile, StackId, library_name, text};
+use emberprof_model::{
+    CodeObject, Frame, FrameId, FrameKind, ObjectId, ObjectKind, Profile, StackId, library_name, text,
+};
 use emberprof_symbols::binary::Binary;
 use emberprof_symbols::{BackgroundSymbolizer, FileOffset, RuntimeAddr};
 
@@ -54,7 +56,11 @@ impl<'a> Code<'a> {
     }
 
     /// The stack of these addresses, which come outermost first.
-    pub fn stack(&mut self, addresses: impl Iterator<Item = (u64, FrameKind)>, builder: &mut BoundedBuilder) -> Result<StackId, Fault> {
+    pub fn stack(
+        &mut self,
+        addresses: impl Iterator<Item = (u64, FrameKind)>,
+        builder: &mut BoundedBuilder,
+    ) -> Result<StackId, Fault> {
         let mut stack = StackId::EMPTY;
         for (address, kind) in addresses {
             let frame = match self.frames.get(&(address, kind)) {
@@ -81,7 +87,8 @@ impl<'a> Code<'a> {
             self.objects.insert(path, opened);
         }
         let (object, binary) = &self.objects[path];
-        let address = match binary.as_ref().and_then(|binary| binary.load_bias(RuntimeAddr(start), FileOffset(offset))) {
+        let address = match binary.as_ref().and_then(|binary| binary.load_bias(RuntimeAddr(start), FileOffset(offset)))
+        {
             Some(bias) => bias.link(RuntimeAddr(address)).0,
             None => (address - start).wrapping_add(offset),
         };
@@ -103,10 +110,12 @@ impl<'a> Code<'a> {
             }
             Err(why) => {
                 if path.starts_with('/') {
-                    let remedy = "put the recorded file beside the profile, or name a copy of the machine's files with --symfs";
+                    let remedy =
+                        "put the recorded file beside the profile, or name a copy of the machine's files with --symfs";
                     builder.warn(format!("{path} {why}, so its frames have no names; {remedy}"));
                 }
-                let object = CodeObject { kind: ObjectKind::Binary, library: library_name(path), ..CodeObject::default() };
+                let object =
+                    CodeObject { kind: ObjectKind::Binary, library: library_name(path), ..CodeObject::default() };
                 Ok((builder.inner.object(object), None))
             }
         }

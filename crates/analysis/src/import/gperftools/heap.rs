@@ -53,7 +53,8 @@ pub fn read(input: &Input) -> Result<Profile, Fault> {
     let mut lines = (1..).zip(text::lines(stacks).map(str::trim)).filter(|(_, line)| !line.is_empty());
     let (_, heading) = lines.next().ok_or(Fault::Cut)?;
     let interval = heading.split_once(SAMPLED).and_then(|(_, interval)| interval.parse().ok());
-    let mut builder = BoundedBuilder::new(if heading.starts_with(SAMPLED) { "jemalloc" } else { super::PRODUCER }, input);
+    let mut builder =
+        BoundedBuilder::new(if heading.starts_with(SAMPLED) { "jemalloc" } else { super::PRODUCER }, input);
     builder.measure(Mode::Alloc, Unit::Bytes, "");
     builder.run().period = interval;
     let mut code = Code::new(maps.unwrap_or(""), input, &mut builder)?;

@@ -38,7 +38,10 @@ pub fn read_cpu(input: &Input) -> Result<Profile, Fault> {
     // The maps come last, and nothing can be named without them.
     let records = rest;
     while take_record(&mut rest, size).is_some_and(|(count, _)| count > 0) {}
-    let is_whole = records[..records.len() - rest.len()].rchunks(3 * size).next().is_some_and(|end| words(end, size).eq([0, 1, 0]));
+    let is_whole = records[..records.len() - rest.len()]
+        .rchunks(3 * size)
+        .next()
+        .is_some_and(|end| words(end, size).eq([0, 1, 0]));
     let maps = text::decode(if is_whole { rest } else { &[] });
     let mut code = Code::new(&maps, input, &mut builder)?;
 

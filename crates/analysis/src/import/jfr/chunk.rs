@@ -35,7 +35,9 @@ pub fn split(mut file: &[u8]) -> Result<(Vec<RawChunk<'_>>, bool), Fault> {
     while let Some(header) = file.get(..HEADER_SIZE).filter(|header| header.starts_with(MAGIC)) {
         const HAS_COMPRESSED_NUMBERS: u8 = 1;
         if header[4..6] != [0, 2] && header[4..6] != [0, 1] || header[HEADER_SIZE - 1] & HAS_COMPRESSED_NUMBERS == 0 {
-            return Err(Fault::Lacks("an encoding other than that of OpenJDK 8u262 and later; record it with one of those"));
+            return Err(Fault::Lacks(
+                "an encoding other than that of OpenJDK 8u262 and later; record it with one of those",
+            ));
         }
         let mut raw = RawChunk { header, events: &[], is_cut: false };
         let size = usize::try_from(raw.word(1)).ok().filter(|size| (HEADER_SIZE..=file.len()).contains(size));
@@ -107,7 +109,12 @@ pub struct Chunk<'a> {
 }
 
 impl<'a> Chunk<'a> {
-    pub fn read(raw: &RawChunk<'a>, types: Types, steps: &'a Cell<usize>, builder: &mut BoundedBuilder) -> Result<Self, Fault> {
+    pub fn read(
+        raw: &RawChunk<'a>,
+        types: Types,
+        steps: &'a Cell<usize>,
+        builder: &mut BoundedBuilder,
+    ) -> Result<Self, Fault> {
         let mut chunk = Self { types, constants: FxHashMap::default(), steps };
         for (_, mut bytes) in raw.events().flatten().filter(|&(kind, _)| kind == CONSTANTS) {
             // Its start, its duration, the way back to the last such event, and why it was written.
@@ -153,7 +160,9 @@ impl<'a> Chunk<'a> {
     fn skip_field(&self, field: &Field, bytes: &mut Bytes, depth: usize) -> Result<(), Fault> {
         let count = if field.is_array { bytes.count()? } else { 1 };
         self.spend(STEP_CHARGE.saturating_mul(count.max(1)))?;
-        (0..count).try_for_each(|_| if field.is_pooled { bytes.number().map(drop) } else { self.skip(field.type_id, bytes, depth) })
+        (0..count).try_for_each(|_| {
+            if field.is_pooled { bytes.number().map(drop) } else { self.skip(field.type_id, bytes, depth) }
+        })
     }
 
     pub fn event(&self, type_id: u64, bytes: Bytes<'a>) -> Value<'_> {

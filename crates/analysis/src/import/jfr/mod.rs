@@ -151,7 +151,8 @@ struct Reader {
 
 impl Reader {
     fn read_chunk(&mut self, raw: &RawChunk, chunk: &Chunk) -> Result<(), Fault> {
-        let events = || raw.events().flatten().filter_map(|(id, bytes)| Some((chunk.types.get(&id)?, chunk.event(id, bytes))));
+        let events =
+            || raw.events().flatten().filter_map(|(id, bytes)| Some((chunk.types.get(&id)?, chunk.event(id, bytes))));
         // Each thread has a buffer of its own, so a setting can come after the samples that it applies to.
         let mut periods = Vec::new();
         for (described, event) in events() {
@@ -168,7 +169,8 @@ impl Reader {
         periods.sort_by_key(|&(since, _)| since);
 
         let mut constants = Constants::default();
-        let weights: FxHashMap<_, _> = chunk.types.iter().filter_map(|(&id, it)| Some((id, self.kind.weight_of(&it.name)?))).collect();
+        let weights: FxHashMap<_, _> =
+            chunk.types.iter().filter_map(|(&id, it)| Some((id, self.kind.weight_of(&it.name)?))).collect();
         for (id, bytes) in raw.events().flatten() {
             let Some(&weight) = weights.get(&id) else { continue };
             let event = chunk.event(id, bytes);
@@ -178,7 +180,8 @@ impl Reader {
             sample.time = raw.time(ticks);
             match weight {
                 Weight::Period => {
-                    let set = periods[..periods.partition_point(|&(since, _)| since <= ticks)].last().or(periods.first());
+                    let set =
+                        periods[..periods.partition_point(|&(since, _)| since <= ticks)].last().or(periods.first());
                     self.period = set.map(|&(_, period)| period).or(self.period);
                     self.lacks_period |= self.period.is_none();
                     sample.weight = self.period.unwrap_or(1);

@@ -38,7 +38,12 @@ impl<T: Copy> Memo<T> {
 
 impl Constants {
     /// A sample of an event's thread and stack. `label` has a key, and the field with the class that is its value.
-    pub fn sample(&mut self, event: Value, label: Option<(&str, &str)>, builder: &mut BoundedBuilder) -> Result<Sample, Fault> {
+    pub fn sample(
+        &mut self,
+        event: Value,
+        label: Option<(&str, &str)>,
+        builder: &mut BoundedBuilder,
+    ) -> Result<Sample, Fault> {
         let sampled = event.field("sampledThread")?;
         let thread = if sampled.key.is_some() { sampled } else { event.field("eventThread")? };
         let thread = self.threads.get(thread, || read_thread(thread, builder))?;
@@ -64,7 +69,11 @@ fn read_thread(thread: Value, builder: &mut BoundedBuilder) -> Result<ThreadId, 
     builder.rename(id, &name, "java").map(|()| id)
 }
 
-fn read_stack(trace: Value, methods: &mut Memo<(Place, ObjectId)>, builder: &mut BoundedBuilder) -> Result<(StackId, StackEnd), Fault> {
+fn read_stack(
+    trace: Value,
+    methods: &mut Memo<(Place, ObjectId)>,
+    builder: &mut BoundedBuilder,
+) -> Result<(StackId, StackEnd), Fault> {
     let (mut frames, mut places, mut last_object) = (Vec::new(), Vec::new(), None);
     trace.each("frames", |frame| {
         builder.charge(2 * size_of::<Place>())?;
@@ -72,7 +81,11 @@ fn read_stack(trace: Value, methods: &mut Memo<(Place, ObjectId)>, builder: &mut
         let (place, object) = methods.get(method, || read_method(method, &kind, builder))?;
         // An unknown one is -1.
         let index = |name| Ok::<_, Fault>(u32::try_from(frame.number(name)? as i32).ok());
-        places.push(Place { line: index("lineNumber")?.filter(|&it| it > 0), bytecode: index("bytecodeIndex")?, ..place });
+        places.push(Place {
+            line: index("lineNumber")?.filter(|&it| it > 0),
+            bytecode: index("bytecodeIndex")?,
+            ..place
+        });
         last_object = Some(object);
         if kind != "Inlined" {
             frames.push(builder.frame_of(object, std::mem::take(&mut places))?);
@@ -102,7 +115,10 @@ fn read_method(method: Value, kind: &str, builder: &mut BoundedBuilder) -> Resul
     };
     // A recording has lines but no files, so the file is taken to be called after the outermost class, as is the rule.
     let file = class.split('$').next().filter(|_| !is_native).map(|outermost| format!("{outermost}.java"));
-    Ok((builder.place(Named { name: &name, library, file: file.as_deref(), line: None, language })?, builder.object(library)))
+    Ok((
+        builder.place(Named { name: &name, library, file: file.as_deref(), line: None, language })?,
+        builder.object(library),
+    ))
 }
 
 /// `java.lang.String[]` for `[Ljava/lang/String;`. A hidden class loses its address, which differs from run to run.

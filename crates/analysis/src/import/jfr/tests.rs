@@ -76,13 +76,15 @@ pub fn recording() -> Vec<u8> {
     let period = |since, period| event(&[numbers(&[11, since, 10]), text("period"), text(period)]);
     let sample = |time, stack| event(&[numbers(&[10, time, stack])]);
     let allocation = event(&[numbers(&[12, 7, 1, 2, 4096])]);
-    let events = [metadata(&TYPES), constants, period(0, "20 ms"), sample(5, 1), sample(30, 2), period(20, "1 ms"), allocation];
+    let events =
+        [metadata(&TYPES), constants, period(0, "20 ms"), sample(5, 1), sample(30, 2), period(20, "1 ms"), allocation];
     chunk(&events)
 }
 
 #[test]
 fn a_sample_weighs_the_period_of_its_time_and_chunks_add_up() {
-    let stacks = "[cut: depth limit reached];app.Main$Inner.hot 2000000\napp.Main$Inner.main;app.Main$Inner.hot 40000000\n";
+    let stacks =
+        "[cut: depth limit reached];app.Main$Inner.hot 2000000\napp.Main$Inner.main;app.Main$Inner.hot 40000000\n";
     let profile = read(&recording().repeat(2), None).unwrap();
     assert_eq!(folded(&profile), stacks);
     assert_eq!(profile.files.raw, ["app/Main.java"]);

@@ -92,7 +92,9 @@ impl Reader<'_> {
             self.element(depth + 1, &mut fields)?;
         }
         match &*tag {
-            "class" => _ = self.types.insert(field.type_id, Type { encoding: encoding(&field.name), name: field.name, fields }),
+            "class" => {
+                _ = self.types.insert(field.type_id, Type { encoding: encoding(&field.name), name: field.name, fields })
+            }
             "field" => siblings.push(field),
             _ => {}
         }

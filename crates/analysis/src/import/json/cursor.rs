@@ -118,7 +118,11 @@ impl<'a> Cursor<'a> {
     }
 
     /// Adds the elements of an array of numbers to `list`, so that those before a cut are kept.
-    pub fn numbers<T: Deserialize<'a>>(&mut self, list: &mut Vec<T>, builder: &mut BoundedBuilder) -> Result<(), Fault> {
+    pub fn numbers<T: Deserialize<'a>>(
+        &mut self,
+        list: &mut Vec<T>,
+        builder: &mut BoundedBuilder,
+    ) -> Result<(), Fault> {
         self.elements(|number| {
             builder.charge(2 * size_of::<T>())?;
             list.push(number.parse()?);
@@ -195,7 +199,8 @@ impl<'a> Object<'a> {
 
     /// A member without which the object makes no sense.
     pub fn require(&self, name: &str) -> Result<Cursor<'a>, Fault> {
-        self.get(name).ok_or_else(|| if self.is_cut { Fault::Cut } else { Fault::damaged(format!("`{name}` is missing")) })
+        self.get(name)
+            .ok_or_else(|| if self.is_cut { Fault::Cut } else { Fault::damaged(format!("`{name}` is missing")) })
     }
 
     /// A small member's value, unless it is missing, null or cut.

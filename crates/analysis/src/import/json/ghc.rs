@@ -29,17 +29,16 @@ struct Node {
 }
 
 impl CostCentre<'_> {
-    /// Its frame, and what the program does while that is innermost. Idling and the profiler's own work are no cost of
-    /// the program's, and GHC leaves them out of its totals too.
-    fn read(&self, builder: &mut BoundedBuilder) -> Result<(FrameId, Option<Activity>), Fault> {
+    /// Its frame, and what the program does while that is innermost.
+    fn read(&self, builder: &mut BoundedBuilder) -> Result<(FrameId, Activity), Fault> {
         let (label, module, location) = (&*self.label.0, &*self.module.0, &*self.src_loc.0);
         let name = if location == BUILT_IN { label.to_owned() } else { format!("{module}.{label}") };
         let (file, line) = source(location).unzip();
         let frame = builder.frame(Named { name: &name, library: module, file, line, language: Language::Haskell })?;
         let activity = match (location, module) {
-            (BUILT_IN, "IDLE" | "PROFILING") => None,
-            (BUILT_IN, "GC") => Some(Activity::Gc),
-            _ => Some(Activity::Running),
+            (BUILT_IN, "IDLE") => Activity::Blocked,
+            (BUILT_IN, "GC") => Activity::Gc,
+            _ => Activity::Running,
         };
         Ok((frame, activity))
     }
@@ -58,7 +57,8 @@ pub fn read(file: &Object, input: &Input, builder: &mut BoundedBuilder) -> Resul
     let event = builder.choose_event(&EVENTS, input)?;
     let tick = file.require("tick_interval")?.parse::<u64>()?.saturating_mul(1000);
     match EVENTS[event] {
-        "time" => builder.measure(Mode::Cpu, Unit::Nanoseconds, ""),
+        // The runtime's timer runs by the clock.
+        "time" => builder.measure(Mode::Wall, Unit::Nanoseconds, ""),
         "alloc" => builder.measure(Mode::Event, Unit::Bytes, "allocation"),
         other => builder.measure(Mode::Event, Unit::Count, other),
     }
@@ -99,7 +99,7 @@ pub fn read(file: &Object, input: &Input, builder: &mut BoundedBuilder) -> Resul
         let stack = builder.push(parent.map_or(StackId::EMPTY, |parent| stacks[parent]), frame)?;
         stacks.push(stack);
         let cost = node.costs[event];
-        if let Some(activity) = activity.filter(|_| cost > 0) {
+        if cost > 0 {
             let (weight, count) = if event == 0 { (cost.saturating_mul(tick), cost) } else { (cost, 0) };
             builder.sample(Sample { count, activity, ..Sample::new(thread, 0, stack, weight) })?;
         }

@@ -55,7 +55,9 @@ pub fn read(input: &Input) -> Result<Profile, Cause> {
     match read(&object, input, &mut builder) {
         Ok(()) if object.is_cut && is_empty(&builder) => return Err(Cause::Foreign(format, Fault::Cut)),
         Ok(()) if object.is_cut => builder.warn(super::CUT_SHORT),
-        Ok(()) if cursor.peek().is_ok() => builder.warn("it goes on after the end of its profile, which is all that is shown"),
+        Ok(()) if cursor.peek().is_ok() => {
+            builder.warn("it goes on after the end of its profile, which is all that is shown")
+        }
         outcome => outcome.map_err(|fault| Cause::Foreign(format, fault))?,
     }
     Ok(builder.finish())

@@ -64,13 +64,26 @@ impl Slices {
     }
 
     /// Begins a slice of `frame`, or without one ends the innermost that is open.
-    pub fn mark(&mut self, thread: ThreadId, time: i64, frame: Option<FrameId>, builder: &mut BoundedBuilder) -> Result<(), Fault> {
+    pub fn mark(
+        &mut self,
+        thread: ThreadId,
+        time: i64,
+        frame: Option<FrameId>,
+        builder: &mut BoundedBuilder,
+    ) -> Result<(), Fault> {
         builder.charge(SLICE_CHARGE / 2)?;
         self.track(thread, time, time).marks.push((time, frame));
         Ok(())
     }
 
-    pub fn add(&mut self, thread: ThreadId, start: i64, length: i64, frame: FrameId, builder: &mut BoundedBuilder) -> Result<(), Fault> {
+    pub fn add(
+        &mut self,
+        thread: ThreadId,
+        start: i64,
+        length: i64,
+        frame: FrameId,
+        builder: &mut BoundedBuilder,
+    ) -> Result<(), Fault> {
         builder.charge(SLICE_CHARGE)?;
         let end = start.saturating_add(length.max(0));
         self.track(thread, start, end).whole.push(Slice { start, end, frame, closing: Step::Return });

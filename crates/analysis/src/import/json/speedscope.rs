@@ -60,7 +60,11 @@ impl<'a> Part<'a> {
         }
     }
 
-    fn each_event(&self, frames: &[FrameId], mut take: impl FnMut(f64, Option<FrameId>) -> Result<(), Fault>) -> Result<(), Fault> {
+    fn each_event(
+        &self,
+        frames: &[FrameId],
+        mut take: impl FnMut(f64, Option<FrameId>) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
         let whole = self.object.require("events")?.elements(|cursor| {
             let Event { kind, at, frame } = cursor.parse()?;
             let frame = *frames.get(frame).ok_or_else(|| cursor.fault(NO_FRAME))?;

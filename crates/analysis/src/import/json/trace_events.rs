@@ -94,7 +94,11 @@ struct Trace<'a> {
 }
 
 impl<'a> Trace<'a> {
-    fn id(&mut self, value: Option<Cursor<'a>>, builder: &mut BoundedBuilder) -> Result<(u32, Option<Cow<'a, str>>), Fault> {
+    fn id(
+        &mut self,
+        value: Option<Cursor<'a>>,
+        builder: &mut BoundedBuilder,
+    ) -> Result<(u32, Option<Cow<'a, str>>), Fault> {
         let Some(mut value) = value else { return Ok((0, None)) };
         if let Ok(id) = { value }.parse() {
             return Ok((id, None));

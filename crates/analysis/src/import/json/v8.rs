@@ -137,7 +137,13 @@ impl CpuProfile {
     }
 
     /// A sample of a node, on `line` if that is given, and else on one of the lines that the node has ticks on.
-    fn sample(&mut self, id: i64, line: Option<i64>, thread: ThreadId, builder: &mut BoundedBuilder) -> Result<Sample, Fault> {
+    fn sample(
+        &mut self,
+        id: i64,
+        line: Option<i64>,
+        thread: ThreadId,
+        builder: &mut BoundedBuilder,
+    ) -> Result<Sample, Fault> {
         let mut stack = self.stack(id, builder)?;
         let node = self.nodes.entry(id).or_default();
         while node.lines.pop_if(|it| it.ticks == 0).is_some() {}

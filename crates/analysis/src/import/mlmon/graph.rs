@@ -132,8 +132,9 @@ impl FlatGraph {
     pub fn is_valid(&self, functions: usize) -> bool {
         let known =
             |copy: &FlatCopy| copy.name < self.names.len() && copy.callees.iter().all(|&to| to < self.copies.len());
-        self.names.iter().all(|name| name.function.index() < functions) && self.copies.iter().all(known)
- && (!self.is_open || self.copies.iter().map(|copy| copy.name).eq(0..self.names.len()))
+        self.names.iter().all(|name| name.function.index() < functions)
+            && self.copies.iter().all(known)
+            && (!self.is_open || self.copies.iter().map(|copy| copy.name).eq(0..self.names.len()))
     }
 
     /// The counts of every copy and then of every name, which is their order in an `mlmon.out`.

@@ -135,35 +135,34 @@ impl Event {
     }
 }
 
-    /// What an event counts, without modifiers, or a unit that adds nothing: `cycles` for `cpu_core/cycles/P` and for
-    /// `cycles:u`, and `cpu/event=0x3c/` for `cpu/event=0x3c,period=1000/u`.
-    pub fn plain_name(full_name: &str) -> String {
-        const TERMS_OF_SAMPLING: [&str; 11] = [
-            "period",
-            "freq",
-            "time",
-            "call-graph",
-            "stack-size",
-            "max-stack",
-            "branch_type",
-            "inherit",
-            "no-inherit",
-            "overwrite",
-            "no-overwrite",
-        ];
-        let [name, terms, ..] = full_name.split('/').collect::<Vec<_>>()[..] else {
-            let is_modifier = |text: &str| text.chars().all(|letter| "ukhpPGHSDIWeb".contains(letter));
-            let unmodified = full_name.rsplit_once(':').filter(|(_, tail)| is_modifier(tail));
-            return unmodified.map_or(full_name, |(name, _)| name).to_owned();
-        };
-        let counts =
-            |term: &&str| !term.is_empty() && !TERMS_OF_SAMPLING.contains(&term.split('=').next().unwrap_or(term));
-        match &terms.split(',').filter(counts).collect::<Vec<_>>()[..] {
-            [] => name.to_owned(),
-            [event] if !event.contains('=') => (*event).to_owned(),
-            terms => format!("{name}/{}/", terms.join(",")),
-        }
+/// What an event counts, without modifiers, or a unit that adds nothing: `cycles` for `cpu_core/cycles/P` and for
+/// `cycles:u`, and `cpu/event=0x3c/` for `cpu/event=0x3c,period=1000/u`.
+pub fn plain_name(full_name: &str) -> String {
+    const TERMS_OF_SAMPLING: [&str; 11] = [
+        "period",
+        "freq",
+        "time",
+        "call-graph",
+        "stack-size",
+        "max-stack",
+        "branch_type",
+        "inherit",
+        "no-inherit",
+        "overwrite",
+        "no-overwrite",
+    ];
+    let [name, terms, ..] = full_name.split('/').collect::<Vec<_>>()[..] else {
+        let is_modifier = |text: &str| text.chars().all(|letter| "ukhpPGHSDIWeb".contains(letter));
+        let unmodified = full_name.rsplit_once(':').filter(|(_, tail)| is_modifier(tail));
+        return unmodified.map_or(full_name, |(name, _)| name).to_owned();
+    };
+    let counts = |term: &&str| !term.is_empty() && !TERMS_OF_SAMPLING.contains(&term.split('=').next().unwrap_or(term));
+    match &terms.split(',').filter(counts).collect::<Vec<_>>()[..] {
+        [] => name.to_owned(),
+        [event] if !event.contains('=') => (*event).to_owned(),
+        terms => format!("{name}/{}/", terms.join(",")),
     }
+}
 
 #[derive(Default)]
 pub struct Events {

@@ -205,7 +205,9 @@ impl<'a> Reader<'a> {
     fn frames(&mut self) -> Result<Vec<FrameId>, Fault> {
         let stack = std::mem::take(&mut self.stack);
         let is_inlined_in = |inner: &Location, outer: &Location| {
-            inner.binary == Some(INLINED) && inner.address == outer.address && outer.symbol.is_some_and(|it| it != UNKNOWN)
+            inner.binary == Some(INLINED)
+                && inner.address == outer.address
+                && outer.symbol.is_some_and(|it| it != UNKNOWN)
         };
         stack.chunk_by(is_inlined_in).map(|lines| self.frame(lines)).collect()
     }
@@ -216,7 +218,12 @@ impl<'a> Reader<'a> {
         if host.symbol.is_none_or(|symbol| symbol == UNKNOWN) && binary.is_some_and(|binary| binary != UNKNOWN) {
             self.builder.charge(binary.map_or(0, str::len))?;
             let object = self.builder.object(&library(binary));
-            return self.builder.add_frame(Frame { object, address: host.address, kind: FrameKind::Exact, places: vec![] });
+            return self.builder.add_frame(Frame {
+                object,
+                address: host.address,
+                kind: FrameKind::Exact,
+                places: vec![],
+            });
         }
         let (mut places, mut object) = (Vec::new(), ObjectId::new(0));
         for line in lines {
@@ -238,7 +245,8 @@ impl<'a> Reader<'a> {
             None => demangled(&format!("{:#x}", location.address)),
         };
         let (library, (file, line)) = (&library(location.binary), location.source.unzip());
-        let known = (self.builder.place(Named { name: &name, library, file, line, language })?, self.builder.object(library));
+        let known =
+            (self.builder.place(Named { name: &name, library, file, line, language })?, self.builder.object(library));
         self.places.insert(location, known);
         Ok(known)
     }
@@ -246,7 +254,9 @@ impl<'a> Reader<'a> {
     fn finish(mut self, is_cut: bool) -> Result<Profile, Fault> {
         let Some(event) = self.events.iter().find(|event| event.is_chosen) else {
             return Err(match &self.wanted {
-                Some(wanted) if !self.events.is_empty() => Fault::no_such_event(wanted, self.events.iter().map(|it| it.name)),
+                Some(wanted) if !self.events.is_empty() => {
+                    Fault::no_such_event(wanted, self.events.iter().map(|it| it.name))
+                }
                 _ if is_cut => Fault::Cut,
                 _ => Fault::Lacks("no samples; run `perf script` without options"),
             });
@@ -301,5 +311,6 @@ fn count_apart(first: &str, second: &str) -> bool {
         (modifiers.contains('u'), modifiers.contains('k'))
     };
     let on_two_cores = first.split_once('/').zip(second.split_once('/')).is_some_and(|(one, other)| one.0 != other.0);
-    on_two_cores || matches!([levels(first), levels(second)], [(true, false), (false, true)] | [(false, true), (true, false)])
+    on_two_cores
+        || matches!([levels(first), levels(second)], [(true, false), (false, true)] | [(false, true), (true, false)])
 }
