@@ -50,7 +50,7 @@ pub struct Args {
     /// Put the kernel's functions on top of each stack; needs CAP_PERFMON or perf_event_paranoid 1
     #[arg(long, conflicts_with = "wall")]
     kernel: bool,
-    /// The most of a thread's time that reading it in place may take [default: 2.5; without perf events 8, or 3 with --wall]
+    /// The most of a thread's time that reading it in place may take [default: 3; without perf events 8, or 3 with --wall]
     #[arg(long, value_name = "PERCENT", value_parser = values::budget)]
     hold_budget: Option<f64>,
     /// Accepted for perf's sake: stacks are always recorded

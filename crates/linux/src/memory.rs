@@ -223,6 +223,15 @@ impl Pages {
 }
 
 impl Memory for Cached {
+    #[inline]
+    fn u64(&self, address: u64) -> Option<u64> {
+        let within = self.pages.borrow_mut().page(self.remote, address / PAGE)?[(address % PAGE) as usize..]
+            .first_chunk()
+            .copied();
+        let mut word = within.unwrap_or_default();
+        (within.is_some() || self.read(address, &mut word).is_some()).then(|| u64::from_le_bytes(word))
+    }
+
     fn read(&self, mut address: u64, mut into: &mut [u8]) -> Option<()> {
         let mut pages = self.pages.borrow_mut();
         while !into.is_empty() {

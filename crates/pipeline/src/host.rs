@@ -102,6 +102,13 @@ impl<'a> Overlay<'a> {
 }
 
 impl Memory for Overlay<'_> {
+    fn u64(&self, address: u64) -> Option<u64> {
+        self.copy.u64(address).or_else(|| {
+            self.left_copy.set(true);
+            self.rest.u64(address)
+        })
+    }
+
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
         self.copy.read(address, into).or_else(|| {
             self.left_copy.set(true);

@@ -65,6 +65,12 @@ pub struct StackCopy<'a> {
 }
 
 impl Memory for StackCopy<'_> {
+    #[inline]
+    fn u64(&self, address: u64) -> Option<u64> {
+        let start = usize::try_from(address.checked_sub(self.address)?).ok()?;
+        self.bytes.get(start..)?.first_chunk().copied().map(u64::from_le_bytes)
+    }
+
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
         let start = usize::try_from(address.checked_sub(self.address)?).ok()?;
         into.copy_from_slice(self.bytes.get(start..)?.get(..into.len())?);

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::rule::{Failure, Rule};
-use super::{Module, Region, Walk, names_file};
+use super::{Module, Region, Walk, Walked, names_file};
 use crate::arch::registers::Registers;
 use emberprof_model::{CodeObject, FrameId, FrameKind, StackEnd};
 use emberprof_symbols::{LinkAddr, RuntimeAddr};
@@ -20,7 +20,7 @@ struct Caller {
 impl Walk<'_> {
     /// The frame of the machine code at `pc`, which is a return address unless it is `exact`.
     pub fn native_frame(&mut self, pc: u64, exact: bool) -> FrameId {
-        match self.space.find(pc) {
+        match self.region_at(pc) {
             Some(Region { module: Some(module), bias, .. }) => {
                 self.table.site(module, bias.link(RuntimeAddr(pc)), exact).0
             }
@@ -30,9 +30,30 @@ impl Walk<'_> {
 
     /// Pushes the current frame as machine code, and moves on to its caller.
     pub fn push_and_step_native(&mut self) -> Result<(), StackEnd> {
+        if !self.exact && self.push_and_step_plainly().is_some() {
+            return Ok(());
+        }
         let frame = self.native_frame(self.regs.pc, self.exact);
         self.push(frame);
         self.step_native()
+    }
+
+    /// The quick way past a frame that has made a call and has a plain rule, as nearly all have. It changes nothing
+    /// if it gives nothing.
+    fn push_and_step_plainly(&mut self) -> Option<()> {
+        let (pc, sp, memory) = (self.regs.pc, self.regs.sp(), self.moment.stack);
+        let region = self.region_at(pc)?;
+        let (frame, site) = self.table.site(region.module.as_ref()?, region.bias.link(RuntimeAddr(pc)), false);
+        let rule = site.rule.as_deref().filter(|rule| rule.is_plain())?;
+        let (frame_address, return_address) = rule.way_out(&self.regs, memory).ok()?;
+        let mask = if self.regs.processor().signs_return_addresses { self.space.address_mask() } else { u64::MAX };
+        let caller = return_address & mask;
+        if !(region.start..region.end).contains(&caller) {
+            self.space.find(caller)?;
+        }
+        self.frames.push(Walked { frame: *frame, pc, sp });
+        rule.restore(&mut self.regs, None, (frame_address, caller), memory);
+        Some(())
     }
 
     /// Moves on to the caller of the current frame without pushing anything. The end may be [`StackEnd::Root`].
@@ -44,7 +65,7 @@ impl Walk<'_> {
             Some(Err(Failure::Outermost)) => Err(StackEnd::Root),
             Some(Ok(caller)) if !caller.inferred && caller.regs.pc == 0 => Err(StackEnd::Root),
             Some(Ok(caller)) if !caller.inferred => {
-                if self.space.find(caller.regs.pc).is_none() {
+                if self.region_at(caller.regs.pc).is_none() {
                     // Inline assembly may push more than its unwind information says.
                     self.left_known_code = !self.step_by_second_opinion();
                     return if self.left_known_code { Err(StackEnd::BadMemory) } else { Ok(()) };
@@ -138,7 +159,7 @@ impl Walk<'_> {
 
     /// Whether `pc` is in code, and just after a call as far as that code can be read.
     pub fn is_return_address(&self, pc: u64) -> bool {
-        self.space.find(pc).is_some()
+        self.region_at(pc).is_some()
             && self.code(pc.wrapping_sub(8)).is_none_or(|before| (self.regs.processor().ends_in_call)(&before))
     }
 
@@ -153,7 +174,7 @@ impl Walk<'_> {
     }
 
     fn caller_by_rule(&mut self) -> Option<Result<Caller, Failure>> {
-        let region = self.space.find(self.regs.pc)?;
+        let region = self.region_at(self.regs.pc)?;
         let generated;
         let rule = match &region.module {
             Some(module) => {
@@ -179,7 +200,7 @@ impl Walk<'_> {
     fn has_frame_pointer(&self) -> bool {
         let return_address =
             || self.moment.stack.u64(self.regs.fp().filter(|&fp| fp >= self.regs.sp())?.checked_add(8)?);
-        return_address().is_some_and(|pc| self.space.find(self.stripped(pc)).is_some())
+        return_address().is_some_and(|pc| self.region_at(self.stripped(pc)).is_some())
     }
 
     /// A frame in code that no readable binary holds. All of a mapping's frames count as one function.

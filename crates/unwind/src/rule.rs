@@ -95,31 +95,52 @@ impl Rule {
         size.checked_add(record).filter(|_| is_pair && base == processor.stack_pointer)?.try_into().ok()
     }
 
+    /// Whether unwind information says that the frame was called, and keeps all that it saves at fixed places.
+    pub fn is_plain(&self) -> bool {
+        let is_fixed = |(_, source): &(Register, Source)| matches!(source, Source::StoredAt(Formula::Frame(_)));
+        !self.signal && !self.inferred && self.saved.iter().all(is_fixed)
+    }
+
     /// The registers of the frame that called the one with `regs`.
     pub fn caller(&self, regs: &Registers, memory: &dyn Memory) -> Result<Registers, Failure> {
-        if self.return_address == Source::Undefined {
+        let way_out = self.way_out(regs, memory)?;
+        let mut caller = regs.clone();
+        self.restore(&mut caller, Some(regs), way_out, memory);
+        Ok(caller)
+    }
+
+    /// The canonical frame address, and the return address.
+    #[inline]
+    pub fn way_out(&self, regs: &Registers, memory: &dyn Memory) -> Result<(u64, u64), Failure> {
+        if matches!(self.return_address, Source::Undefined) {
             return Err(Failure::Outermost);
         }
         let frame = self.frame_address.value(None, regs, memory)?;
-        let mut caller = regs.clone();
-        caller.forget_scratch();
-        caller.set_sp(frame);
-        caller.pc = self.return_address.value(frame, regs, memory)?;
+        Ok((frame, self.return_address.value(frame, regs, memory)?))
+    }
+
+    /// Turns a frame's registers into its caller's. Only a rule that is not plain needs a copy of them as they were.
+    #[inline]
+    pub fn restore(&self, regs: &mut Registers, before: Option<&Registers>, way_out: (u64, u64), memory: &dyn Memory) {
+        let (frame, pc) = way_out;
+        let sp = regs.sp();
+        regs.forget_scratch();
+        regs.set_sp(frame);
+        regs.pc = pc;
         for (register, source) in &self.saved {
-            match (source.value(frame, regs, memory), source) {
-                (Ok(value), _) => caller.set(*register, value),
+            match (source.value(frame, before.unwrap_or(regs), memory), source) {
+                (Ok(value), _) => regs.set(*register, value),
                 // Compilers leave a register's rule in place after an epilogue has popped it. The
                 // slot is then below the stack pointer, where a copy does not reach.
-                (Err(_), Source::StoredAt(Formula::Frame(offset)))
-                    if frame.wrapping_add_signed(*offset) < regs.sp() => {}
-                (Err(_), _) => caller.forget(*register),
+                (Err(_), Source::StoredAt(Formula::Frame(offset))) if frame.wrapping_add_signed(*offset) < sp => {}
+                (Err(_), _) => regs.forget(*register),
             }
         }
-        Ok(caller)
     }
 }
 
 impl Source {
+    #[inline]
     fn value(&self, frame: u64, regs: &Registers, memory: &dyn Memory) -> Result<u64, Failure> {
         match self {
             Self::Undefined => Err(Failure::UnknownRegister),

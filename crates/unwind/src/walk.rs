@@ -1,8 +1,9 @@
 //! The state of one stack walk, which native unwinding and the runtimes share.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
-use super::{FrameTable, Memory, Module, Names, Space};
+use super::{FrameTable, Memory, Module, Names, Region, Space};
 use crate::arch::registers::Registers;
 use emberprof_model::{Activity, FrameId, StackEnd};
 use emberprof_symbols::RuntimeAddr;
@@ -52,6 +53,8 @@ pub struct Walk<'a> {
     pub names: Names,
     pub(super) needed_hold: bool,
     pub(super) left_known_code: bool,
+    /// A frame is looked up several times, and its caller is mostly in the same binary.
+    latest_region: Cell<Option<&'a Region>>,
 }
 
 impl<'a> Walk<'a> {
@@ -70,6 +73,7 @@ impl<'a> Walk<'a> {
             names: Names::default(),
             needed_hold: false,
             left_known_code: false,
+            latest_region: Cell::new(None),
         }
     }
 
@@ -97,9 +101,16 @@ impl<'a> Walk<'a> {
         self.word(slot).map(|word| self.stripped(word))
     }
 
+    /// The code that is mapped at `pc`.
+    #[inline]
+    pub fn region_at(&self, pc: u64) -> Option<&'a Region> {
+        let latest = self.latest_region.get().filter(|region| (region.start..region.end).contains(&pc));
+        latest.or_else(|| self.space.find(pc).inspect(|&region| self.latest_region.set(Some(region))))
+    }
+
     /// The binary that is mapped at `pc`, and the address in that binary's own terms.
     pub fn binary_at(&self, pc: u64) -> Option<(&'a Arc<Module>, u64)> {
-        let region = self.space.find(pc)?;
+        let region = self.region_at(pc)?;
         Some((region.module.as_ref()?, region.bias.link(RuntimeAddr(pc)).0))
     }
 

@@ -1,7 +1,10 @@
 //! Which of a thread's samples are read in place, so that reading takes no more than its share of the thread's time.
 
-/// What a reading costs the thread besides the pause that its switches show: the wakeup, and the switch back.
-const WAKE_COST: f64 = 10_000.0;
+/// What a reading costs the thread besides the reader's work: the wakeup, and the two switches. Its pause can be
+/// far longer, but only where others take their turns, which they would have had anyway.
+const WAKE_COST: f64 = 14_000.0;
+/// Half the rate saves interrupts too, so it is the better choice once this part of the budget is used.
+const THRIFT: f64 = 0.8;
 /// The first walks through some code read its tables, which says nothing of later ones. This much is spent on that.
 const ALLOWANCE: f64 = 2_000_000.0;
 /// The mean cost is taken over this many readings, so that a choice does not depend on what the last one found.
@@ -36,17 +39,17 @@ impl Budget {
         })
     }
 
-    /// Counts a reading for which the thread has paused so long.
-    pub fn charge(&mut self, pause: u64) {
-        let cost = WAKE_COST + pause as f64;
+    /// Counts a reading that has taken so long.
+    pub fn charge(&mut self, work: u64) {
+        let cost = WAKE_COST + work as f64;
         self.balance = (self.balance - cost).max(-ALLOWANCE);
-        // One pause in which others had the processor too must not thin out many samples.
+        // One reading in which others had the processor too must not thin out many samples.
         self.cost += (cost.min(self.cost * 8.0) - self.cost) / MEMORY;
     }
 
-    /// Whether reading each sample would cost more than is `earned` with it.
+    /// Whether reading each sample would cost nearly all that is `earned` with it.
     pub fn is_short_of(&self, earned: f64) -> bool {
-        self.cost > earned
+        self.cost > THRIFT * earned
     }
 }
 
@@ -57,7 +60,7 @@ mod tests {
     #[test]
     fn reading_keeps_within_the_budget_and_the_weights_add_up() {
         fastrand::seed(1);
-        for (pause, expected_reads) in [(5_000, 100_000.0), (70_000, 25_000.0), (1_990_000, 1000.0)] {
+        for (pause, expected_reads) in [(5_000, 100_000.0), (66_000, 25_000.0), (1_986_000, 1000.0)] {
             let mut budget = Budget::default();
             let factors: Vec<_> =
                 (0..100_000).filter_map(|_| budget.draw(20_000.0).inspect(|_| budget.charge(pause))).collect();

@@ -41,7 +41,7 @@ use crate::record::{Program, Scope, may_trace_all, memory_warning};
 use crate::{procfs, timestamp};
 
 /// The part of a thread's time that reading it in place takes at most, unless the user says otherwise.
-const USUAL_BUDGET: f64 = 0.025;
+const USUAL_BUDGET: f64 = 0.03;
 
 pub struct EventSampler {
     drain: Drain,

@@ -30,7 +30,6 @@ pub struct History {
 pub struct Pause {
     /// From the sample to its start.
     pub delay: u64,
-    pub length: u64,
     /// Whether it lasted until the reading was done.
     pub covers_reading: bool,
 }
@@ -52,9 +51,7 @@ impl History {
     pub fn pause(&self, sampled: Timestamp, done: Timestamp) -> Option<Pause> {
         let mut later = self.switches.iter().filter(|(time, _)| (sampled..=done).contains(time));
         let &(left, _) = later.next().filter(|(_, switch)| *switch == Switch::Preempted && self.forgotten < sampled)?;
-        let returned = later.next().map(|&(time, _)| time);
-        let length = returned.unwrap_or(done).since(left);
-        Some(Pause { delay: left.since(sampled), length, covers_reading: returned.is_none() })
+        Some(Pause { delay: left.since(sampled), covers_reading: later.next().is_none() })
     }
 }
 

@@ -21,7 +21,7 @@ const OUTERMOST_FRAME: u64 = 128;
 /// So much stack is copied without a look at whether a walk would need it all.
 const ALWAYS_COPIED: u64 = 32 << 10;
 /// Handing on so many bytes takes about as long as walking one frame, so larger frames are better walked in place.
-const BYTES_PER_STEP: u64 = 256;
+const BYTES_PER_STEP: u64 = 1024;
 
 /// What one reading of a thread suggests for the next.
 #[derive(Clone, Default)]
@@ -67,6 +67,7 @@ pub struct Reading {
     pub claim: Claim,
     pub found: Found,
     pub evidence: Evidence,
+    pub began: Timestamp,
 }
 
 /// What tells whether a reading is true of its sample's instant.
@@ -108,14 +109,19 @@ impl Default for Reader {
 impl Reader {
     pub fn read(&mut self, mut claim: Claim) -> Record {
         let task = claim.target.task;
-        let was_slow = timestamp().since(claim.at.time) > PROMPT;
+        let began = timestamp();
+        let was_slow = began.since(claim.at.time) > PROMPT;
         let sp = claim.at.registers.sp();
         let length = claim.hint.extent.and_then(|extent| extent.length_from(sp));
         let (found, evidence) = match length.and_then(|length| copy_stack(task.tid, sp, length)) {
             Some(bytes) => extend_copy(&claim, bytes, was_slow),
             None => self.walk(&mut claim, was_slow),
         };
-        Record { time: timestamp(), task, kind: RecordKind::Reading(Box::new(Reading { claim, found, evidence })) }
+        Record {
+            time: timestamp(),
+            task,
+            kind: RecordKind::Reading(Box::new(Reading { claim, found, evidence, began })),
+        }
     }
 
     /// A long walk outlasts our turn on the processor. So what it will probably need is fetched first, and the thread
@@ -140,6 +146,12 @@ struct Timed<'a> {
 }
 
 impl Memory for Timed<'_> {
+    fn u64(&self, address: u64) -> Option<u64> {
+        let word = self.memory.u64(address);
+        self.last_fetch.set(self.memory.last_fetch());
+        word
+    }
+
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
         let read = self.memory.read(address, into);
         self.last_fetch.set(self.memory.last_fetch());

@@ -379,11 +379,11 @@ impl Sequencer {
 
     /// Hands on a sample that has been read in place, up to `end`. It is exact only if its thread stood still.
     fn judge(&mut self, reading: Reading, end: Timestamp, table: &mut ProcessTable) {
-        let Reading { mut claim, found, evidence: Evidence { done, is_joined, is_unchanged } } = reading;
+        let Reading { mut claim, found, began, evidence: Evidence { done, is_joined, is_unchanged } } = reading;
         let mut pause = None;
         if let Some(thread) = self.threads.get_mut(&claim.target.task.tid) {
             pause = thread.history.pause(claim.at.time, done);
-            thread.budget.charge(thread.history.pause(claim.at.time, end).map_or(0, |pause| pause.length));
+            thread.budget.charge(end.since(began));
             thread.hint = std::mem::take(&mut claim.hint);
         }
         let is_exact =

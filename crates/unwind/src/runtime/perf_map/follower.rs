@@ -92,7 +92,7 @@ impl Follower {
 impl Runtime for Follower {
     fn step(&mut self, walk: &mut Walk) -> Step {
         let (pc, time) = (walk.regs.pc, walk.moment.time);
-        let Some(region) = walk.space.find(pc).filter(|region| region.module.is_none()) else { return Step::NotMine };
+        let Some(region) = walk.region_at(pc).filter(|region| region.module.is_none()) else { return Step::NotMine };
         if time > self.looked {
             if let (None, Some(view)) = (&self.dump, &*self.view) {
                 let mut announced = walk.space.regions().iter().filter(|region| is_dump(&region.name));
