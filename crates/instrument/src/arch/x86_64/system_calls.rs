@@ -20,6 +20,8 @@ const NUMBERS: u64 = 1024;
 const RUN_IN: u64 = 64;
 /// How much is read on each side of a call that is in no known function.
 const SURROUNDINGS: u64 = 2048;
+/// How many instructions are looked at on the branches that lead to a call.
+const MAX_PATH_STEPS: usize = 256;
 
 /// Those that the assembly names too.
 pub(super) mod numbers {
@@ -98,6 +100,7 @@ fn in_function(image: &Image, address: u64, code: Range<u64>) -> Option<SystemCa
         Origin::Entry(Register::RSI) if branches => return None,
         // These bytes are data.
         _ if steps.iter().any(Instruction::is_invalid) => return None,
+        _ if is_unwatched_on_every_path(&steps, index) => return None,
         Origin::Entry(_) | Origin::Unknown => None,
     };
     Some(SystemCallSite { address, call, code, is_in_function: true, entries: Vec::new() })
@@ -158,6 +161,33 @@ fn origin(steps: &[Instruction], index: usize) -> Origin {
     }
     let is_constant = |step| matches!(effect(step, register), Some(Effect::Constant(_)));
     if steps.iter().any(is_constant) { among_constants(steps, register, NUMBERS) } else { Origin::Entry(register) }
+}
+
+/// Follows the branches that lead to the call at `index`, for one whose number is not loaded just before it.
+fn is_unwatched_on_every_path(steps: &[Instruction], index: usize) -> bool {
+    let mut paths = vec![(index, Register::RAX)];
+    let mut next = 0;
+    while let Some(&(at, register)) = paths.get(next) {
+        next += 1;
+        let leads_here = |&from: &usize| {
+            from + 1 == at && !ends_flow(&steps[from]) || direct_target(&steps[from]) == Some(steps[at].ip())
+        };
+        let before: Vec<_> = (0..steps.len()).filter(leads_here).collect();
+        if at == 0 || before.is_empty() && !is_filler(&steps[at]) || next > MAX_PATH_STEPS {
+            return false;
+        }
+        for from in before {
+            let path = match effect(&steps[from], register) {
+                _ if steps[from].mnemonic() == Mnemonic::Syscall && register == Register::RAX => return false,
+                Some(Effect::Constant(number)) if watched(number as i64).is_none() => continue,
+                Some(Effect::Constant(_) | Effect::Other) => return false,
+                Some(Effect::Copy(source)) => (from, source),
+                None => (from, register),
+            };
+            paths.extend((!paths.contains(&path)).then_some(path));
+        }
+    }
+    steps.iter().all(|step| step.flow_control() != FlowControl::IndirectBranch)
 }
 
 /// Where paths meet, any of the constants that the code loads into `register` may be the number.
