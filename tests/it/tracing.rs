@@ -59,12 +59,6 @@ fn stop(scratch: &Scratch, child: Child) {
     assert_eq!(outcome.stdout, "0 wrong\n", "{}", outcome.stderr);
 }
 
-fn stop_after_killing_its_tracer(scratch: &Scratch, child: Child) -> Outcome {
-    let outcome = finish(scratch, child);
-    assert_eq!(outcome.stdout, "0 wrong\n", "{outcome:?}");
-    outcome
-}
-
 #[test]
 fn programs_that_break_tracers_have_exact_counts_and_true_chains() {
     let (scratch, mut checked) = (Scratch::new(), 0);
@@ -448,12 +442,8 @@ fn the_program_outlives_a_tracer_that_is_killed_at_any_moment() {
         std::thread::sleep(Duration::from_millis(delay));
         tracer.kill().and_then(|()| tracer.wait()).unwrap();
         std::thread::sleep(Duration::from_millis(20));
-        let outcome = match has_hooks(program.id()) {
-            true => stop_after_killing_its_tracer(&scratch, program),
-            // Between the request for a thread's first stop and that stop, the kernel has failed its wait already.
-            false => finish(&scratch, program),
-        };
-        assert!(outcome.status == 0 && outcome.stdout.starts_with("0 wrong\n"), "after {delay} ms: {outcome:?}");
+        let outcome = finish(&scratch, program);
+        assert_eq!((outcome.status, &*outcome.stdout), (0, "0 wrong\n"), "after {delay} ms");
     }
 }
 
@@ -463,7 +453,7 @@ fn what_a_killed_tracer_wrote_is_readable() {
     let mut tracer = start(&scratch, &format!("exec {TRACE} -q -- ./storm"));
     wait_until("calls in the file", || scratch.attempt("emberprof report").stdout.contains(" fib"));
     tracer.kill().unwrap();
-    stop_after_killing_its_tracer(&scratch, tracer);
+    stop(&scratch, tracer);
     assert!(scratch.run("emberprof replay | head -100").contains("main"));
 }
 
