@@ -4,8 +4,8 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use emberprof_analysis::query::rows::Order;
 use emberprof_analysis::render::replay;
-use emberprof_analysis::render::uftrace::graph;
 use emberprof_analysis::render::uftrace::report::{Column, TaskColumn};
+use emberprof_analysis::render::uftrace::{graph, tasks};
 use emberprof_model::pattern::Syntax;
 
 pub trait Named: Copy + Send + Sync + 'static {
@@ -67,6 +67,10 @@ impl Named for graph::Field {
         &[(Self::Total, "total", ""), (Self::Own, "self", ""), (Self::Addr, "addr", "")];
 }
 
+impl Named for tasks::Field {
+    const WORDS: &[(Self, &str, &str)] = &[(Self::Total, "total", ""), (Self::Own, "self", ""), (Self::Tid, "tid", "")];
+}
+
 impl Named for Column {
     const WORDS: &[(Self, &str, &str)] = &[
         (Self::Total, "total", ""),
@@ -78,6 +82,7 @@ impl Named for Column {
         (Self::SelfMin, "self-min", ""),
         (Self::SelfMax, "self-max", ""),
         (Self::Call, "call", ""),
+        (Self::Size, "size", ""),
     ];
 }
 

@@ -59,7 +59,7 @@ pub fn run(Args { output, quiet, naming, mut inputs }: Args) -> anyhow::Result<E
     Ok(ExitCode::SUCCESS)
 }
 
-fn save(profile: &mut Profile, filter: &Filter, path: &Path) -> io::Result<()> {
+pub fn save(profile: &mut Profile, filter: &Filter, path: &Path) -> io::Result<()> {
     let mut output = Output::create(path)?;
     if let Ok(calls) = Calls::select(profile, filter) {
         store::calls::write(&calls, profile.threads.len(), &mut output.writer)?;

@@ -83,6 +83,7 @@ impl Args {
             no_library_calls: self.no_libcall,
             values: rules.collect::<Result<_, _>>()?,
             all_values: self.auto_args,
+            ..Options::default()
         })
     }
 }

@@ -6,6 +6,14 @@ use emberprof_model::Run;
 
 /// A supervisor's client that writes a profile.
 pub trait Recorder: Client {
+    /// Gets ready for a child that has yet to run its command.
+    fn launch(&mut self, _pid: u32, _supervisor: &mut Supervisor) {}
+
+    /// Whether it wants no more of a program that runs on.
+    fn is_finished(&self) -> bool {
+        false
+    }
+
     /// Puts into the session's builder what has only been summed so far, since it is about to be written.
     fn flush(&mut self);
 
@@ -28,21 +36,28 @@ pub fn record<R: Recorder>(
     let mut program = Program::get(&request.target)?;
     let mut recorder = recorder(record::create_session(request, run)?)?;
     let supervisor = match program.is_launched() {
-        true => Supervisor::before_exec::<R>(program.pid),
+        true => Supervisor::before_exec::<R>(program.pid).map(|mut supervisor| {
+            recorder.launch(program.pid, &mut supervisor);
+            supervisor
+        }),
         false => Supervisor::attach(program.pid, &mut recorder),
     };
     let supervisor = supervisor.map_err(|error| Error::AttachDenied { pid: program.pid, reason: error.to_string() })?;
-    let outcome = record::run(&mut program, request, Supervised { supervisor, recorder, is_between_parts: false })?;
-    program.conclude(outcome)
+    let mut is_finished = false;
+    let source = Supervised { supervisor, recorder, is_between_parts: false, is_finished: &mut is_finished };
+    let outcome = record::run(&mut program, request, source)?;
+    // A recording is finished early for the sake of programs that never end.
+    if is_finished { Ok(outcome) } else { program.conclude(outcome) }
 }
 
-struct Supervised<R> {
+struct Supervised<'a, R> {
+    is_finished: &'a mut bool,
     supervisor: Supervisor,
     recorder: R,
     is_between_parts: bool,
 }
 
-impl<R: Recorder> Supervised<R> {
+impl<R: Recorder> Supervised<'_, R> {
     fn enter_part(&mut self) {
         if std::mem::take(&mut self.is_between_parts) {
             self.recorder.begin_part();
@@ -50,7 +65,7 @@ impl<R: Recorder> Supervised<R> {
     }
 }
 
-impl<R: Recorder> Source for Supervised<R> {
+impl<R: Recorder> Source for Supervised<'_, R> {
     fn session(&mut self) -> &mut Session {
         self.recorder.session()
     }
@@ -72,7 +87,8 @@ impl<R: Recorder> Source for Supervised<R> {
         if !self.supervisor.is_done() {
             self.supervisor.step(&mut self.recorder);
         }
-        !self.supervisor.is_done()
+        *self.is_finished = self.recorder.is_finished();
+        !self.supervisor.is_done() && !*self.is_finished
     }
 
     fn flush(&mut self, ends: bool) {

@@ -62,6 +62,24 @@ pub struct Child {
     failure: Option<PipeReader>,
 }
 
+/// Has the programs that are launched from now on laid out at the same addresses in every run.
+pub fn fix_addresses() -> io::Result<()> {
+    const ASK: libc::c_ulong = 0xffff_ffff;
+    // SAFETY: the calls take and give only numbers.
+    unsafe { checked(libc::personality((checked(libc::personality(ASK))? | libc::ADDR_NO_RANDOMIZE) as _)).map(drop) }
+}
+
+/// The nanoseconds that the children which have been collected spent in the kernel, and outside it.
+pub fn times_of_children() -> [u64; 2] {
+    // SAFETY: the structure is plain numbers, and the call writes no more than that.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    [usage.ru_stime, usage.ru_utime].map(|time| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000)
+}
+
 impl Child {
     /// Forks. Call this before changing signal handlers or limits, which the child would inherit.
     pub fn spawn(command: &[OsString]) -> io::Result<Self> {

@@ -19,6 +19,7 @@ pub mod record;
 pub mod sample;
 pub mod scheduler;
 pub mod signals;
+pub mod switches;
 pub mod waiting;
 
 use std::io;

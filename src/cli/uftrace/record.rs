@@ -1,18 +1,34 @@
-//! `uftrace record`, as a call of `emberprof trace`.
+//! `uftrace record`.
+//!
+//! The tracer applies the filters that make a recording cheaper. If there are others, the file is then written again
+//! through the filter that `replay` uses, so that both mean the same.
 
 use std::ffi::OsString;
 use std::fs;
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, ensure};
-use clap::{Args, FromArgMatches};
+use rustix::fs::Access;
 
-use crate::cli::filters::Filters;
-use crate::cli::{trace, usage_error};
+use super::analysis::{Analysis, is_for_showing};
+use super::triggers::Trigger;
+use crate::cli::import::save;
+use crate::cli::output::Output;
+use crate::cli::recording::conclude;
+use crate::cli::warn;
 use emberprof_analysis::import::{FILE_IN_FOLDER, uftrace};
-use emberprof_model::draft;
-use emberprof_model::pattern::Syntax;
+use emberprof_analysis::query::calls::{Action, Calls, Filter};
+use emberprof_analysis::query::resample::resample;
+use emberprof_analysis::query::select::TimeRange;
+use emberprof_analysis::render::number::Seconds;
+use emberprof_instrument::trace::{self, Options, Role};
+use emberprof_linux::launch;
+use emberprof_linux::record::{Request, Target};
+use emberprof_model::{Profile, draft};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Recording")]
@@ -26,26 +42,43 @@ pub struct Tracing {
     /// Record the arguments and results that debug information describes
     #[arg(short, long)]
     auto_args: bool,
-    /// Trace only these functions; with @LIBRARY, inside that library
-    #[arg(short = 'P', long, value_name = "PATTERN")]
+    /// Trace these functions, beside any that were built with -pg; with @LIBRARY, inside that library
+    #[arg(short = 'P', long, value_name = "PATTERN", value_delimiter = ';')]
     patch: Vec<String>,
-    /// Leave these functions alone
-    #[arg(short = 'U', long, value_name = "PATTERN")]
+    /// Leave these functions alone. Of -P and -U, the later holds
+    #[arg(short = 'U', long, value_name = "PATTERN", value_delimiter = ';')]
     unpatch: Vec<String>,
-    /// Any program is traced, whether it was built for that or not
+    /// Where on the command line each pattern of those two is.
+    #[arg(skip)]
+    pub positions: [Vec<usize>; 2],
+    /// Trace the calls that libraries make of each other too
+    #[arg(short = 'l', long)]
+    nest_libcall: bool,
+    /// At this signal: trace_on, trace_off or finish
+    #[arg(long, value_name = "SIGNAL@ACTION")]
+    signal: Vec<String>,
+    /// Record no call that is deeper than this
+    #[arg(long, value_name = "DEPTH")]
+    max_stack: Option<NonZeroU32>,
+    /// Run the hooks, but record nothing
     #[arg(long)]
-    force: bool,
-    /// The program to run, and its arguments
-    #[arg(required = true, trailing_var_arg = true, help_heading = None)]
-    program: Vec<OsString>,
+    nop: bool,
+    /// Print the program's real, system and user time
+    #[arg(long)]
+    time: bool,
+    /// Lay the program out at the same addresses in every run
+    #[arg(long)]
+    no_randomize_addr: bool,
+    /// The clock of timestamps
+    #[arg(long, value_parser = ["mono"])]
+    clock: Option<String>,
 }
 
 impl Tracing {
-    /// Records into `folder`. As with uftrace, the recording that was there is kept as `FOLDER.old`.
-    pub fn record(&self, filters: &Filters, folder: &Path) -> anyhow::Result<ExitCode> {
-        if !filters.caller_filter.is_empty() {
-            return Err(usage_error("emberprof cannot apply `-C` as it records; give it to `replay` or `report`"));
-        }
+    /// Records into `folder`, and tells whether the program ran. As with uftrace, the recording that was there is kept
+    /// as `FOLDER.old`.
+    pub fn record(&self, analysis: &Analysis, program: &[OsString], folder: &Path) -> anyhow::Result<(ExitCode, bool)> {
+        let (options, rest) = self.plan(analysis)?;
         let folder: PathBuf = folder.components().collect();
         let old = draft::old(&folder);
         let (existed, replaces) = (folder.exists(), !is_free(&folder));
@@ -64,46 +97,127 @@ impl Tracing {
                 .with_context(|| format!("cannot replace {}", old.display()))?;
         }
         fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
-        let outcome = self.trace(filters, &folder);
+        let outcome = self.trace(&options, program, &folder.join(FILE_IN_FOLDER));
         // A recording that never began leaves the last one where it was.
         let is_ours = replaces || !existed;
         let never_began = is_ours && fs::remove_dir(&folder).is_ok();
         if never_began && replaces {
             fs::rename(&old, &folder).with_context(|| format!("cannot restore {}", folder.display()))?;
         }
-        outcome
-    }
-
-    /// Traces the program into a folder that exists.
-    pub fn trace(&self, filters: &Filters, folder: &Path) -> anyhow::Result<ExitCode> {
-        let lists = [
-            ("filter", &filters.filter),
-            ("notrace", &filters.notrace),
-            ("argument", &self.argument),
-            ("retval", &self.retval),
-            ("patch", &self.patch),
-            ("unpatch", &self.unpatch),
-        ];
-        let mut flags = vec!["--quiet".to_owned()];
-        for (flag, list) in lists {
-            flags.extend(list.iter().map(|item| format!("--{flag}={item}")));
+        let (status, file) = (outcome?, folder.join(FILE_IN_FOLDER));
+        let began = !never_began && file.exists();
+        if let Some(filter) = rest.filter(|_| began) {
+            refilter(analysis, &filter, &file).with_context(|| format!("cannot filter {}", file.display()))?;
         }
-        let patched = self.patch.iter().flat_map(|patterns| patterns.split(';'));
-        flags.extend(patched.filter_map(|pattern| Some(format!("--library={}", pattern.split_once('@')?.1))));
-        flags.extend(filters.depth.map(|depth| format!("--depth={depth}")));
-        flags.extend(filters.time_filter.map(|time| format!("--time-filter={time}ns")));
-        let switches = [
-            (self.auto_args, "--auto-args"),
-            (filters.no_libcall, "--no-libcall"),
-            (filters.syntax == Syntax::Glob, "--match=glob"),
-        ];
-        flags.extend(switches.into_iter().filter(|(given, _)| *given).map(|(_, flag)| flag.to_owned()));
-
-        let output = OsString::from_iter(["--output=".as_ref(), folder.join(FILE_IN_FOLDER).as_os_str()]);
-        let arguments = flags.into_iter().map(OsString::from).chain([output, "--".into()]).chain(self.program.clone());
-        let command = trace::Args::augment_args(clap::Command::new("uftrace record").no_binary_name(true));
-        trace::run(trace::Args::from_arg_matches(&command.try_get_matches_from(arguments)?)?)
+        Ok((status, began))
     }
+
+    /// What the tracer is to do, and what is then left to filter.
+    fn plan(&self, analysis: &Analysis) -> anyhow::Result<(Options, Option<Filter>)> {
+        let (dialect, mut triggers, mut filter) = (analysis.dialect(), analysis.triggers()?, analysis.filter()?);
+        let parse = |texts: &[String]| Trigger::parse_all(texts, None, dialect);
+        for (texts, role) in [(&self.argument, Role::Arguments), (&self.retval, Role::Result)] {
+            triggers.extend(parse(texts)?.into_iter().map(|trigger| trigger.of_values(role)));
+        }
+        let mut options = Options {
+            no_library_calls: filter.no_library_calls,
+            all_values: self.auto_args,
+            signals: parse(&self.signal)?.iter().map(Trigger::of_signal).collect::<Result<_, _>>()?,
+            starts_off: analysis.disable || self.nop,
+            pauses: !analysis.no_event,
+            like_uftrace: true,
+            nested_library_calls: self.nest_libcall,
+            mangled_names: dialect.is_mangled,
+            symbols: analysis.symbols()?,
+            ..Options::default()
+        };
+        for trigger in triggers.iter().filter(|_| !self.nop) {
+            let selector = |is_wanted: bool| is_wanted.then(|| trigger.selector(dialect.syntax)).transpose();
+            options.only.extend(selector(trigger.actions.contains(&Action::Only))?);
+            options.except.extend(selector(trigger.actions.contains(&Action::Exclude))?);
+            options.switches.extend(selector(trigger.switch().is_some())?.zip(trigger.switch()));
+            options.values.extend(trigger.value_rules(dialect.syntax)?);
+        }
+        options.declarations =
+            analysis.srcline || self.auto_args || !options.values.is_empty() || !analysis.loc_filter.is_empty();
+        let lists = [(&self.patch, &mut options.patch), (&self.unpatch, &mut options.unpatch)];
+        for ((texts, selectors), positions) in lists.into_iter().zip(&self.positions) {
+            for (text, &rank) in texts.chunks(1).zip(positions) {
+                for trigger in parse(text)? {
+                    selectors.push(trigger.selector(dialect.syntax)?.ranked(rank));
+                }
+            }
+        }
+
+        let is_done = |action| is_for_showing(action) || matches!(action, Action::Exclude | Action::On | Action::Off);
+        filter.rules.retain(|rule| !is_done(rule.action));
+        let actions = || filter.rules.iter().map(|rule| rule.action);
+        let least = |action| match action {
+            Action::Least(least) => Some(least),
+            Action::Keep => Some(0),
+            _ => None,
+        };
+        options.shortest = actions().filter_map(least).fold(filter.least, u64::min);
+        // A function that is hidden uses up no level.
+        let shifts_levels = filter.least_size > 0
+            || !analysis.loc_filter.is_empty()
+            || actions().any(|action| matches!(action, Action::Depth(_) | Action::LeastSize(_)));
+        let depth = analysis.filters.depth.and_then(NonZeroU32::new).into_iter().chain(self.max_stack).min();
+        options.depth = depth.filter(|_| !shifts_levels);
+        let has_rest = shifts_levels
+            || actions().any(|action| action != Action::Only)
+            || self.max_stack.is_some()
+            || !options.symbols.is_empty();
+        let max_depth = self.max_stack.map(|depth| depth.get() as usize);
+        Ok((options, has_rest.then_some(Filter { max_depth, starts_off: false, ..filter })))
+    }
+
+    fn trace(&self, options: &Options, program: &[OsString], file: &Path) -> anyhow::Result<ExitCode> {
+        let mut command = program.to_vec();
+        // uftrace looks in the current folder first.
+        let here = Path::new(".").join(&command[0]);
+        if !command[0].as_encoded_bytes().contains(&b'/')
+            && here.is_file()
+            && rustix::fs::access(&here, Access::EXEC_OK).is_ok()
+        {
+            command[0] = here.into();
+        }
+        if self.no_randomize_addr {
+            launch::fix_addresses().context("cannot turn off the randomising of addresses")?;
+        }
+        let (target, output) = (Target::Launch(command), file.to_owned());
+        let request = Request { target, output, duration: None, rotate: None, naming: Default::default() };
+        let began = Instant::now();
+        let status =
+            conclude(trace::record(&request, options).inspect(|_| options.unmatched().for_each(warn)), |_| Ok(()))?;
+        if self.time {
+            let [system, user] = launch::times_of_children();
+            let times = [("elapsed", began.elapsed().as_nanos() as u64), ("system", system), ("user", user)];
+            Output::default().write(|out| {
+                times.into_iter().try_for_each(|(kind, time)| writeln!(out, "{kind:>7} time: {:6} sec", Seconds(time)))
+            })?;
+        }
+        Ok(status)
+    }
+}
+
+/// Writes a recording again, with only the calls that pass `filter`.
+fn refilter(analysis: &Analysis, filter: &Filter, file: &Path) -> anyhow::Result<()> {
+    let mut profile = analysis.open(file)?;
+    // The chosen calls borrow this, and a profile's calls must be able to last as long as the process.
+    let described: &mut Profile = Box::leak(Box::new(profile.clone()));
+    analysis.describe(described);
+    let Ok(calls) = Calls::select(described, filter) else { return Ok(()) };
+    // The tracer has told of the patterns of -F.
+    let is_told =
+        |pattern: &str| filter.rules.iter().any(|it| it.action == Action::Only && it.pattern.text() == pattern);
+    for pattern in calls.unmatched().iter().filter(|pattern| !is_told(pattern)) {
+        warn(format_args!("`{pattern}` matches no function that was called"));
+    }
+    profile.trace.calls = Some(Arc::new(calls));
+    resample(&mut profile, TimeRange::ALL)?;
+    save(&mut profile, &Filter::default(), file)?;
+    Ok(fs::remove_file(draft::old(file))?)
 }
 
 /// Whether nothing is at `path`, or only an empty folder.

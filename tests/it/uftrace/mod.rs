@@ -1,5 +1,6 @@
 //! The calls of a trace: `replay`, the timeline exports, uftrace's folders and uftrace's commands.
 
+mod both;
 mod commands;
 mod timelines;
 
@@ -48,6 +49,9 @@ fn layouts_equal_those_of_the_real_uftrace() {
         "dump --chrome | grep -v 'lines\\|_time\"\\|\"version\\|\"command'",
         "dump --graphviz | tail -n +3",
         "info",
+        "report -f size,call -s size,func",
+        "replay -Z 40",
+        "replay -L values.c",
     ] {
         let show = |tool| scratch.run(&format!("{tool} {arguments} | sed 's/session: .*//'"));
         assert_eq!(show("emberprof uftrace"), show("uftrace"), "{arguments}");

@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 
 use super::number::Seconds;
 use super::style::{FAINT, GOOD, HOT, PLAIN, TextStyle};
-use crate::query::calls::{Calls, Event, Item, Names, ValueList, entry_place, is_library_call, pair_leaves};
+use super::uftrace::{Indentation, switch_name};
+use crate::query::calls::{Calls, Event, Item, Names, ValueList, entry_place, is_library_call, is_pause, pair_leaves};
 use emberprof_model::text::printable;
 use emberprof_model::{FrameId, ObjectKind, Profile, Step, ThreadId, Value};
 
@@ -74,6 +75,8 @@ pub struct Layout {
     pub thread_gaps: bool,
     /// Do as uftrace does: list unfinished calls at the end, and say nothing of calls that are resumed or unwound.
     pub like_uftrace: bool,
+    /// Whether uftrace was asked to start with tracing off.
+    pub starts_off: bool,
     /// When the first call began.
     pub origin: u64,
     pub style: TextStyle,
@@ -104,9 +107,9 @@ pub fn render(calls: &Calls, names: &Names, layout: &Layout, out: &mut dyn Write
         writeln!(out, "#{}   FUNCTION{}", headings.join(" "), if layout.sources { " [SOURCE]" } else { "" })?;
     }
     let mut listing =
-        Listing { profile: calls.profile, names, layout, threads: FxHashMap::default(), line: String::new() };
+        Listing { calls, profile: calls.profile, names, layout, threads: FxHashMap::default(), line: String::new() };
     let mut unfinished = BTreeMap::<ThreadId, Vec<Event>>::new();
-    let is_set_aside = |event: &Event| layout.like_uftrace && (event.unfinished || event.step == Step::Resume);
+    let is_set_aside = |event: &Event| layout.like_uftrace && Indentation::has_no_line(event, calls.profile);
     let is_leaf = |first: &Event, second: &Event| {
         let whole = first.step == Step::Enter && !second.step.opens() && first.thread == second.thread;
         whole && !layout.no_merge && !is_set_aside(second)
@@ -116,11 +119,14 @@ pub fn render(calls: &Calls, names: &Names, layout: &Layout, out: &mut dyn Write
         true => Box::new(calls.threads.iter().flat_map(|&thread| calls.of(thread))),
         false => Box::new(calls.in_order()),
     };
+    let mut indentation = Indentation::new(calls.profile, names, layout.starts_off);
+    let events = events.map(|event| if layout.like_uftrace { event.map(|it| indentation.apply(it)) } else { event });
     for item in pair_leaves(events, is_leaf) {
         let item = item?;
         let (Item::One(first) | Item::Both(first, _)) = &item;
         if is_set_aside(first) {
-            unfinished.entry(first.thread).or_default().extend(first.unfinished.then(|| first.clone()));
+            let remains = first.unfinished && first.step == Step::Unwind;
+            unfinished.entry(first.thread).or_default().extend(remains.then(|| first.clone()));
             continue;
         }
         if last_thread.replace(first.thread).is_some_and(|last| last != first.thread) && layout.thread_gaps {
@@ -131,7 +137,9 @@ pub fn render(calls: &Calls, names: &Names, layout: &Layout, out: &mut dyn Write
         out.write_all(listing.line.as_bytes())?;
     }
 
-    unfinished.retain(|_, events| !events.is_empty());
+    // A thread that has started another program goes on in a later entry.
+    let last: FxHashMap<_, _> = calls.profile.threads.iter_enumerated().map(|(id, thread)| (thread.tid, id)).collect();
+    unfinished.retain(|thread, events| !events.is_empty() && last[&calls.profile.threads[*thread].tid] == *thread);
     if !unfinished.is_empty() {
         writeln!(out, "\nuftrace stopped tracing with remaining functions\n{:=<48}", "")?;
     }
@@ -144,6 +152,7 @@ pub fn render(calls: &Calls, names: &Names, layout: &Layout, out: &mut dyn Write
 }
 
 struct Listing<'a> {
+    calls: &'a Calls<'a>,
     profile: &'a Profile,
     names: &'a Names,
     layout: &'a Layout,
@@ -166,6 +175,16 @@ impl Listing<'_> {
             (column.saturating_mul(self.layout.column_offset), first.time - std::mem::replace(last, first.time));
 
         self.line.clear();
+        for (depth, &caller) in open.iter().flat_map(|open| open.backtrace.iter().flatten()).enumerate() {
+            for &field in &self.layout.fields {
+                match field {
+                    Field::Duration => self.line.write_str("  backtrace"),
+                    _ => self.field(field, first, None, delta),
+                }?;
+            }
+            let bar = if self.layout.fields.is_empty() { "" } else { " |" };
+            writeln!(self.line, "{bar} /* [{depth:2}] {} */", self.names.of(caller))?;
+        }
         for &field in &self.layout.fields {
             self.field(field, first, close, delta)?;
         }
@@ -173,6 +192,11 @@ impl Listing<'_> {
         self.line.extend(std::iter::repeat_n("  ", levels.saturating_add(first.depth).min(MAX_INDENTS)));
         if first.depth > MAX_INDENTS {
             write!(self.line, "[{}] ", first.depth)?;
+        }
+        if is_pause(self.profile, first.frame) {
+            let name =
+                if open.and(close).is_some() { self.names.of(first.frame) } else { switch_name(first, self.names) };
+            return writeln!(self.line, "{}", self.layout.style.paint(GOOD, format_args!("/* {name} */")));
         }
         self.call(first.frame, open, close)?;
         self.comment(first.frame, open, close)?;
@@ -207,14 +231,19 @@ impl Listing<'_> {
         let line = &mut self.line;
         match open {
             Some(open) => {
-                line.push_str(self.names.of(frame));
+                let name = self.names.of(frame);
+                match self.calls.colour(frame) {
+                    Some(colour) => line.push_str(&self.layout.style.paint(colour, name)),
+                    None => line.push_str(name),
+                }
                 let object = &self.profile.objects[self.profile.frames[frame].object];
                 if self.layout.libraries && object.kind != ObjectKind::Stub && is_library_call(self.profile, frame) {
                     write!(line, "@{}", printable(&object.library))?;
                 }
                 // A full C++ name brings its own brackets.
                 let arguments: &[Value] = if values(open) { &open.values } else { &[] };
-                if !arguments.is_empty() || !self.names.of(frame).contains('(') {
+                let has_brackets = if self.layout.like_uftrace { name.ends_with(')') } else { name.contains('(') };
+                if !arguments.is_empty() || !has_brackets {
                     write!(line, "({})", ValueList(arguments))?;
                 }
             }

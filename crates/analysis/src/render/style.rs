@@ -21,6 +21,22 @@ pub const HOT: Style = AnsiColor::Red.on_default();
 pub const WARM: Style = AnsiColor::Yellow.on_default();
 pub const GOOD: Style = AnsiColor::Green.on_default();
 
+/// The style that a word such as `red` stands for.
+pub fn named(word: &str) -> Option<Style> {
+    let colour = match word {
+        "bold" => return Some(HEADING),
+        "red" => AnsiColor::BrightRed,
+        "green" => AnsiColor::Green,
+        "blue" => AnsiColor::BrightBlue,
+        "yellow" => AnsiColor::Yellow,
+        "magenta" => AnsiColor::Magenta,
+        "cyan" => AnsiColor::Cyan,
+        "gray" => AnsiColor::BrightBlack,
+        _ => return None,
+    };
+    Some(colour.on_default())
+}
+
 /// The colour of a figure that is `percent` of the whole.
 pub fn heat(percent: f64) -> Style {
     match percent {

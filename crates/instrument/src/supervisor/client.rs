@@ -35,6 +35,11 @@ pub trait Client {
     /// A thread's seccomp filter keeps its hooks from checking the addresses that they would read.
     fn cannot_follow_pointers(&mut self, _tid: u32) {}
 
+    /// A signal is about to reach a thread that the supervisor is attached to. Tells whether it was meant for the client.
+    fn signalled(&mut self, _tid: u32, _signal: i32) -> bool {
+        false
+    }
+
     /// Reads the blocks, and tells whether they held enough to be worth reading again at once.
     fn poll(&mut self) -> bool;
 

@@ -2,7 +2,7 @@
 
 use super::held::{Held, change_registers, registers};
 use super::space::Space;
-use super::transfer::is_ignored;
+use super::transfer::{is_caught, is_ignored};
 use super::waiting::{consume, peek};
 use super::{Client, HookError, JobControl, Mode, PendingAction, Supervisor, Thread, announce};
 use crate::abi::system_call::Injected;
@@ -43,8 +43,9 @@ impl Supervisor {
             }
             Report::Event { .. } => _ = self.cloned(tid, client),
             Report::Signal(number) => {
-                signal = number;
-                let _ = self.mend_transfer(tid, || !is_ignored(tid, signal));
+                // One that is meant for the client must not kill a program that has no handler for it.
+                signal = if client.signalled(tid, number) && !is_caught(tid, number) { 0 } else { number };
+                let _ = self.mend_transfer(tid, || signal != 0 && !is_ignored(tid, signal));
                 let _ = change_registers(tid, hide_interruption);
             }
             Report::Syscall => {}

@@ -181,6 +181,11 @@ impl Supervisor {
         self.has_executed
     }
 
+    /// Stays attached to every thread, so that the client hears of their signals.
+    pub fn watch_signals(&mut self) {
+        self.can_return = false;
+    }
+
     /// Deals with what has happened, and sleeps for a moment if nothing has.
     pub fn step(&mut self, client: &mut impl Client) {
         let mut busy = self.handle_reports(client) | self.notice_ends(client);

@@ -45,9 +45,14 @@ impl Supervisor {
 /// Whether a signal does nothing to a process. The kernel drops such a signal, unless the process is traced.
 pub(super) fn is_ignored(tid: u32, signal: i32) -> bool {
     let by_default = [libc::SIGCHLD, libc::SIGCONT, libc::SIGURG, libc::SIGWINCH].contains(&signal);
-    let is_in = |field| {
-        let set = procfs::status::<String>(tid, field).and_then(|set| u64::from_str_radix(&set, 16).ok());
-        set.is_some_and(|set| set >> (signal - 1) & 1 != 0)
-    };
-    is_in("SigIgn") || by_default && !is_in("SigCgt")
+    is_in("SigIgn", tid, signal) || by_default && !is_caught(tid, signal)
+}
+
+pub(super) fn is_caught(tid: u32, signal: i32) -> bool {
+    is_in("SigCgt", tid, signal)
+}
+
+fn is_in(field: &str, tid: u32, signal: i32) -> bool {
+    let set = procfs::status::<String>(tid, field).and_then(|set| u64::from_str_radix(&set, 16).ok());
+    set.is_some_and(|set| set >> (signal - 1) & 1 != 0)
 }

@@ -88,6 +88,15 @@ impl CallAggregator {
         }
     }
 
+    /// How many calls that are kept are open.
+    pub fn depth(&self) -> usize {
+        self.open.len() - 1
+    }
+
+    pub fn time(&self) -> u64 {
+        self.time
+    }
+
     /// Lets the time up to the next event pass. It never falls, even if the thread moves to a processor whose counter lags.
     #[inline(always)]
     pub fn advance(&mut self, time: u64) {

@@ -6,6 +6,7 @@ use super::aggregator::{CallAggregator, Rules};
 use super::batch::Event;
 use super::catalog::{Entry, Happening, Meaning, Nature, Shortcut, TracedId};
 use super::fast_path::FastPath;
+use super::gate::{Gate, Position};
 use super::nesting::{Nest, Parked, Sink};
 use super::paths::CallTables;
 use super::pointers::Targets;
@@ -26,6 +27,7 @@ pub struct Stacks {
     pub targets: Targets,
     /// Whether stacks may move between its threads, whose events must then be read in the order of time.
     pub migrate: bool,
+    pub position: Position,
 }
 
 pub struct Calls {
@@ -35,14 +37,28 @@ pub struct Calls {
     pub aggregator: CallAggregator,
     /// How many events in a row have been plain calls and returns.
     plain: usize,
+    /// Only where the recording can be turned on and off.
+    gate: Option<Gate>,
 }
 
 impl Calls {
     /// `inherited` holds the calls that a forked child continues.
     pub fn new(rules: Rules, time: u64, inherited: Nest, tables: &mut CallTables) -> Self {
         let mut aggregator = CallAggregator::new(rules, time);
-        inherited.functions().for_each(|function| aggregator.inherit(function, tables));
-        Self { words: Vec::new(), nest: inherited, aggregator, plain: 0 }
+        let gate = tables.options.is_gated().then(|| Gate::new(inherited.functions()));
+        for function in inherited.functions().filter(|_| gate.is_none()) {
+            match tables.options.like_uftrace {
+                true => aggregator.open(function, Step::Resume, 0, &[], tables),
+                false => aggregator.inherit(function, tables),
+            }
+        }
+        Self { words: Vec::new(), nest: inherited, aggregator, plain: 0, gate }
+    }
+
+    /// Lets the time up to `time` pass, in which the recording may have been turned on or off.
+    pub fn advance(&mut self, time: u64, stacks: &Stacks, tables: &mut CallTables) {
+        self.gate.iter_mut().for_each(|gate| gate.follow(stacks.position, &mut self.aggregator, tables));
+        self.aggregator.advance(time);
     }
 
     pub fn take(
@@ -52,6 +68,12 @@ impl Calls {
         stacks: &mut Stacks,
         tables: &mut CallTables,
     ) {
+        if self.gate.is_some() {
+            return events.iter().for_each(|Event { record, time }| {
+                self.advance(*time, stacks, tables);
+                self.take_any(record, stacks, tables);
+            });
+        }
         while let Some(Event { record, time }) = events.split_off_first() {
             self.aggregator.advance(*time);
             self.plain += 1;
@@ -89,7 +111,15 @@ impl Calls {
         let Some(happening) = self.identify(happening, stacks, tables) else { return };
         let signature = values.and_then(|function| tables.catalog.functions[function].signature(happening));
         let values = &signature.map(|signature| signature.take(&mut self.words, &stacks.modules)).unwrap_or_default();
-        let mut entries = Entries { aggregator: &mut self.aggregator, tables, values, opening: happening.opens() };
+        let gate = self.gate.as_mut().map(|gate| (gate, &mut stacks.position));
+        let mut entries = Entries {
+            aggregator: &mut self.aggregator,
+            gate,
+            tables,
+            values,
+            opening: happening.opens(),
+            ending: false,
+        };
         self.nest.event(happening, record.place(stack_drop), &mut stacks.parked, &mut entries);
     }
 
@@ -114,31 +144,54 @@ impl Calls {
     }
 
     /// Closes all calls, at the end of the thread.
-    pub fn finish(&mut self, time: u64, tables: &mut CallTables) {
-        self.aggregator.advance(time);
-        self.nest.finish(&mut Entries { aggregator: &mut self.aggregator, tables, values: &[], opening: false });
+    pub fn finish(&mut self, time: u64, stacks: &mut Stacks, tables: &mut CallTables) {
+        self.advance(time, stacks, tables);
+        let gate = self.gate.as_mut().map(|gate| (gate, &mut stacks.position));
+        self.nest.finish(&mut Entries {
+            aggregator: &mut self.aggregator,
+            gate,
+            tables,
+            values: &[],
+            opening: false,
+            ending: true,
+        });
     }
 }
 
 /// Passes the calls that one event opens and closes on to an aggregator.
 struct Entries<'a, 'b> {
     aggregator: &'a mut CallAggregator,
+    gate: Option<(&'a mut Gate, &'a mut Position)>,
     tables: &'a mut CallTables<'b>,
     values: &'a [Value],
     /// Whether the values are arguments.
     opening: bool,
+    /// Whether the thread has ended.
+    ending: bool,
 }
 
 impl Sink for Entries<'_, '_> {
     #[inline(never)]
     fn open(&mut self, function: TracedId, step: Step, lasted: u64) {
         let values = if self.opening && step == Step::Enter { self.values } else { &[] };
-        self.aggregator.open(function, step, lasted, values, self.tables);
+        match &mut self.gate {
+            Some((gate, position)) => {
+                gate.open((function, step, lasted), values, position, self.aggregator, self.tables)
+            }
+            None => self.aggregator.open(function, step, lasted, values, self.tables),
+        }
     }
 
     #[inline(never)]
     fn close(&mut self, step: Step) -> u64 {
-        self.aggregator.close(step, if self.opening { &[] } else { self.values }, self.tables)
+        // Readers take calls that are unwound last of all for unfinished, and the stand-in would show no end of them.
+        let could_be_last = step == Step::Unwind && !self.ending && self.aggregator.depth() == 1;
+        let values = if self.opening || could_be_last { &[] } else { self.values };
+        let step = if could_be_last && self.tables.options.like_uftrace { Step::Return } else { step };
+        match &mut self.gate {
+            Some((gate, _)) => gate.close(step, values, self.aggregator, self.tables),
+            None => self.aggregator.close(step, values, self.tables),
+        }
     }
 }
 
@@ -160,10 +213,18 @@ mod tests {
         let number =
             |catalog: &mut Catalog, happening| catalog.number(Meaning { happening, stack_drop: 8, values: None });
         let entries = [0, 1, 2].map(|address| {
-            let (imported_as, arguments, result, frame) = Default::default();
+            let (imported_as, switch, arguments, result, frame) = Default::default();
             let verdict = Verdict::Neutral;
-            let function =
-                catalog.functions.push(Traced { binary, address, imported_as, verdict, arguments, result, frame });
+            let function = catalog.functions.push(Traced {
+                binary,
+                address,
+                imported_as,
+                verdict,
+                switch,
+                arguments,
+                result,
+                frame,
+            });
             number(&mut catalog, Happening::Enter(Entry::plain(function)))
         });
         let (returning, caught) = (number(&mut catalog, Happening::Return), number(&mut catalog, Happening::Caught));

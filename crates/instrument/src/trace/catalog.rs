@@ -6,9 +6,12 @@ use std::sync::Arc;
 use index_vec::IndexVec;
 use rustc_hash::FxHashMap;
 
+use super::gate::Switch;
 use super::paths::Histograms;
 use super::values::Signature;
-use emberprof_model::{Builder, Coverage, Frame, FrameId, FrameKind, Function, ObjectId, Place, Untraced};
+use emberprof_model::{
+    Builder, Coverage, Frame, FrameId, FrameKind, Function, ObjectId, Place, TracedSymbol, Untraced,
+};
 use emberprof_symbols::binary::Binary;
 use emberprof_symbols::demangle;
 
@@ -45,6 +48,8 @@ pub struct Traced {
     /// For a function of a system library, the symbol by which it is called. Its own may be another.
     pub imported_as: Option<Box<str>>,
     pub verdict: Verdict,
+    /// What each call of it does to the recording.
+    pub switch: Option<Switch>,
     pub arguments: Option<Rc<Signature>>,
     pub result: Option<Rc<Signature>>,
     /// Made at its first call, so that the profile holds only what ran.
@@ -153,6 +158,8 @@ pub struct Catalog {
     numbers: FxHashMap<Meaning, u32>,
     /// There is one for each frame that has been made.
     pub histograms: Histograms,
+    /// The file and line of the function at each address, where they were asked for.
+    pub declarations: FxHashMap<(BinaryId, u64), (String, u32)>,
 }
 
 impl Default for Catalog {
@@ -166,6 +173,7 @@ impl Default for Catalog {
             shortcuts: vec![Shortcut::None],
             numbers: FxHashMap::default(),
             histograms: Histograms::new(),
+            declarations: FxHashMap::default(),
         }
     }
 }
@@ -201,8 +209,25 @@ impl Catalog {
             return frame;
         }
         let frame = self.add_frame(function, builder);
+        builder.profile.trace.symbols.push(self.symbol(function, frame));
         self.histograms.resize(builder.profile.frames.len(), Default::default());
         *self.functions[function].frame.insert(frame)
+    }
+
+    fn symbol(&self, function: TracedId, frame: FrameId) -> TracedSymbol {
+        const STUB_SIZE: u64 = 16;
+        let Traced { binary: id, address, ref imported_as, .. } = self.functions[function];
+        let binary = &self.binaries[id].binary;
+        let own = binary.symbol_at(address).filter(|symbol| symbol.address == address);
+        let name = imported_as.as_deref().or(own.map(|symbol| symbol.name));
+        let unwound = || binary.unwind_range_at(address).map_or(0, |range| range.end.saturating_sub(address));
+        TracedSymbol {
+            frame: frame.index(),
+            mangled: name.filter(|name| name.starts_with("_Z") || name.starts_with("_R")).map(str::to_owned),
+            offset: offset_in(binary, address),
+            size: if imported_as.is_some() { STUB_SIZE } else { own.map_or_else(unwound, |symbol| symbol.size) },
+            declaration: self.declarations.get(&(id, address)).cloned(),
+        }
     }
 
     fn add_frame(&mut self, function: TracedId, builder: &mut Builder) -> FrameId {
@@ -246,4 +271,9 @@ impl Catalog {
             self.meanings.len() as u32 - 1
         })
     }
+}
+
+/// How far an address is from the binary's first byte in memory.
+pub fn offset_in(binary: &Binary, address: u64) -> u64 {
+    address.wrapping_sub(binary.segments().first().map_or(0, |first| first.address.wrapping_sub(first.file_offset)))
 }

@@ -5,13 +5,12 @@ use std::sync::{Arc, LazyLock};
 use regex::Regex;
 use rustc_hash::FxHashMap;
 
-use super::Options;
 use super::catalog::{Catalog, Entry, Nature, Traced};
 use super::selector::Name;
 use super::values::{self, Convention};
+use super::{Options, uftrace};
 use crate::supervisor::Module;
 use emberprof_symbols::binary::Binary;
-use emberprof_symbols::demangle;
 
 /// Calls that a compiler adds of its own accord.
 const IMPLICIT: [&str; 6] =
@@ -81,17 +80,21 @@ impl Imports {
             // This also keeps the binary, and so its address, from going to another.
             let id = catalog.binary(binary);
             let mangled = symbol.unwrap_or_default();
-            let function = Name { name: &demangle(mangled).0, library: &binary.name(), imported: true };
+            let function = Name { name: &options.name_of(mangled), library: &binary.name(), imported: true };
             let nature = if symbol.is_some() { nature(mangled, function.library) } else { Nature::Ordinary };
-            let is_named = options.patch.iter().any(|selector| selector.names_import(&function));
-            let is_wanted = nature == Nature::Switching || is_named || !options.no_library_calls;
-            let Some(verdict) = (is_wanted && !IMPLICIT.contains(&mangled)).then(|| options.judge(&function)).flatten()
-            else {
+            // uftrace sees a library call wherever it is made.
+            let is_named = options.patch.iter().any(|selector| selector.names_import(&function))
+                || options.like_uftrace && !options.no_library_calls;
+            let is_wanted = (nature == Nature::Switching || is_named || !options.no_library_calls)
+                && !IMPLICIT.contains(&mangled)
+                && !(options.like_uftrace && uftrace::is_unseen(mangled));
+            // Calls into system libraries come with the functions that make them.
+            let Some(verdict) = is_wanted.then(|| options.judge(&function, true)).flatten() else {
                 return Import::Untraced(nature);
             };
             let [arguments, result] = values::choose(&function, options, Convention::C, || values::of_library(mangled));
-            let imported_as = symbol.map(Box::from);
-            let traced = Traced { binary: id, address, imported_as, verdict, arguments, result, frame: None };
+            let (imported_as, switch) = (symbol.map(Box::from), options.switch(&function));
+            let traced = Traced { binary: id, address, imported_as, verdict, switch, arguments, result, frame: None };
             let entry = Entry { foreign: true, nature, ..Entry::plain(catalog.functions.push(traced)) };
             Import::Foreign { entry, is_named }
         })

@@ -85,7 +85,7 @@ impl Process {
 pub struct ThreadState {
     area: Rc<Area>,
     pub calls: Calls,
-    task: Task,
+    pub task: Task,
     /// The counts that it had waited for blocks when we last looked.
     waited: u64,
 }
@@ -140,9 +140,9 @@ impl ThreadState {
     }
 
     /// Brings the profile up to the clock's last update.
-    pub fn catch_up(&mut self, shared: &mut Shared) {
+    pub fn catch_up(&mut self, stacks: &Stacks, shared: &mut Shared) {
         if self.area.backlog() == 0 {
-            self.calls.aggregator.advance(shared.clock.time(0));
+            self.calls.advance(shared.clock.time(0), stacks, &mut shared.tables());
         }
         self.flush(shared);
     }
@@ -178,7 +178,7 @@ impl ThreadState {
     /// Reads what is left of a thread that runs no more hooks, and closes its calls.
     pub fn finish(mut self, stacks: &mut Stacks, shared: &mut Shared) {
         self.read(i64::MAX, stacks, shared);
-        self.calls.finish(shared.clock.time(0), &mut shared.tables());
+        self.calls.finish(shared.clock.time(0), stacks, &mut shared.tables());
         self.flush(shared);
     }
 }

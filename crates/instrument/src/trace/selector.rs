@@ -9,6 +9,8 @@ use emberprof_model::pattern::{self, Pattern, Syntax, simple_name};
 pub struct Selector {
     pattern: Pattern,
     library: Option<String>,
+    /// Where two disagree, the higher holds.
+    rank: usize,
     matched: Cell<bool>,
     /// A name that the user may have meant.
     near_miss: RefCell<Option<String>>,
@@ -20,9 +22,13 @@ impl Selector {
         Self::within(name, library, syntax)
     }
 
-    pub(super) fn within(name: &str, library: Option<&str>, syntax: Syntax) -> Result<Self, pattern::Error> {
+    pub fn within(name: &str, library: Option<&str>, syntax: Syntax) -> Result<Self, pattern::Error> {
         let (pattern, library) = (Pattern::new(name.trim(), syntax)?, library.map(|name| name.trim().to_owned()));
-        Ok(Self { pattern, library, matched: Cell::new(false), near_miss: RefCell::default() })
+        Ok(Self { pattern, library, rank: 0, matched: Cell::new(false), near_miss: RefCell::default() })
+    }
+
+    pub fn ranked(self, rank: usize) -> Self {
+        Self { rank, ..self }
     }
 
     pub(super) fn text(&self) -> &str {
@@ -97,7 +103,7 @@ pub(super) struct Name<'a> {
     pub imported: bool,
 }
 
-/// Whether any selector matches. Each is asked, so that each knows whether it has ever matched.
-pub(super) fn any(selectors: &[Selector], function: &Name) -> bool {
-    selectors.iter().filter(|selector| selector.matches(function)).count() > 0
+/// The highest rank of the selectors that match. Each is asked, so that each knows whether it has ever matched.
+pub(super) fn last(selectors: &[Selector], function: &Name) -> Option<usize> {
+    selectors.iter().filter(|selector| selector.matches(function)).map(|selector| selector.rank).max()
 }

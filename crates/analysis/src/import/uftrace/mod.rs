@@ -20,6 +20,7 @@ use index_vec::IndexVec;
 use rustc_hash::FxHashMap;
 
 pub use info::Info;
+pub use modules::read_symbols;
 
 use self::arguments::{MAX_WILDCARDS, Signature, Specs};
 use self::forks::{Forks, MAX_INHERITED};
@@ -68,7 +69,14 @@ pub fn read(folder: &Path) -> Result<Profile, Error> {
     builder.profile.run.clock_origin = origin;
 
     let (modules, specs) = (Modules::new(files, tasks), Specs::new(&info)?);
-    let mut folder = Folder { modules, specs, origin, streams: IndexVec::new(), sites: FxHashMap::default() };
+    let mut folder = Folder {
+        modules,
+        specs,
+        origin,
+        streams: IndexVec::new(),
+        sites: FxHashMap::default(),
+        processes: FxHashMap::default(),
+    };
     let mut forks = Forks::default();
     for stream in streams {
         folder.scan(stream, &mut forks, &mut builder)?;
@@ -119,9 +127,22 @@ struct Folder {
     origin: u64,
     streams: IndexVec<ThreadId, Stream>,
     sites: FxHashMap<(Image, u64), Site>,
+    processes: FxHashMap<u32, ProcessId>,
 }
 
 impl Folder {
+    /// A thread's process. One that was forked and has then started a program has an entry for each stage.
+    fn process(&mut self, task: &Task, name: &str, life: Life, builder: &mut Builder) -> ProcessId {
+        let parent = task.parent.and_then(|parent| self.processes.get(&parent).copied());
+        *self.processes.entry(task.pid).or_insert_with(|| {
+            let mut add = |parent| {
+                builder.process(Process { pid: task.pid, name: name.to_owned(), parent, life, ..Process::default() })
+            };
+            let first = add(parent);
+            if parent.is_some() && self.modules.programs(task.pid) > 1 { add(Some(first)) } else { first }
+        })
+    }
+
     /// Adds a thread, with the functions and the sums of its calls. Parents must come before their children.
     fn scan(&mut self, mut stream: Stream, forks: &mut Forks, builder: &mut Builder) -> Result<(), Error> {
         let Task { pid, tid, parent, started, .. } = stream.task;
@@ -130,7 +151,14 @@ impl Folder {
         }
         let process = self.modules.program_name(&stream.task);
         let name = stream.task.name.clone().unwrap_or_else(|| process.clone());
-        let mut sums = Sums::new(builder.thread(Thread::new(pid, tid, name, process)));
+        let life = Life {
+            start: Some(started.saturating_sub(self.origin).min(builder.profile.run.duration)),
+            ..Life::default()
+        };
+        let process_id = Some(self.process(&stream.task, &process, life, builder));
+        let thread = builder.thread(Thread { process_id, life, ..Thread::new(pid, tid, name, process) });
+        builder.profile.trace.pauses.extend(stream.task.take_pauses(thread, self.origin));
+        let mut sums = Sums::new(thread);
 
         let mut nesting = Nesting::new(&stream, &self.modules, self.origin);
         while let Some(event) = nesting.next(|image, address| {
@@ -165,6 +193,10 @@ impl CallSource for Folder {
     fn events(&self, thread: ThreadId) -> CallEvents<'_> {
         let mut nesting = Nesting::new(&self.streams[thread], &self.modules, self.origin);
         Box::new(std::iter::from_fn(move || nesting.next(|image, at| self.sites.get(&(image, at)).cloned()).map(Ok)))
+    }
+
+    fn size(&self, thread: ThreadId) -> usize {
+        self.streams[thread].bytes.len()
     }
 }
 

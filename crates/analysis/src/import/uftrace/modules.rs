@@ -1,11 +1,13 @@
 //! What lay at each address: the folder's `.map` files, and each binary's `.sym` and `.dbg` files.
 
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 
 use super::tasks::{Task, Tasks};
-use super::{Files, file_name, hexadecimal};
+use super::{Error, Files, file_name, hexadecimal};
 use emberprof_model::*;
 use emberprof_symbols::demangle;
 
@@ -41,6 +43,8 @@ pub struct Tables {
 pub struct Symbol {
     /// From the start of the binary's first mapping.
     offset: u64,
+    /// Up to the next symbol.
+    size: u64,
     /// The letter that `nm` gives it; `P` for a PLT entry, and `?` for the end of the one before.
     kind: char,
     pub name: String,
@@ -127,6 +131,11 @@ impl Modules {
         session.map(|session| library_name(&session.program)).unwrap_or_default()
     }
 
+    /// How many programs a process ran, that of its parent included.
+    pub fn programs(&self, pid: u32) -> usize {
+        self.tasks.histories.get(&pid).map_or(0, Vec::len)
+    }
+
     /// What a process had loaded at `time`, and when that next changed.
     pub fn image(&self, pid: u32, time: u64) -> (Image, u64) {
         let history = self.tasks.histories.get(&pid).map_or(&[][..], Vec::as_slice);
@@ -178,7 +187,14 @@ impl Modules {
         let link_base = if found.base < 1 << 32 { found.base } else { 0 };
         let Some(symbol) = found.symbol else {
             let object = builder.object(found.module.object(ObjectKind::Binary));
-            return builder.frame(object, address - found.base + link_base, FrameKind::Exact);
+            let offset = address - found.base;
+            let frame = builder.frame(object, offset + link_base, FrameKind::Exact);
+            builder.profile.trace.symbols.push(TracedSymbol {
+                frame: frame.index(),
+                offset,
+                ..TracedSymbol::default()
+            });
+            return frame;
         };
         let (object, address) = match found.is_plt().then(|| self.only_definition(image, &symbol.name)) {
             Some(Some((library, offset))) => (library.object(ObjectKind::Binary), offset),
@@ -188,9 +204,19 @@ impl Modules {
         let source = found.description().and_then(|description| description.source.as_ref());
         let (file, line) = source.map(|(line, file)| (builder.file(file), *line)).unzip();
         let (name, language) = demangle(&symbol.name);
+        let mangled = (name != symbol.name).then(|| symbol.name.clone());
         let function = builder.function(Function { name, library: object.library.clone(), file, language });
         let (object, places) = (builder.object(object), vec![Place { function, file, line, bytecode: None }]);
-        builder.named_frame(Frame { object, address, kind: FrameKind::Exact, places })
+        let frame = builder.named_frame(Frame { object, address, kind: FrameKind::Exact, places });
+        let Symbol { offset, size, .. } = *symbol;
+        builder.profile.trace.symbols.push(TracedSymbol {
+            frame: frame.index(),
+            mangled,
+            offset,
+            size,
+            declaration: None,
+        });
+        frame
     }
 
     /// The recording does not say which of several definitions the loader chose.
@@ -210,6 +236,17 @@ impl Module {
     }
 }
 
+/// The symbols in a folder's `.sym` files, by each binary's file name and by offset. An empty one ends the one before.
+pub fn read_symbols(folder: &Path) -> Result<BTreeMap<String, BTreeMap<u64, String>>, Error> {
+    let files = Files::list(folder)?;
+    let read = |(name, binary): (&str, &str)| {
+        let symbols = Tables::parse(&files.text(name)?, "").symbols.into_iter();
+        let named = symbols.map(|symbol| (symbol.offset, if symbol.kind == '?' { String::new() } else { symbol.name }));
+        Ok((binary.to_owned(), named.collect()))
+    };
+    files.names().filter_map(|name| Some((name, name.strip_suffix(".sym")?))).map(read).collect()
+}
+
 /// The start, the end and what follows the inode, in a line like those of `/proc/PID/maps`.
 fn mapping(line: &str) -> Option<(u64, u64, &str)> {
     let (start, rest) = line.split_once('-')?;
@@ -221,6 +258,9 @@ impl Tables {
     fn parse(symbols: &str, debug: &str) -> Self {
         let mut tables = Self { symbols: symbols.lines().filter_map(Symbol::parse).collect(), ..Self::default() };
         tables.symbols.sort_by_key(|symbol| (symbol.offset, symbol.kind != '?'));
+        for next in 1..tables.symbols.len() {
+            tables.symbols[next - 1].size = tables.symbols[next].offset - tables.symbols[next - 1].offset;
+        }
         let exported = tables.symbols.iter().filter(|symbol| "TwW".contains(symbol.kind));
         tables.exports = exported.map(|symbol| (symbol.name.clone(), symbol.offset)).collect();
 
@@ -249,6 +289,6 @@ impl Symbol {
         let (kind, name) = rest.split_once(' ')?;
         let (kind, name) = if kind.len() > 1 { name.split_once(' ')? } else { (kind, name) };
         let offset = hexadecimal(offset).filter(|offset| *offset < 1 << 48)?;
-        Some(Self { offset, kind: kind.chars().next()?, name: name.to_owned() })
+        Some(Self { offset, size: 0, kind: kind.chars().next()?, name: name.to_owned() })
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::modules::{Image, Modules};
 use super::{Signature, Specs, Stream};
+use crate::query::calls::FORKS;
 use emberprof_model::pattern::simple_name;
 use emberprof_model::{Builder, CallEvent, FrameId, Step, Value};
 use emberprof_symbols::demangle;
@@ -67,7 +68,7 @@ impl Site {
         let signatures = found.as_ref().map(|found| [false, true].map(|of_exits| specs.signature(found, of_exits)));
         Self {
             frame: modules.frame(image, address, builder),
-            forks: ["fork", "vfork", "daemon"].contains(&name),
+            forks: FORKS.contains(&name),
             signatures: signatures.filter(|both| !both.iter().all(Signature::is_empty)).map(Arc::new),
         }
     }

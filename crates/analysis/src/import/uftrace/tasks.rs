@@ -1,8 +1,10 @@
 //! The file `task.txt`: the threads and processes of a run, and the programs and libraries that they loaded.
 
+use perf_event_open_sys::bindings as sys;
 use rustc_hash::FxHashMap;
 
 use super::{Error, Files, hexadecimal, seconds};
+use emberprof_model::{Pause, ThreadId};
 
 /// A thread.
 #[derive(Clone, Debug, Default)]
@@ -14,11 +16,25 @@ pub struct Task {
     pub parent: Option<u32>,
     pub name: Option<String>,
     pub ended: Option<u64>,
+    /// The time and the flags of each switch onto a processor or off it, in no order.
+    pub switches: Vec<(u64, u32)>,
 }
 
 impl Task {
     pub fn file_name(&self) -> String {
         format!("{}.dat", self.tid)
+    }
+
+    /// Its times off the processors, counted from `origin`.
+    pub fn take_pauses(&mut self, thread: ThreadId, origin: u64) -> Vec<Pause> {
+        let mut switches = std::mem::take(&mut self.switches);
+        switches.sort_unstable();
+        let pause = |&[(start, left), (end, back)]: &[(u64, u32); 2]| {
+            let is_preemption = left & sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0;
+            let pause = Pause { thread, start: start.checked_sub(origin)?, end: end - origin, is_preemption };
+            (left & !back & sys::PERF_RECORD_MISC_SWITCH_OUT != 0).then_some(pause)
+        };
+        switches.array_windows().filter_map(pause).collect()
     }
 }
 
@@ -94,9 +110,9 @@ impl Tasks {
         });
     }
 
-    /// Takes threads' names and ends from one processor's perf records. `named` tells when each name was given.
+    /// Takes threads' names, switches and ends from one processor's perf records. `named` tells when each name was given.
     fn take_kernel_records(&mut self, mut bytes: &[u8], named: &mut FxHashMap<u32, u64>) -> Option<()> {
-        use perf_event_open_sys::bindings::{PERF_RECORD_COMM, PERF_RECORD_EXIT};
+        use sys::{PERF_RECORD_COMM, PERF_RECORD_EXIT, PERF_RECORD_SWITCH};
         loop {
             let size = u16::from_le_bytes(*bytes.get(6..)?.first_chunk()?);
             let record = bytes.split_off(..usize::from(size))?;
@@ -108,6 +124,8 @@ impl Tasks {
             let Some(&position) = self.positions.get(&tid) else { continue };
             if kind == PERF_RECORD_EXIT {
                 self.threads[position].ended = Some(time);
+            } else if kind == PERF_RECORD_SWITCH {
+                self.threads[position].switches.push((time, word(4)? & 0xffff));
             } else if kind == PERF_RECORD_COMM && named.get(&tid).is_none_or(|&before| before <= time) {
                 named.insert(tid, time);
                 let name = body.get(16..)?.split(|&byte| byte == 0).next()?;

@@ -5,12 +5,13 @@ use std::io;
 use std::iter::Peekable;
 use std::ops::Range;
 
+use anstyle::Style;
 use index_vec::IndexVec;
 
-use super::{Event, entry_place};
+use super::{Event, entry_place, is_pause, sizes};
 use crate::query::select::Selection;
 use emberprof_model::pattern::Pattern;
-use emberprof_model::{CallEvent, CallEvents, FrameId, ObjectKind, Profile, Step, ThreadId};
+use emberprof_model::{CallEvent, CallEvents, CallSource, FrameId, ObjectKind, Profile, Step, ThreadId};
 
 /// Which calls to show. The default is all of them.
 #[derive(Clone, Debug, Default)]
@@ -18,14 +19,33 @@ pub struct Filter {
     pub rules: Vec<Rule>,
     /// How many levels to show, counted from the top or from the innermost [`Action::Only`].
     pub depth: Option<usize>,
+    /// How many levels to show at most, whatever the rules say.
+    pub max_depth: Option<usize>,
     /// Shorter calls are left out.
     pub least: u64,
+    /// Functions of fewer bytes are hidden.
+    pub least_size: u64,
+    /// If there are any, the functions of other source files are hidden.
+    pub sources: Vec<Pattern>,
+    pub hidden_sources: Vec<Pattern>,
+    /// Whether nothing is shown until the first [`Action::On`].
+    pub starts_off: bool,
     pub no_library_calls: bool,
     pub range: Option<Range<u64>>,
     pub threads: Option<Vec<ThreadId>>,
 }
 
 impl Filter {
+    /// A pattern is for a whole path, or for some of its parts.
+    fn hides_source(&self, profile: &Profile, frame: FrameId) -> bool {
+        let path = entry_place(profile, frame).file.map(|file| &profile.files[file]);
+        let is_in = |patterns: &[Pattern]| {
+            let has_parts = |path, parts: &str| format!("/{path}/").contains(&format!("/{}/", parts.trim_matches('/')));
+            path.is_some_and(|path| patterns.iter().any(|it| it.matches(path) || has_parts(path, it.text())))
+        };
+        is_in(&self.hidden_sources) || !self.sources.is_empty() && !is_in(&self.sources) && !is_pause(profile, frame)
+    }
+
     /// The calls that go with the samples of a selection.
     pub fn of(selection: &Selection, profile: &Profile) -> Self {
         let rule = |action| move |regex| Rule { pattern: Pattern::anywhere(regex), library: String::new(), action };
@@ -46,7 +66,7 @@ impl Filter {
 #[derive(Clone, Debug)]
 pub struct Rule {
     pub pattern: Pattern,
-    /// How the name of the function's binary must start.
+    /// How the name of the function's binary must start, or `plt` for any library call.
     pub library: String,
     pub action: Action,
 }
@@ -65,6 +85,17 @@ pub enum Action {
     Depth(usize),
     /// Leave out shorter calls from the function down.
     Least(u64),
+    /// Hide functions of fewer bytes from the function down.
+    LeastSize(u64),
+    /// Show the call however short it is.
+    Keep,
+    /// Show all threads' calls from this one on.
+    On,
+    /// Show none from this one on.
+    Off,
+    /// Tell all its callers, shown or not.
+    Backtrace,
+    Colour(Style),
 }
 
 /// Whether a traced function belongs to one of the system's libraries.
@@ -84,6 +115,12 @@ struct Marks {
     callers: bool,
     depth: Option<usize>,
     least: Option<u64>,
+    size: Option<u64>,
+    least_size: Option<u64>,
+    keep: bool,
+    turns_on: Option<bool>,
+    backtrace: bool,
+    colour: Option<Style>,
 }
 
 /// What holds inside a call.
@@ -93,6 +130,7 @@ struct Scope {
     excluded: bool,
     levels_left: usize,
     least: u64,
+    least_size: u64,
 }
 
 /// A filter whose patterns have been matched against a profile.
@@ -100,6 +138,7 @@ struct Scope {
 pub(super) struct Compiled {
     marks: IndexVec<FrameId, Marks>,
     top: Scope,
+    max_depth: usize,
     callers_only: bool,
     /// Whether every call passes.
     pub is_idle: bool,
@@ -108,15 +147,21 @@ pub(super) struct Compiled {
 
 impl Compiled {
     pub fn new(profile: &Profile, filter: &Filter) -> Self {
-        let hidden =
-            |frame| Marks { hide: filter.no_library_calls && is_library_call(profile, frame), ..Marks::default() };
-        let mut marks: IndexVec<FrameId, Marks> = profile.frames.indices().map(hidden).collect();
+        let sizes = sizes(profile);
+        let initial = |frame| {
+            let hide =
+                filter.no_library_calls && is_library_call(profile, frame) || filter.hides_source(profile, frame);
+            Marks { hide, size: sizes[frame], ..Marks::default() }
+        };
+        let mut marks: IndexVec<FrameId, Marks> = profile.frames.indices().map(initial).collect();
         let mut unmatched = Vec::new();
         for Rule { pattern, library, action } in &filter.rules {
             let mut matched = false;
             for (frame, marks) in marks.iter_mut_enumerated() {
                 let function = &profile.functions[entry_place(profile, frame).function];
-                if function.library.starts_with(library) && pattern.matches(&function.name) {
+                let is_in_library = function.library.starts_with(library)
+                    || library.eq_ignore_ascii_case("plt") && is_library_call(profile, frame);
+                if is_in_library && pattern.matches(&function.name) {
                     matched = true;
                     match *action {
                         Action::Only => marks.only = true,
@@ -125,6 +170,11 @@ impl Compiled {
                         Action::Callers => marks.callers = true,
                         Action::Depth(depth) => marks.depth = Some(depth),
                         Action::Least(least) => marks.least = Some(least),
+                        Action::LeastSize(size) => marks.least_size = Some(size),
+                        Action::Keep => marks.keep = true,
+                        Action::On | Action::Off => marks.turns_on = Some(*action == Action::On),
+                        Action::Backtrace => marks.backtrace = true,
+                        Action::Colour(colour) => marks.colour = Some(colour),
                     }
                 }
             }
@@ -134,10 +184,47 @@ impl Compiled {
         }
         let uses = |action| filter.rules.iter().any(|rule| rule.action == action);
         let levels_left = filter.depth.unwrap_or(usize::MAX);
-        let top = Scope { wanted: !uses(Action::Only), excluded: false, levels_left, least: filter.least };
-        let is_idle =
-            filter.rules.is_empty() && filter.depth.is_none() && filter.least == 0 && !filter.no_library_calls;
-        Self { marks, top, callers_only: uses(Action::Callers), is_idle, unmatched }
+        let Filter { least, least_size, .. } = *filter;
+        let top = Scope { wanted: !uses(Action::Only), excluded: false, levels_left, least, least_size };
+        let is_idle = filter.rules.is_empty()
+            && filter.depth.or(filter.max_depth).is_none()
+            && (least, least_size) == (0, 0)
+            && marks.iter().all(|marks| !marks.hide);
+        let max_depth = filter.max_depth.unwrap_or(usize::MAX);
+        Self { marks, top, max_depth, callers_only: uses(Action::Callers), is_idle, unmatched }
+    }
+
+    pub fn colour(&self, frame: FrameId) -> Option<Style> {
+        self.marks[frame].colour
+    }
+
+    /// The stretches of time from a call that turns the listing on to one that turns it off, in any thread.
+    ///
+    /// Damaged calls end a thread here, and are reported by whoever reads it next.
+    pub fn times_on(&self, source: &dyn CallSource, threads: &[ThreadId], starts_off: bool) -> Vec<Range<u64>> {
+        let mut switches = Vec::new();
+        for &thread in threads.iter().filter(|_| self.marks.iter().any(|marks| marks.turns_on.is_some())) {
+            let mut scopes = vec![self.top];
+            for CallEvent { time, step, frame, .. } in source.events(thread).map_while(Result::ok) {
+                let Some(&outside) = scopes.last().filter(|_| step.opens()) else {
+                    scopes.pop();
+                    continue;
+                };
+                let (scope, _) = self.enter(outside, frame);
+                scopes.push(scope);
+                let fires = step == Step::Enter && scope.wanted && !scope.excluded;
+                switches.extend(self.marks[frame].turns_on.filter(|_| fires).map(|on| (time, on)));
+            }
+        }
+        switches.sort_by_key(|&(time, _)| time);
+        let (mut ranges, mut since) = (Vec::new(), (!starts_off).then_some(0));
+        for (time, on) in switches.into_iter().chain([(u64::MAX, false)]) {
+            match on {
+                true => since = since.or(Some(time)),
+                false => ranges.extend(since.take().map(|start| start..time)),
+            }
+        }
+        ranges
     }
 
     /// The scope inside a call of `frame`, and whether that call may be shown.
@@ -148,19 +235,22 @@ impl Compiled {
             excluded: outside.excluded || marks.exclude,
             levels_left: marks.depth.unwrap_or(if marks.only { self.top.levels_left } else { outside.levels_left }),
             least: marks.least.unwrap_or(outside.least),
+            least_size: marks.least_size.unwrap_or(outside.least_size),
         };
-        let shown = scope.wanted && !scope.excluded && !marks.hide && scope.levels_left > 0;
+        let is_hidden = marks.hide || marks.size.is_some_and(|size| size < scope.least_size);
+        let shown = scope.wanted && !scope.excluded && !is_hidden && scope.levels_left > 0;
         scope.levels_left -= usize::from(shown);
         (scope, shown)
     }
 
     /// Whether a call that has lasted this long is kept for its own sake, and not only for a callee's.
     fn qualifies(&self, scope: Scope, frame: FrameId, duration: u64) -> bool {
-        duration >= scope.least && (!self.callers_only || self.marks[frame].callers)
+        (duration >= scope.least || self.marks[frame].keep) && (!self.callers_only || self.marks[frame].callers)
     }
 }
 
 struct Open {
+    frame: FrameId,
     scope: Scope,
     /// Whether it may be shown.
     shown: bool,
@@ -203,12 +293,16 @@ impl<'a> Chosen<'a> {
             began,
             in_callees,
             unfinished: false,
+            backtrace: None,
             values,
         };
         let passed = if step.opens() {
             let (scope, shown) = self.rules.enter(self.open.last().map_or(self.rules.top, |open| open.scope), frame);
-            self.open.push(Open { scope, shown, began: time, in_callees: 0 });
-            let beginning = shown.then(|| event(self.depth, time, 0))?;
+            let shown = shown && self.depth < self.rules.max_depth;
+            let callers = || self.open.iter().map(|open| open.frame).collect();
+            let backtrace = (shown && self.rules.marks[frame].backtrace).then(callers);
+            self.open.push(Open { frame, scope, shown, began: time, in_callees: 0 });
+            let beginning = shown.then(|| Event { backtrace, ..event(self.depth, time, 0) })?;
             self.depth += 1;
             if !self.rules.qualifies(scope, frame, 0) {
                 self.waiting.push(beginning);
@@ -216,7 +310,7 @@ impl<'a> Chosen<'a> {
             }
             beginning
         } else {
-            let Open { scope, shown, began, in_callees } = self.open.pop()?;
+            let Open { scope, shown, began, in_callees, .. } = self.open.pop()?;
             let duration = time.saturating_sub(began);
             if let Some(caller) = self.open.last_mut().filter(|_| self.rules.qualifies(scope, frame, duration)) {
                 caller.in_callees += duration;

@@ -7,8 +7,11 @@ mod filter;
 mod longest;
 mod names;
 mod order;
+mod pauses;
 mod range;
 mod slowest;
+pub mod symbols;
+mod tasks;
 mod timeline;
 mod tree;
 
@@ -20,11 +23,17 @@ pub use filter::{Action, Filter, Rule, is_library_call};
 pub use longest::Span;
 pub use names::{Names, ValueList, entry_place};
 pub use order::{Item, pair_leaves};
+pub use pauses::{PREEMPTED, Pauses, is_pause};
 pub use slowest::{Excess, SlowCall};
+pub use symbols::sizes;
+pub use tasks::Task;
 pub use timeline::{Slice, Timeline, Track};
 pub use tree::{Node, NodeId, TimedTree, Totals};
 
 use emberprof_model::{CallEvent, CallEvents, CallSource, FrameId, Mode, Profile, Step, ThreadId, Value};
+
+/// The functions that return in a new process too.
+pub const FORKS: [&str; 3] = ["fork", "vfork", "daemon"];
 
 const WHOLE_RUN: Range<u64> = 0..u64::MAX;
 
@@ -52,6 +61,8 @@ pub struct Event {
     pub in_callees: u64,
     /// Whether the call was still open when its thread, the recording or the chosen time ended.
     pub unfinished: bool,
+    /// All its callers, outermost first, where a rule asks for them.
+    pub backtrace: Option<Box<[FrameId]>>,
     pub values: Vec<Value>,
 }
 
@@ -86,19 +97,26 @@ pub struct Calls<'a> {
     pub threads: Vec<ThreadId>,
     source: &'a dyn CallSource,
     rules: filter::Compiled,
-    range: Range<u64>,
+    /// The parts of the chosen time for which the listing is on, and the end of that time.
+    ranges: Vec<Range<u64>>,
+    end: u64,
 }
 
 impl<'a> Calls<'a> {
     pub fn select(profile: &'a Profile, filter: &Filter) -> Result<Self, NoCalls> {
         let none = if profile.run.mode == Mode::Trace { NoCalls::NoneKept } else { NoCalls::NotATrace };
-        Ok(Self {
-            profile,
-            threads: filter.threads.clone().unwrap_or_else(|| profile.threads.indices().collect()),
-            source: profile.trace.calls.as_deref().ok_or(none)?,
-            rules: filter::Compiled::new(profile, filter),
-            range: filter.range.clone().unwrap_or(WHOLE_RUN),
-        })
+        let source = profile.trace.calls.as_deref().ok_or(none)?;
+        let threads = filter.threads.clone().unwrap_or_else(|| profile.threads.indices().collect());
+        let rules = filter::Compiled::new(profile, filter);
+        let Range { start, end } = filter.range.clone().unwrap_or(WHOLE_RUN);
+        let on = rules.times_on(source, &threads, filter.starts_off).into_iter();
+        let ranges = on.map(|on| on.start.max(start)..on.end.min(end)).filter(|range| !range.is_empty()).collect();
+        Ok(Self { profile, threads, source, rules, ranges, end })
+    }
+
+    /// The colour that a rule gives a function.
+    pub fn colour(&self, frame: FrameId) -> Option<anstyle::Style> {
+        self.rules.colour(frame)
     }
 
     /// The patterns that match no function of the profile.
@@ -114,12 +132,16 @@ impl<'a> Calls<'a> {
 
     /// Whether the chosen threads keep all their calls.
     fn is_unfiltered(&self) -> bool {
-        self.rules.is_idle && self.range == WHOLE_RUN
+        self.rules.is_idle && self.ranges.first() == Some(&WHOLE_RUN)
     }
 
     /// The events of one thread. They nest well.
     pub fn of(&self, thread: ThreadId) -> impl Iterator<Item = io::Result<Event>> {
-        range::Clipped::new(filter::Chosen::new(self.source.events(thread), thread, &self.rules), self.range.clone())
+        range::Clipped::new(
+            filter::Chosen::new(self.source.events(thread), thread, &self.rules),
+            &self.ranges,
+            self.end,
+        )
     }
 
     /// The events of all chosen threads, in order of time.

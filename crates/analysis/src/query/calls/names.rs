@@ -26,7 +26,9 @@ impl Names {
         let mut first = FxHashMap::default();
         let name = |frame| {
             let name = &profile.functions[entry_place(profile, frame).function].name;
-            let name = printable(&if full { name.into() } else { simple_name(name) }).into_owned();
+            let name =
+                printable(&if full || super::is_pause(profile, frame) { name.into() } else { simple_name(name) })
+                    .into_owned();
             (name.clone(), *first.entry(name).or_insert(frame))
         };
         Self { frames: profile.frames.indices().map(name).collect() }

@@ -1,4 +1,4 @@
-//! Cuts a thread's calls to a stretch of time.
+//! Cuts a thread's calls to some stretches of time.
 
 use std::collections::VecDeque;
 use std::io;
@@ -7,33 +7,42 @@ use std::ops::Range;
 use super::{Event, WHOLE_RUN};
 use emberprof_model::Step;
 
-/// The events within a range. Calls that began before it are resumed at its start, and those that outlast it
+/// The events within some ranges. Calls that began before one are resumed at its start, and those that outlast it
 /// are closed at its end, unfinished.
-pub(super) struct Clipped<I> {
-    /// `None` once the range is over.
-    events: Option<I>,
-    range: Range<u64>,
+pub(super) struct Clipped<'a, I> {
+    events: I,
+    /// Those that are not over, in order.
+    ranges: &'a [Range<u64>],
+    /// The end of the chosen time. Calls are only suspended where a range ends before it.
+    end: u64,
     started: bool,
     open: Vec<Event>,
     ready: VecDeque<Event>,
 }
 
-impl<I> Clipped<I> {
-    pub fn new(events: I, range: Range<u64>) -> Self {
-        Self { events: Some(events), range, started: false, open: Vec::new(), ready: VecDeque::new() }
+impl<'a, I> Clipped<'a, I> {
+    pub fn new(events: I, ranges: &'a [Range<u64>], end: u64) -> Self {
+        Self { events, ranges, end, started: false, open: Vec::new(), ready: VecDeque::new() }
     }
 
     fn take(&mut self, event: Event) {
-        let Range { start, end } = self.range;
-        if !self.started && event.time >= start {
-            self.started = true;
-            self.ready.extend(self.open.iter().map(|open| Event { time: start, step: Step::Resume, ..open.clone() }));
-        }
-        if event.time >= end {
-            self.events = None;
-            let close = |open| Event { time: end, step: Step::Unwind, unfinished: true, values: Vec::new(), ..open };
-            self.ready.extend(self.open.drain(..).rev().map(close));
-            return;
+        while let Some(&Range { start, end }) = self.ranges.first() {
+            if !self.started && event.time >= start {
+                self.started = true;
+                self.ready.extend(self.open.iter().map(|open| Event {
+                    time: start,
+                    step: Step::Resume,
+                    ..open.clone()
+                }));
+            }
+            if event.time < end {
+                break;
+            }
+            let step = if end < self.end { Step::Suspend } else { Step::Unwind };
+            let close = |open: &Event| Event { time: end, step, unfinished: true, values: Vec::new(), ..open.clone() };
+            self.ready.extend(self.open.iter().rev().map(close));
+            self.started = false;
+            self.ranges = &self.ranges[1..];
         }
         if event.step.opens() {
             self.open.push(event.clone());
@@ -46,16 +55,16 @@ impl<I> Clipped<I> {
     }
 }
 
-impl<I: Iterator<Item = io::Result<Event>>> Iterator for Clipped<I> {
+impl<I: Iterator<Item = io::Result<Event>>> Iterator for Clipped<'_, I> {
     type Item = io::Result<Event>;
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        if self.range == WHOLE_RUN {
-            return self.events.as_mut()?.next();
+        if self.ranges.first() == Some(&WHOLE_RUN) {
+            return self.events.next();
         }
-        while self.ready.is_empty() {
-            match self.events.as_mut()?.next()? {
+        while self.ready.is_empty() && !self.ranges.is_empty() {
+            match self.events.next()? {
                 Ok(event) => self.take(event),
                 Err(error) => return Some(Err(error)),
             }

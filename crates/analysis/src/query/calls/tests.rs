@@ -84,6 +84,10 @@ fn filters_mean_what_they_do_in_uftrace() {
         (&[], Filter { least: 5000, ..all() }, "main a b c . . . ."),
         (&[("a", Action::Least(0))], Filter { least: 99_000, ..all() }, "main a b c . . d . . ."),
         (&[], Filter { range: Some(6000..17_500), ..all() }, "+main +a +b +c . . d ? ? ?"),
+        (&[("d", Action::Keep)], Filter { least: 99_000, ..all() }, "main a d . . ."),
+        (&[("c", Action::Off), ("d", Action::On)], all(), "main a b ? ? ? +main +a d . . b ? ?"),
+        (&[("d", Action::On)], Filter { starts_off: true, ..all() }, "+main +a d . . b c . . ."),
+        (&[("b", Action::Only)], Filter { max_depth: Some(1), ..all() }, "b . b ."),
         (&[], Filter { range: Some(6000..7000), ..all() }, "+main +a +b +c ? ? ? ?"),
     ] {
         assert_eq!(chosen(ABC, rules, filter), expected, "{rules:?}");

@@ -43,6 +43,8 @@ impl Durations {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
     pub calls: u64,
+    /// How many have ended. A call that comes into view only then, as in a forked child, counts here alone.
+    pub ended: u64,
     /// The time with callees, in which a recursive call is not counted again.
     pub time: u64,
     /// Each call's time with its callees.
@@ -52,8 +54,14 @@ pub struct Totals {
 }
 
 impl Totals {
+    /// The calls of which the beginning or the end was seen.
+    pub fn seen(&self) -> u64 {
+        self.calls.max(self.ended)
+    }
+
     fn add(&mut self, other: &Self, recursive: bool) {
         self.calls += other.calls;
+        self.ended += other.ended;
         self.time = self.time.saturating_add(if recursive { 0 } else { other.time });
         self.inclusive.add(other.inclusive);
         self.own.add(other.own);
@@ -103,7 +111,8 @@ impl TimedTree {
                     // What its callees took is known for the whole call, not for a part of it.
                     let in_callees = if since == event.began { in_callees.max(event.in_callees) } else { in_callees };
                     let (inclusive, own) = (Durations::one(time), Durations::one(time.saturating_sub(in_callees)));
-                    tree.nodes[node].totals.add(&Totals { calls: 0, time, inclusive, own }, false);
+                    let ended = u64::from(event.step != Step::Suspend);
+                    tree.nodes[node].totals.add(&Totals { calls: 0, ended, time, inclusive, own }, false);
                     tree.nodes[node].periods += time / period;
                     if let Some(caller) = open.last_mut() {
                         caller.2 += time;

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use serde_json::json;
 
-use super::{command_line, programs};
-use crate::query::calls::{Calls, Event, Names, TimedTree, ValueList};
+use super::{command_line, programs, switch_name};
+use crate::query::calls::{Calls, Event, Names, TimedTree, ValueList, is_pause};
 use crate::render::number::{Microseconds, Seconds};
 use emberprof_model::text::printable;
 
@@ -14,16 +14,26 @@ fn clock_time(calls: &Calls, time: u64) -> u64 {
 }
 
 /// The events of one thread after the other.
-pub fn raw(calls: &Calls, names: &Names, out: &mut dyn Write) -> io::Result<()> {
+pub fn raw(calls: &Calls, names: &Names, with_values: bool, out: &mut dyn Write) -> io::Result<()> {
     for &thread in &calls.threads {
         let tid = calls.profile.threads[thread].tid;
         writeln!(out, "reading {tid}.dat")?;
         for event in calls.of(thread) {
-            let Event { time, step, frame, depth, values, unfinished: false, .. } = event? else { continue };
+            let event = event?;
+            if is_pause(calls.profile, event.frame) {
+                writeln!(
+                    out,
+                    "{} {tid:6}: [event] {}",
+                    Seconds(clock_time(calls, event.time)),
+                    switch_name(&event, names)
+                )?;
+                continue;
+            }
+            let Event { time, step, frame, depth, values, unfinished: false, .. } = event else { continue };
             let (time, address) = (Seconds(clock_time(calls, time)), calls.profile.frames[frame].address);
             let kind = if step.opens() { "entry" } else { "exit " };
             writeln!(out, "{time} {tid:6}: [{kind}] {}({address:x}) depth: {depth}", names.of(frame))?;
-            for (position, value) in values.chunks(1).map(ValueList).enumerate() {
+            for (position, value) in values.chunks(1).map(ValueList).enumerate().filter(|_| with_values) {
                 if step.opens() {
                     writeln!(out, "  args[{position}]: {value}")
                 } else {
@@ -44,13 +54,16 @@ pub fn flat(calls: &Calls, names: &Names, out: &mut dyn Write) -> io::Result<()>
         let (arrow, duration) =
             if event.step.opens() { ("==>", String::new()) } else { ("<==", format!(":{}", event.duration())) };
         let time = clock_time(calls, event.time);
-        writeln!(out, "[{number}] {arrow} {tid}/{}: ip ({name}), time ({time}{duration})", event.depth)?;
+        match is_pause(calls.profile, event.frame) {
+            true => writeln!(out, "[{number}] !!! {tid}: {} time ({time})", switch_name(&event, names)),
+            false => writeln!(out, "[{number}] {arrow} {tid}/{}: ip ({name}), time ({time}{duration})", event.depth),
+        }?;
     }
     Ok(())
 }
 
 /// Every call as a `B` and an `E` event, in order of time.
-pub fn chrome(calls: &Calls, names: &Names, out: &mut dyn Write) -> io::Result<()> {
+pub fn chrome(calls: &Calls, names: &Names, with_values: bool, out: &mut dyn Write) -> io::Result<()> {
     let profile = calls.profile;
     let mut comma = "";
     write!(out, "{{\"traceEvents\":[")?;
@@ -86,7 +99,7 @@ pub fn chrome(calls: &Calls, names: &Names, out: &mut dyn Write) -> io::Result<(
         }
         out.write_all(b",\"name\":")?;
         serde_json::to_writer(&mut *out, names.of(event.frame))?;
-        match ValueList(&event.values) {
+        match ValueList(if with_values { &event.values } else { &[] }) {
             ValueList([]) => Ok(()),
             values if event.step.opens() => write!(out, ",\"args\":{}", json!({"arguments": format!("({values})")})),
             value => write!(out, ",\"args\":{}", json!({"retval": value.to_string()})),

@@ -8,7 +8,7 @@ use crate::render::replay::{Time, source};
 use emberprof_model::text::printable;
 
 /// Only this much of the lines to a node's left is drawn, so that a graph grows in step with its nodes.
-const MAX_MARGIN_WIDTH: usize = 600;
+pub(super) const MAX_MARGIN_WIDTH: usize = 600;
 
 /// A column to the left of the tree. They appear in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

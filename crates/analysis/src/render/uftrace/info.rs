@@ -6,8 +6,11 @@ use std::time::{Duration, UNIX_EPOCH};
 use super::command_line;
 use crate::import::uftrace::Info;
 use crate::render::number::Seconds;
+use emberprof_model::pattern::simple_name;
 use emberprof_model::text::printable;
-use emberprof_model::{ObjectKind, Profile};
+use emberprof_model::{CodeObject, ObjectKind, Profile};
+use emberprof_symbols::binary::Binary;
+use emberprof_symbols::demangle;
 
 /// `theirs` is what uftrace itself noted, if it made the recording. A fact that nobody noted gets no line.
 pub fn render(profile: &Profile, theirs: Option<&Info>, out: &mut dyn Write) -> io::Result<()> {
@@ -31,11 +34,7 @@ pub fn render(profile: &Profile, theirs: Option<&Info>, out: &mut dyn Write) -> 
     writeln!(out, "#")?;
 
     let tasks: Vec<_> = profile.threads.iter().map(|thread| format!("{}({})", thread.tid, thread.name)).collect();
-    let first_program = profile.threads.first().map(|thread| &thread.process);
-    let program = profile
-        .objects
-        .iter()
-        .find(|object| object.kind == ObjectKind::Binary && Some(&object.library) == first_program);
+    let program = program(profile);
     let seconds = |key| noted(key)?.parse::<f64>().ok();
     let ours = run
         .kernel_time
@@ -61,6 +60,41 @@ pub fn render(profile: &Profile, theirs: Option<&Info>, out: &mut dyn Write) -> 
     ];
     section("process information", &process, out)?;
     writeln!(out)
+}
+
+/// The binary of the first process.
+pub fn program(profile: &Profile) -> Option<&CodeObject> {
+    let name = &profile.threads.first()?.process;
+    // The kernel keeps only the start of a long name.
+    let is_it = |library: &str| library == name || name.len() == 15 && library.starts_with(name);
+    profile.objects.iter().find(|object| object.kind == ObjectKind::Binary && is_it(&object.library))
+}
+
+/// A binary's own symbols, and then the stubs by which it calls libraries. All are numbered by address.
+pub fn symbols(binary: &Binary, out: &mut dyn Write) -> io::Result<()> {
+    let tables = [".plt", ".plt.sec"].into_iter().filter_map(|name| binary.section(name));
+    let stubs = tables.flat_map(|table| (table.address..).step_by(16).take(table.data.len() / 16));
+    let stubs = stubs.filter_map(|address| binary.stub_at(address)).map(|stub| (stub, true));
+    let own = binary.symbols().filter(|symbol| symbol.size > 0).map(|symbol| (symbol, false));
+    let mut all: Vec<_> = own.chain(stubs).collect();
+    all.sort_by_key(|(symbol, _)| symbol.address);
+    all.dedup_by_key(|(symbol, _)| symbol.address);
+    for (gap, title, of_stubs) in [("", "Normal symbols", false), ("\n\n", "Dynamic symbols", true)] {
+        writeln!(out, "{gap}{title}\n{}", "=".repeat(title.len()))?;
+        for (number, (symbol, _)) in all.iter().enumerate().filter(|(_, it)| it.1 == of_stubs) {
+            let name = symbol.name.trim_end_matches("@plt");
+            let name =
+                if name.starts_with("_Z") || name.starts_with("_R") { demangle(name).0 } else { name.to_owned() };
+            writeln!(
+                out,
+                "[{number:2}] {:#x}: {} (size: {})",
+                symbol.address,
+                printable(&simple_name(&name)),
+                symbol.size
+            )?;
+        }
+    }
+    Ok(())
 }
 
 fn section(title: &str, facts: &[(&str, Option<String>)], out: &mut dyn Write) -> io::Result<()> {

@@ -2,10 +2,16 @@
 
 pub mod dump;
 pub mod graph;
+pub mod html;
+mod indentation;
 pub mod info;
 pub mod report;
+pub mod script;
+pub mod tasks;
 
-use crate::query::calls::Calls;
+pub(super) use indentation::Indentation;
+
+use crate::query::calls::{Calls, Event, Names, PREEMPTED};
 use crate::render::replay::Time;
 use emberprof_model::{Profile, ThreadId};
 
@@ -21,6 +27,15 @@ fn programs<'a>(calls: &Calls<'a>) -> Vec<(&'a str, Vec<ThreadId>)> {
         }
     }
     programs
+}
+
+/// What one end of a pause is called.
+pub(super) fn switch_name(event: &Event, names: &Names) -> &'static str {
+    match event.step.opens() {
+        true if names.of(event.frame).ends_with(PREEMPTED) => "linux:sched-out (pre-empted)",
+        true => "linux:sched-out",
+        false => "linux:sched-in",
+    }
 }
 
 /// The traced command on one line.

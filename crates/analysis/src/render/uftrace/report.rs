@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use super::time_or_blank;
-use crate::query::calls::{Calls, Names, TimedTree, Totals};
+use crate::query::calls::{Calls, Names, TimedTree, Totals, is_pause, sizes};
 use crate::render::replay::{Time, source};
 use emberprof_model::FrameId;
 use emberprof_model::text::printable;
@@ -22,6 +22,14 @@ pub enum Column {
     SelfMin,
     SelfMax,
     Call,
+    Size,
+}
+
+/// What is known of a function.
+#[derive(Clone, Copy, Default)]
+struct Figures {
+    totals: Totals,
+    size: u64,
 }
 
 impl Column {
@@ -36,10 +44,11 @@ impl Column {
             Self::SelfMin => "Self min",
             Self::SelfMax => "Self max",
             Self::Call => "Calls",
+            Self::Size => "Size",
         }
     }
 
-    fn of(self, totals: &Totals) -> u64 {
+    fn of(self, Figures { totals, size }: &Figures) -> u64 {
         match self {
             Self::Total => totals.time,
             Self::TotalAvg => totals.inclusive.mean(),
@@ -49,12 +58,17 @@ impl Column {
             Self::SelfAvg => totals.own.mean(),
             Self::SelfMin => totals.own.least,
             Self::SelfMax => totals.own.greatest,
-            Self::Call => totals.calls,
+            Self::Call => totals.seen(),
+            Self::Size => *size,
         }
     }
 
-    fn cell(self, totals: &Totals) -> String {
-        if self == Self::Call { totals.calls.to_string() } else { time_or_blank(self.of(totals)) }
+    fn is_count(self) -> bool {
+        matches!(self, Self::Call | Self::Size)
+    }
+
+    fn cell(self, figures: &Figures) -> String {
+        if self.is_count() { self.of(figures).to_string() } else { time_or_blank(self.of(figures)) }
     }
 }
 
@@ -87,9 +101,11 @@ impl Table {
 }
 
 /// The totals of each function by its name, with one of its frames.
-fn functions<'a>(calls: &Calls, names: &'a Names) -> io::Result<BTreeMap<&'a str, (FrameId, Totals)>> {
+fn functions<'a>(calls: &Calls, names: &'a Names) -> io::Result<BTreeMap<&'a str, (FrameId, Figures)>> {
     let functions = TimedTree::of(calls, &calls.threads, names)?.functions();
-    Ok(functions.into_iter().map(|(frame, totals)| (names.of(frame), (frame, totals))).collect())
+    let sizes = sizes(calls.profile);
+    let figures = |frame: FrameId, totals| Figures { totals, size: sizes[frame].unwrap_or(0) };
+    Ok(functions.into_iter().map(|(frame, totals)| (names.of(frame), (frame, figures(frame, totals)))).collect())
 }
 
 /// Writes the headings, each at the right of its width, and the rule under them.
@@ -136,12 +152,15 @@ pub fn of_tasks(
     let mut rows = Vec::new();
     for &thread in &calls.threads {
         let tree = TimedTree::of(calls, &[thread], names)?;
-        let count: u64 = tree.nodes.iter().map(|node| node.totals.calls).sum();
-        rows.extend((!tree.roots.is_empty()).then(|| (&calls.profile.threads[thread], tree.time(), count)));
+        let count: u64 = tree.nodes.iter().map(|node| node.totals.seen()).sum();
+        let pauses = tree.nodes.iter().filter(|node| is_pause(calls.profile, node.frame));
+        let own = pauses.fold(tree.time(), |own, pause| own.saturating_sub(pause.totals.time));
+        rows.extend((!tree.roots.is_empty()).then(|| (&calls.profile.threads[thread], tree.time(), count, own)));
     }
     rows.sort_by(|first, second| {
         let by = |key: &TaskColumn| match key {
-            TaskColumn::Total | TaskColumn::Own => second.1.cmp(&first.1),
+            TaskColumn::Total => second.1.cmp(&first.1),
+            TaskColumn::Own => second.3.cmp(&first.3),
             TaskColumn::Func => second.2.cmp(&first.2),
             TaskColumn::Tid => first.0.tid.cmp(&second.0.tid),
             TaskColumn::Name => first.0.name.cmp(&second.0.name),
@@ -156,9 +175,10 @@ pub fn of_tasks(
         TaskColumn::Name => None,
     };
     heading(&columns.iter().filter_map(title).collect::<Vec<_>>(), "Task name", "  ", out)?;
-    for (thread, time, count) in rows {
+    for (thread, time, count, own) in rows {
         columns.iter().try_for_each(|column| match column {
-            TaskColumn::Total | TaskColumn::Own => write!(out, "  {}", time_or_blank(time)),
+            TaskColumn::Total => write!(out, "  {}", time_or_blank(time)),
+            TaskColumn::Own => write!(out, "  {}", time_or_blank(own)),
             TaskColumn::Tid => write!(out, "  {:6}", thread.tid),
             TaskColumn::Func => write!(out, "  {count:10}"),
             TaskColumn::Name => Ok(()),
@@ -181,15 +201,15 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    fn change(&self, column: Column, [base, other]: &[Totals; 2]) -> f64 {
+    fn change(&self, column: Column, [base, other]: &[Figures; 2]) -> f64 {
         let (base, other) = (column.of(base) as f64, column.of(other) as f64);
-        if self.percent && column != Column::Call { 100.0 * (other - base) / base.max(1.0) } else { other - base }
+        if self.percent && !column.is_count() { 100.0 * (other - base) / base.max(1.0) } else { other - base }
     }
 
-    fn cell(&self, column: Column, both: &[Totals; 2]) -> String {
+    fn cell(&self, column: Column, both: &[Figures; 2]) -> String {
         let change = self.change(column, both);
         let (change, width) = match column {
-            Column::Call => (format!("{change:+}"), 9),
+            _ if column.is_count() => (format!("{change:+}"), 9),
             _ if self.percent && both.iter().any(|totals| column.of(totals) == 0) => ("N/A ".to_owned(), 8),
             _ if self.percent => (format!("{:+.2}%", change.min(999.99)), 8),
             _ if change == 0.0 => ("0 us".to_owned(), 11),
@@ -203,7 +223,7 @@ impl Comparison {
             ),
         };
         match both.each_ref().map(|totals| column.cell(totals)) {
-            [base, other] if self.full && column == Column::Call => format!("{base:>10}  {other:>9}  {change:>width$}"),
+            [base, other] if self.full && column.is_count() => format!("{base:>10}  {other:>9}  {change:>width$}"),
             [base, other] if self.full => format!("{base}  {other}  {change:>width$}"),
             _ => change,
         }
@@ -211,9 +231,7 @@ impl Comparison {
 
     fn heading(&self, column: Column) -> (String, usize) {
         match self.full {
-            true => {
-                (format!("{} (diff)", column.heading()), if self.percent || column == Column::Call { 32 } else { 35 })
-            }
+            true => (format!("{} (diff)", column.heading()), if self.percent || column.is_count() { 32 } else { 35 }),
             false => (column.heading().to_owned(), 11),
         }
     }
@@ -226,7 +244,7 @@ pub fn difference(
     how: Comparison,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let mut both = BTreeMap::<&str, [Totals; 2]>::new();
+    let mut both = BTreeMap::<&str, [Figures; 2]>::new();
     writeln!(out, "#\n# uftrace diff")?;
     for (side, ((calls, names, title), role)) in traces.into_iter().zip(["base", "diff"]).enumerate() {
         writeln!(out, "#  [{side}] {role}: {}\t(from {})", printable(title), super::command_line(calls.profile))?;

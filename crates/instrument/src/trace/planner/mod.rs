@@ -37,14 +37,14 @@ impl Planner {
     /// Plans a module of a process that still runs, and tells whether it is traced.
     pub fn prepare(&mut self, module: &Module, all: &[Module], tables: &mut CallTables) -> bool {
         // The plan for Go depends on where its goroutines are.
-        tables.options.traces_inside(module)
+        tables.options.hooks_inside(module)
             && (GoTable::new(&module.binary).is_some() || self.plan(0, module, all, tables).is_some())
     }
 
     /// The patch for a module of the process that has the thread `tid`.
     pub fn plan(&mut self, tid: u32, module: &Module, all: &[Module], tables: &mut CallTables) -> Option<Planned> {
         let binary = &module.binary;
-        if !tables.options.traces_inside(module) {
+        if !tables.options.hooks_inside(module) {
             return None;
         }
         if let Some(planned) = self.plans.get(&Arc::as_ptr(binary)) {

@@ -12,14 +12,14 @@ use crate::abi::patch::Callee;
 use crate::arch::Survey;
 use crate::image::Evidence;
 use crate::supervisor::Module;
-use crate::trace::Options;
-use crate::trace::catalog::{Catalog, Happening, Traced, TracedId, Verdict};
+use crate::trace::catalog::{Catalog, Happening, Traced, TracedId, Verdict, offset_in};
 use crate::trace::imports::{Import, Imports};
 use crate::trace::selector::{Name, Selector};
 use crate::trace::values::{self, Convention, Prototypes};
+use crate::trace::{Options, uftrace};
 use emberprof_model::Untraced;
 use emberprof_symbols::binary::{Binary, SymbolKind};
-use emberprof_symbols::{GoTable, demangle, ghc};
+use emberprof_symbols::{GoTable, ghc};
 
 /// The packages of Go's runtime. Like a system library it is not traced inside, unless `patch` names its functions.
 const GO_RUNTIME: [&str; 5] = ["runtime.", "runtime/internal/", "internal/runtime/", "internal/abi.", "internal/cpu."];
@@ -49,14 +49,18 @@ impl Subject<'_> {
         let start = self.start(function);
         match &self.go {
             Some(table) if self.is_go(function) => Some(table.function_at(start)?.name()),
-            _ => self.module.binary.symbol_at(start).filter(|symbol| symbol.address == start).map(|symbol| symbol.name),
+            _ => {
+                let binary = &self.module.binary;
+                let own = binary.symbol_at(start).filter(|symbol| symbol.address == start).map(|symbol| symbol.name);
+                own.or_else(|| Some(self.options.symbols.get(&self.library)?.get(&offset_in(binary, start))?))
+            }
         }
     }
 
     fn name(&self, function: usize) -> Cow<'_, str> {
         match self.symbol(function) {
             Some(name) if self.is_go(function) => name.into(),
-            Some(symbol) => demangle(symbol).0.into(),
+            Some(symbol) => self.options.name_of(symbol).into(),
             None => format!("{}+{:#x}", self.library, self.start(function)).into(),
         }
     }
@@ -94,7 +98,7 @@ impl Subject<'_> {
             is_sure[function]
                 && !self.survey.facts[function].fragment
                 && self.start(function) != self.module.binary.entry()
-                && Some(self.start(function)) != profiling_start
+                && (Some(self.start(function)) != profiling_start || self.options.like_uftrace)
         })
     }
 
@@ -107,6 +111,8 @@ impl Subject<'_> {
         let mut roles = vec![None; self.evidence.len()];
         let mut untraced = Vec::new();
         let mut candidates = Vec::new();
+        let (like_uftrace, is_traced) = (self.options.like_uftrace, self.options.traces_inside(self.module));
+        let instrumented = like_uftrace.then(|| uftrace::instrumented(binary, &self.survey)).flatten();
         for function in self.functions() {
             let needs_name = self.options.selectors().next().is_some() || self.is_go(function);
             let name = if needs_name { self.name(function) } else { "".into() };
@@ -116,7 +122,9 @@ impl Subject<'_> {
                 roles[function] = Some(Role::Mark(mark));
                 continue;
             }
-            let verdict = self.options.judge(&named).filter(|_| !in_runtime || !self.options.patch.is_empty());
+            let is_usual = instrumented.as_ref().map_or(self.options.patch.is_empty(), |all| all[function]);
+            let is_shown = is_traced && !(like_uftrace && self.symbol(function).is_some_and(uftrace::is_start_up));
+            let verdict = is_shown.then(|| self.options.judge(&named, is_usual && !in_runtime)).flatten();
             let is_resolver = resolvers.contains(&self.start(function));
             let resolving = is_resolver.then_some("it is a resolver, which the loader calls before hooks can go in");
             match (verdict, self.objection(function, is_haskell).or(resolving)) {
@@ -124,7 +132,7 @@ impl Subject<'_> {
                 (Some(verdict), None) => {
                     candidates.push((function, self.describe(function, &named, verdict, &prototypes, catalog)))
                 }
-                (None, None) if !self.is_go(function) && !self.is_unpatched(&named) => {
+                (None, None) if !self.is_go(function) && (like_uftrace || !self.is_unpatched(&named)) => {
                     roles[function] = Some(Role::Caller)
                 }
                 (None, _) => {}
@@ -152,7 +160,18 @@ impl Subject<'_> {
         let is_copy = || self.symbol(function).is_some_and(|symbol| symbol.contains('.'));
         let [arguments, result] = values::choose(name, self.options, convention, || prototypes.at(address, is_copy()));
         let binary = catalog.binary(&self.module.binary);
-        Traced { binary, address, imported_as: None, verdict, arguments, result, frame: None }
+        let declaration = self.options.declarations.then(|| prototypes.declaration(address)).flatten();
+        catalog.declarations.extend(declaration.map(|declaration| ((binary, address), declaration)));
+        Traced {
+            binary,
+            address,
+            imported_as: None,
+            verdict,
+            switch: self.options.switch(name),
+            arguments,
+            result,
+            frame: None,
+        }
     }
 
     /// Enters functions in the catalog, and gives them their roles.
@@ -187,7 +206,7 @@ impl Subject<'_> {
     /// Where calls through pointers are looked at.
     pub fn pointers(&self) -> Pointers {
         let is_named = |symbol: &str| {
-            let function = Name { name: &demangle(symbol).0, library: "", imported: true };
+            let function = Name { name: &self.options.name_of(symbol), library: "", imported: true };
             self.options.patch.iter().any(|selector| selector.names_import(&function))
         };
         let mut imports = self.module.binary.file().dynamic_symbols().filter(|symbol| symbol.is_undefined());
@@ -203,7 +222,8 @@ impl Subject<'_> {
     /// Drops the functions that the filters would never let through.
     fn prune(&self, candidates: &mut Vec<(usize, Traced)>) {
         let options = self.options;
-        if !options.has_scopes() {
+        // A function that is not kept can still turn the recording on.
+        if !options.has_scopes() || !options.switches.is_empty() {
             return;
         }
         let mut verdicts = vec![None; self.survey.facts.len()];

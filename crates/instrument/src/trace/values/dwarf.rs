@@ -28,8 +28,15 @@ impl<'a> Prototypes<'a> {
 
     /// `is_copy` says that a compiler has specialised the function, and may have changed how it is called.
     pub fn at(&self, address: u64, is_copy: bool) -> Option<Prototype> {
-        let index = self.index.get_or_init(|| Some(Index::read(self.binary.dwarf()?))).as_ref()?;
-        Some(prototype(&index.function(address)?, address, is_copy))
+        Some(prototype(&self.function(address)?, address, is_copy))
+    }
+
+    pub fn declaration(&self, address: u64) -> Option<(String, u32)> {
+        self.function(address)?.declaration()
+    }
+
+    fn function(&self, address: u64) -> Option<Node<'_, 'a>> {
+        self.index.get_or_init(|| Some(Index::read(self.binary.dwarf()?))).as_ref()?.function(address)
     }
 }
 
@@ -94,7 +101,7 @@ fn describe(node: Option<Node>) -> Type {
             (Format::Enum(width, names.collect()), INTEGER)
         }
         _ if is_cpp_string(&node) => (Format::CppString, Passing::Reference),
-        _ => (word("{...}"), aggregate_passing(&node, size)),
+        _ => (Format::Aggregate(node.name().unwrap_or_default()), aggregate_passing(&node, size)),
     };
     let least = if format == Format::Float(80) { 16 } else { 8 };
     let alignment = (node.number(gimli::DW_AT_alignment).unwrap_or(0).clamp(least, 1 << 12) / 8) as u16;
@@ -250,7 +257,7 @@ fn prototype(function: &Node, address: u64, is_copy: bool) -> Prototype {
     let result = results.first().unwrap_or(function).bare_type().map(|node| describe(Some(node)));
 
     // Rust and Go pass aggregates in their own ways, and an optimiser may call a function that is not exported as it likes.
-    let own_way = |kind: &Type| is_rust && kind.format == word("{...}");
+    let own_way = |kind: &Type| is_rust && matches!(kind.format, Format::Aggregate(_));
     let mut places =
         Places { lost: is_copy || is_go || function.has(gimli::DW_AT_calling_convention), ..Places::default() };
     match &result {
@@ -270,7 +277,7 @@ fn prototype(function: &Node, address: u64, is_copy: bool) -> Prototype {
         places.lost |= own_way(&kind) || register.is_some() && register != usual;
         match (register.or(usual), constant(parameter)) {
             (None, Some(value)) => Item { format: Format::Fixed(Value::Signed(value)), source: Source::RESULT },
-            (None, None) if !matches!(kind.format, Format::Fixed(_)) => {
+            (None, None) if !matches!(kind.format, Format::Fixed(_) | Format::Aggregate(_)) => {
                 Item { format: word("?"), source: Source::RESULT }
             }
             (source, _) => Item { format: kind.format, source: source.unwrap_or(Source::RESULT) },

@@ -1,5 +1,7 @@
 //! Walks the DWARF entries of functions and their types.
 
+use std::path::PathBuf;
+
 use gimli::{
     AttributeValue, DebugInfoOffset, DebuggingInformationEntry, DwAt, DwLang, Operation, Unit, UnitOffset, UnitRef,
 };
@@ -103,6 +105,22 @@ impl<'i, 'a> Node<'i, 'a> {
 
     pub fn name(&self) -> Option<String> {
         Some(self.unit().attr_string(self.entry.attr_value(gimli::DW_AT_name)?).ok()?.to_string_lossy().into_owned())
+    }
+
+    /// The file that declares it, from the folder of the compiler if it lies in that, and the line.
+    pub fn declaration(&self) -> Option<(String, u32)> {
+        let line = self.lineage().find_map(|node| node.number(gimli::DW_AT_decl_line))?;
+        let (node, index) = self.lineage().find_map(|node| match node.entry.attr_value(gimli::DW_AT_decl_file)? {
+            AttributeValue::FileIndex(index) => Some((node, index)),
+            _ => None,
+        })?;
+        let unit = node.unit();
+        let header = unit.line_program.as_ref()?.header();
+        let file = header.file(index)?;
+        let text = |value| Some(PathBuf::from(&*unit.attr_string(value).ok()?.to_string_lossy()));
+        let path = file.directory(header).and_then(text).unwrap_or_default().join(text(file.path_name())?);
+        let base = unit.comp_dir.as_ref().map(|folder| folder.to_string_lossy()).unwrap_or_default();
+        Some((path.strip_prefix(&*base).unwrap_or(&path).to_string_lossy().into_owned(), line.try_into().ok()?))
     }
 
     pub fn children(&self) -> Vec<Self> {

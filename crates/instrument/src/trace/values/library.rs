@@ -1,9 +1,10 @@
 //! The types of the C library's everyday functions, which needs no debug information for them.
 
 use super::spec::{Role, Spec};
-use super::{Convention, Prototype, Signature};
+use super::{Convention, Item, Prototype, Signature, flags};
 
-/// Names, the formats of their arguments, and that of their result. `x` also stands for a pointer.
+/// Names, the formats of their arguments, and that of their result. `x` also stands for a pointer, and capitals
+/// for a family of constants.
 const PROTOTYPES: &[(&str, &str, &str)] = &[
     ("malloc _Znwm _Znam", "u", "x"),
     ("calloc aligned_alloc memalign", "u u", "x"),
@@ -11,9 +12,12 @@ const PROTOTYPES: &[(&str, &str, &str)] = &[
     ("posix_memalign", "x u u", "i32"),
     ("free _ZdlPv _ZdaPv", "x", ""),
     ("_ZdlPvm _ZdaPvm", "x u", ""),
-    ("mmap mmap64", "x u x32 x32 i32 i", "x"),
+    ("mmap mmap64", "x u PROT_ MAP_ i32 i", "x"),
     ("munmap", "x u", "i32"),
-    ("mprotect madvise", "x u x32", "i32"),
+    ("mprotect", "x u PROT_", "i32"),
+    ("madvise", "x u MADV_", "i32"),
+    ("posix_madvise", "x u POSIX_MADV_", "i32"),
+    ("posix_fadvise posix_fadvise64", "i32 i i POSIX_FADV_", "i32"),
     ("memcpy memmove mempcpy __memcpy_chk __memmove_chk", "x x u", "x"),
     ("memset memchr memrchr __memset_chk", "x i32 u", "x"),
     ("memcmp bcmp", "x x u", "i32"),
@@ -23,10 +27,10 @@ const PROTOTYPES: &[(&str, &str, &str)] = &[
     ("strncmp strncasecmp", "s s u", "i32"),
     ("strcpy strcat __strcpy_chk __strcat_chk", "x s", "s"),
     ("strncpy strncat", "x s u", "x"),
-    ("strchr strrchr", "s c", "s"),
-    ("strstr strpbrk strtok", "s s", "s"),
+    ("strchr strrchr strchrnul", "s c", "s"),
+    ("strstr strcasestr strpbrk strtok", "s s", "s"),
     ("strspn strcspn", "s s", "u"),
-    ("strdup getenv secure_getenv basename dirname", "s", "s"),
+    ("strdup getenv secure_getenv basename dirname gettext", "s", "s"),
     ("strndup", "s u", "s"),
     ("strerror", "i32", "s"),
     ("atoi puts printf unlink remove rmdir chdir system unsetenv", "s", "i32"),
@@ -49,34 +53,63 @@ const PROTOTYPES: &[(&str, &str, &str)] = &[
     ("fopen fopen64 popen", "s s", "x"),
     ("fread fwrite", "x u u x", "u"),
     ("fseek", "x i i32", "i32"),
-    ("fclose fflush fileno getc fgetc pclose closedir dlclose pipe", "x", "i32"),
+    (
+        "fclose fflush fileno getc fgetc pclose closedir dlclose pipe wait feof ferror sigemptyset sigfillset",
+        "x",
+        "i32",
+    ),
     ("opendir", "s", "x"),
-    ("open open64 access mkdir chmod", "s x32", "i32"),
-    ("openat openat64", "i32 s x32", "i32"),
-    ("close dup fsync isatty raise abs", "i32", "i32"),
-    ("dup2 kill listen shutdown", "i32 i32", "i32"),
-    ("fcntl fcntl64 ioctl", "i32 x32", "i32"),
-    ("fstat fstat64 clock_gettime accept", "i32 x", "i32"),
+    ("open open64", "s O_", "i32"),
+    ("access", "s _OK", "i32"),
+    ("mkdir chmod creat creat64", "s x32", "i32"),
+    ("openat openat64", "i32 s O_", "i32"),
+    ("close dup fsync fdatasync isatty abs epoll_create epoll_create1 setuid setgid seteuid setegid", "i32", "i32"),
+    ("raise", "SIG", "i32"),
+    ("kill", "i32 SIG", "i32"),
+    ("sigaction", "SIG x x", "i32"),
+    ("sigaddset sigdelset sigismember pthread_kill", "x SIG", "i32"),
+    ("sigprocmask pthread_sigmask", "SIG_ x x", "i32"),
+    ("prctl", "PR_ x", "i32"),
+    ("setlocale", "LC_ s", "s"),
+    ("clock_gettime clock_getres clock_settime", "CLOCK_ x", "i32"),
+    ("epoll_ctl", "i32 EPOLL_CTL_ i32 x", "i32"),
+    ("execl execlp execle", "s s", "i32"),
+    ("getopt getopt_long getopt_long_only", "i32 x s", "i32"),
+    ("getaddrinfo", "s s x x", "i32"),
+    ("select", "i32 x x x x", "i32"),
+    ("fdopen", "i32 s", "x"),
+    ("getcwd", "x u", "s"),
+    ("strsep", "x s", "s"),
+    ("strtok_r", "s s x", "s"),
+    ("pthread_exit", "x", ""),
+    ("dup2 listen shutdown", "i32 i32", "i32"),
+    ("fcntl fcntl64", "i32 F_", "i32"),
+    ("ioctl", "i32 x32", "i32"),
+    ("fstat fstat64 accept", "i32 x", "i32"),
     ("read write", "i32 x u", "i"),
     ("pread pread64 pwrite pwrite64 send recv", "i32 x u i", "i"),
-    ("lseek lseek64", "i32 i i32", "i"),
-    ("socket", "i32 i32 i32", "i32"),
+    ("lseek lseek64", "i32 i SEEK_", "i"),
+    ("socket", "AF_ SOCK_ i32", "i32"),
     ("bind connect waitpid", "i32 x i32", "i32"),
     ("poll", "x u i32", "i32"),
     ("epoll_wait", "i32 x i32 i32", "i32"),
     ("sleep usleep alarm", "u32", "i32"),
-    ("nanosleep gettimeofday pthread_join pthread_cond_wait", "x x", "i32"),
+    ("nanosleep gettimeofday pthread_join pthread_cond_wait pthread_mutex_init", "x x", "i32"),
     ("time", "x", "i"),
-    ("fork vfork getpid getppid gettid getuid geteuid rand getchar sched_yield", "", "i32"),
+    ("fork vfork getpid getppid gettid getuid geteuid getgid getegid rand getchar sched_yield", "", "i32"),
     ("exit _exit srand", "i32", ""),
-    ("signal", "i32 p", "p"),
+    ("signal", "SIG p", "p"),
     ("qsort", "x u u p", ""),
     ("bsearch", "x x u u p", "x"),
-    ("dlopen", "s x32", "x"),
+    ("dlopen", "s RTLD_", "x"),
     ("dlsym", "x s", "x"),
     ("pthread_create", "x x p x", "i32"),
     ("pthread_once", "x p", "i32"),
-    ("pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock", "x", "i32"),
+    (
+        "pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock pthread_mutex_destroy pthread_detach pthread_cancel",
+        "x",
+        "i32",
+    ),
     ("pthread_cond_signal pthread_cond_broadcast sem_wait sem_post", "x", "i32"),
     ("sqrt exp log log2 log10 sin cos tan floor ceil round", "f", "f"),
     ("pow fmod atan2 hypot", "f f", "f"),
@@ -86,8 +119,10 @@ pub fn of_library(symbol: &str) -> Option<Prototype> {
     let (_, arguments, result) = PROTOTYPES.iter().find(|(names, ..)| names.split(' ').any(|name| name == symbol))?;
     let item = |spec: String, role| Some(Spec::parse(&spec, role).ok()?.item(Convention::C));
     // No function here has both integer and floating-point arguments, which would be counted apart.
-    let arguments =
-        arguments.split_whitespace().zip(1..).map(|(format, n)| item(format!("arg{n}/{format}"), Role::Arguments));
+    let arguments = arguments.split_whitespace().zip(1..).map(|(format, n)| match flags::format(format) {
+        Some(format) => Some(Item { format, ..item(format!("arg{n}"), Role::Arguments)? }),
+        None => item(format!("arg{n}/{format}"), Role::Arguments),
+    });
     let result = result.split_whitespace().map(|format| item(format!("retval/{format}"), Role::Result));
     Some([Signature(arguments.collect::<Option<_>>()?), Signature(result.collect::<Option<_>>()?)])
 }

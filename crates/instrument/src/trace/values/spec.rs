@@ -56,16 +56,23 @@ impl ValueRule {
         let is_library = |word: &&str| word.eq_ignore_ascii_case("plt") || word.starts_with("lib");
         let (libraries, specs): (Vec<_>, Vec<_>) =
             specs.split(',').map(str::trim).filter(|word| !word.is_empty()).partition(is_library);
-        let invalid = |spec: &str, problem| Error::Spec { spec: spec.to_owned(), problem };
         if name.trim().is_empty() {
-            return Err(invalid(text, "a function comes first, as in fib@arg1"));
+            return Err(Error::Spec { spec: text.to_owned(), problem: "a function comes first, as in fib@arg1" });
         }
-        let specs = specs.into_iter().map(|spec| Spec::parse(spec, role).map_err(|problem| invalid(spec, problem)));
-        let specs = specs.collect::<Result<_, _>>()?;
+        Self::with_specs(Selector::within(name, libraries.first().copied(), syntax)?, specs, role)
+    }
+
+    pub fn with_specs<'a>(
+        selector: Selector,
+        specs: impl IntoIterator<Item = &'a str>,
+        role: Role,
+    ) -> Result<Self, Error> {
+        let parse =
+            |spec: &str| Spec::parse(spec, role).map_err(|problem| Error::Spec { spec: spec.to_owned(), problem });
         Ok(Self {
-            selector: Selector::within(name, libraries.first().copied(), syntax)?,
+            selector,
             role,
-            specs,
+            specs: specs.into_iter().map(parse).collect::<Result<_, _>>()?,
             typed: Cell::new(None),
         })
     }
