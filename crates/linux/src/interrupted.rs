@@ -58,6 +58,13 @@ pub fn restarts_timeout(number: i64, arguments: &[u64; 6]) -> bool {
     }
 }
 
+/// Whether a wait in this call fails with `EINTR` after any signal, even one that has no handler.
+pub fn fails_when_woken(number: i64) -> bool {
+    arch::EPOLL_WAITS.contains(&number)
+        || [libc::SYS_epoll_pwait2, libc::SYS_semop, libc::SYS_semtimedop, libc::SYS_rt_sigtimedwait].contains(&number)
+        || [libc::SYS_io_getevents, libc::SYS_io_uring_enter].contains(&number)
+}
+
 /// The registers that make a call which failed with `EINTR` start again.
 pub fn restarted(registers: &UserRegisters) -> Option<UserRegisters> {
     // `close` has let go of its descriptor even when it fails so.

@@ -49,6 +49,12 @@ pub fn status<T: FromStr>(tid: u32, field: &str) -> Option<T> {
     status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?.split_whitespace().next()?.parse().ok()
 }
 
+/// Whether one of the sets of signals in a thread's status, such as `SigIgn`, has this signal.
+pub fn has_signal(tid: u32, set: &str, signal: i32) -> bool {
+    let set = status::<String>(tid, set).and_then(|set| u64::from_str_radix(&set, 16).ok());
+    set.is_some_and(|set| set >> (signal - 1) & 1 == 1)
+}
+
 /// The value of a kernel setting such as `kernel/perf_event_paranoid`.
 pub fn setting(name: &str) -> Option<i64> {
     text(format!("/proc/sys/{name}"))?.trim().parse().ok()

@@ -25,9 +25,7 @@ pub fn interrupted() -> io::Result<Arc<AtomicBool>> {
     survive_file_size_limit()?;
     let flag = Arc::new(AtomicBool::new(false));
     // Under `nohup` a hang-up must go on being ignored.
-    let ignored =
-        procfs::status::<String>(std::process::id(), "SigIgn").and_then(|set| u64::from_str_radix(&set, 16).ok());
-    let hang_up = ignored.is_none_or(|set| set >> (SIGHUP - 1) & 1 == 0).then_some(SIGHUP);
+    let hang_up = Some(SIGHUP).filter(|&signal| !procfs::has_signal(std::process::id(), "SigIgn", signal));
     for signal in [SIGINT, SIGTERM].into_iter().chain(hang_up) {
         signal_hook::flag::register(signal, Arc::clone(&flag))?;
     }

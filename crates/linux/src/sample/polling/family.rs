@@ -21,6 +21,8 @@ pub struct Family {
 
 pub struct Process {
     pub pool: Pool,
+    /// The last two of its threads that were seen in a wait which any signal would make fail.
+    pub fragile_threads: Vec<u32>,
     /// The thread that started it, or nothing for one that was there before us.
     parent: Option<Task>,
     image: Option<Image>,
@@ -60,7 +62,8 @@ impl Family {
             };
             tell(session, timestamp(), task, kind);
             let pool = Pool::new(procfs::cpu_time(pid).filter(|_| is_attached).unwrap_or(0));
-            self.processes.insert(pid, Process { pool, parent: None, image: Image::of(pid) });
+            self.processes
+                .insert(pid, Process { pool, fragile_threads: Vec::new(), parent: None, image: Image::of(pid) });
         }
         is_attached
     }
@@ -81,7 +84,10 @@ impl Family {
         for (parent, child) in fresh.into_iter().filter(|&(_, child)| procfs::is_new_helper(child) == Some(false)) {
             let image = self.processes.get(&parent.pid).and_then(|parent| parent.image.clone());
             tell(session, timestamp(), Task::leader(child), EventKind::Fork { parent });
-            self.processes.insert(child, Process { pool: Pool::new(0), parent: Some(parent), image });
+            self.processes.insert(
+                child,
+                Process { pool: Pool::new(0), fragile_threads: Vec::new(), parent: Some(parent), image },
+            );
             self.notice_exec(Task::leader(child), session);
         }
     }

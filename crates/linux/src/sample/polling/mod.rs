@@ -3,6 +3,7 @@
 //! Looks come at random moments of real time. For CPU time, a hold counts only if its thread was on a processor at
 //! that moment, and those that count share their process's measured time alike. A blocked thread is never held.
 
+mod births;
 mod family;
 mod pace;
 mod pool;

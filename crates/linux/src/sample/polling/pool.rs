@@ -40,8 +40,14 @@ impl Pool {
         }
     }
 
+    /// Keeps from the holds some time that is accounted for otherwise.
+    pub fn set_aside(&mut self, time: u64) {
+        self.shared += time;
+    }
+
     pub fn share_out(&mut self, session: &Session) {
-        let time = self.measured - std::mem::replace(&mut self.shared, self.measured);
+        let time = self.measured.saturating_sub(self.shared);
+        self.shared += time;
         let intervals: u64 = self.hits.iter().map(|hit| hit.interval).sum();
         for Hit { target, time: moment, stack, interval } in self.hits.drain(..) {
             let weight = (u128::from(time) * u128::from(interval) / u128::from(intervals)) as u64;

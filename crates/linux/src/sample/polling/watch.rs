@@ -7,6 +7,7 @@ use emberprof_pipeline::{EventKind, SampleEvent, Snapshot, Stack, StackSource, T
 use emberprof_unwind::arch::registers::Registers;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::births::Births;
 use super::family::Family;
 use super::pace::Pace;
 use super::pool::Hit;
@@ -14,6 +15,7 @@ use super::sleep::{MAX_WAIT, Sleep, Wait};
 use super::{submit, tell};
 use crate::arch::ARCH;
 use crate::hold::{Caught, Held, Holder};
+use crate::interrupted::fails_when_woken;
 use crate::procfs::{self, Schedule, State};
 use crate::record::{Program, Session, why_untraceable};
 use crate::timestamp;
@@ -53,6 +55,7 @@ struct Watched {
     request: Option<(Schedule, Timestamp)>,
     /// When it was let go after its last hold, and the scheduler's account of it then.
     released: Option<(Timestamp, Schedule)>,
+    births: Births,
     misses: u32,
     sightings: u64,
 }
@@ -115,6 +118,7 @@ impl Watcher {
             sleep: None,
             request: None,
             released: None,
+            births: Births::default(),
             misses: 0,
             sightings: 0,
         };
@@ -133,13 +137,17 @@ impl Watcher {
             thread.last_look = now;
             return Some(sleep.next_wait(now, wait));
         }
-        thread.cpu_time.1 = schedule.cpu_time;
+        let used = schedule.cpu_time.saturating_sub(std::mem::replace(&mut thread.cpu_time.1, schedule.cpu_time));
         let changed = thread.end_stretch(now, session);
         let attempt = procfs::state(task.pid, tid).and_then(|state| match state {
             // A first thread that has ended stays listed until its whole process is collected.
             State::Ended => Ok((tid == task.pid).then_some(MAX_WAIT)),
             State::Running => {
                 self.threads.entry(tid).and_modify(|thread| thread.owed += now.since(changed));
+                if self.would_wake_another(task, now) {
+                    self.pass_over(task, used, now, session);
+                    return Ok(Some(wait));
+                }
                 self.hold(session, holder, task, woke)
                     .map(|is_asked| Some(if is_asked { wait } else { wait.min(RETRY) }))
             }
@@ -153,6 +161,26 @@ impl Watcher {
             explain_refusal(session, tid, &error);
             Some(wait)
         })
+    }
+
+    fn would_wake_another(&mut self, task: Task, now: Timestamp) -> bool {
+        let fragile = self.family.processes.get(&task.pid).map_or(&[][..], |process| &process.fragile_threads);
+        fragile.iter().any(|&other| other != task.tid && self.threads.contains_key(&other))
+            && self.threads.get_mut(&task.tid).is_some_and(|thread| thread.births.expects_ignored_signal(task, now))
+    }
+
+    /// Counts the time of a running thread that is not to be held, so that no stack gets it. It has `used` so much CPU time.
+    fn pass_over(&mut self, task: Task, used: u64, now: Timestamp, session: &mut Session) {
+        session.builder.note(
+            "a thread that kept starting children has time without a stack, since holding it could have let SIGCHLD \
+             interrupt another thread's wait; perf events need no holds",
+        );
+        if self.wall {
+            self.threads.entry(task.tid).and_modify(|thread| thread.submit_owed(None, true, now, session));
+        } else if used > 0 {
+            self.family.processes.entry(task.pid).and_modify(|process| process.pool.set_aside(used));
+            submit(session, now, task, SampleEvent::new(StackSource::Unknown, used));
+        }
     }
 
     /// Asks for a hold, unless the thread cannot have one just now, and tells whether it did.
@@ -185,6 +213,13 @@ impl Watcher {
         if wait.is_some() && procfs::schedule(task.pid, task.tid) != Some(schedule) {
             thread.owed += now.since(since);
             return;
+        }
+        if call.is_some_and(|(number, _)| fails_when_woken(number)) {
+            self.family.processes.entry(task.pid).and_modify(|process| {
+                process.fragile_threads.retain(|&tid| tid != task.tid);
+                process.fragile_threads.truncate(1);
+                process.fragile_threads.insert(0, task.tid);
+            });
         }
         thread.sleep = Some(Sleep::new(schedule, since, wait));
         thread.sighted(session);
