@@ -1,12 +1,13 @@
 //! Sampling, beside `perf record`.
 
-use crate::figure::{alone, beside, bytes, seconds, share};
+use crate::figure::{alone, beside, bytes, number, seconds, share};
 use crate::harness::{Bench, PERF};
 
 const RECORD: &str = "emberprof record -q --";
 
 pub fn run(bench: &Bench) {
     stolen(bench);
+    noticed(bench);
     compiler(bench);
     let [ours, perf] = bench.timed(9, [&format!("{RECORD} true"), &format!("{PERF} true")]);
     beside("`record -- true`", seconds(ours), "perf", seconds(perf));
@@ -44,6 +45,19 @@ fn stolen(bench: &Bench) {
     compare("Perl", RECORD, "perl stolen.pl");
     compare("`--wall` with 1,000 threads asleep", "emberprof record -q --wall --", "./stolen 0 1000");
     compare("perf events denied", &format!("./deny_perf {RECORD}"), "./stolen 0");
+}
+
+/// How often programs that look out for it notice a hold, where perf events are denied.
+fn noticed(bench: &Bench) {
+    ["bystander.c", "sanitized.c", "transfers.c"].into_iter().for_each(|source| bench.workload(source));
+    let denied = format!("./deny_perf {RECORD}");
+    let count = |script: String| bench.run(&script).split_whitespace().last().unwrap().parse().unwrap();
+    let [interrupted] = bench.in_turns(5, [&|| count(format!("{denied} ./bystander"))]);
+    alone("perf events denied: waits interrupted by the ends of 3,000 children", number(interrupted));
+    let [short] = bench.in_turns(5, [&|| count(format!("{denied} ./transfers"))]);
+    alone("perf events denied: short counts in 425 large transfers", number(short));
+    let done: f64 = count(format!("for _ in $(seq 100); do {denied} ./sanitized; done | grep -c done"));
+    alone("perf events denied: failures in 100 runs with AddressSanitizer", number(100.0 - done));
 }
 
 fn compiler(bench: &Bench) {

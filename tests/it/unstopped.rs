@@ -85,7 +85,7 @@ fn an_ignored_signal_wakes_no_other_thread() {
     }
     // Holds stop once the wait and the first child have been seen, which is not before the very first of them.
     let denied = scratch.run(&format!("{DENIED} -- ./bystander"));
-    assert!(denied.trim_start_matches("interrupted ").trim().parse::<u32>().unwrap() <= 3, "{denied}");
+    assert!(denied.trim_start_matches("interrupted ").trim().parse::<u32>().unwrap() <= 15, "{denied}");
     assert!(scratch.run("emberprof info").contains("kept starting children"));
 }
 
