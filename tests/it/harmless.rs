@@ -131,7 +131,8 @@ fn file_capabilities_are_kept() {
 fn restartable_sequences_lose_nothing() {
     let scratch = with("restartable.c");
     assert_eq!(scratch.run("emberprof trace -q -- ./restartable"), "exact\n");
-    assert!(scratch.run("emberprof info").contains("restartable sequence"));
+    // On aarch64 a hook moves one instruction, so there is room for it.
+    assert_eq!(scratch.run("emberprof info").contains("restartable sequence"), cfg!(target_arch = "x86_64"));
     let program = scratch.start("exec ./restartable race");
     for recorder in RECORDERS.iter().cycle().take(6) {
         scratch.attempt(&format!("emberprof {recorder} -q --duration 0.02 -p {}", program.id()));

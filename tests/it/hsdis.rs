@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use crate::support::Scratch;
 
 const INSTALL: &str = "emberprof hsdis install --java-home jdk";
-const INSTALLED: &str = "jdk/lib/server/hsdis-amd64.so";
+const IS_ARM: bool = cfg!(target_arch = "aarch64");
+const NAME: &str = if IS_ARM { "hsdis-aarch64.so" } else { "hsdis-amd64.so" };
 
 fn with_empty_jdk() -> Scratch {
     let scratch = Scratch::new();
@@ -19,8 +20,8 @@ fn finds_the_jdk() {
     for install in
         [INSTALL, "JAVA_HOME=jdk emberprof hsdis install", "JAVA_HOME= PATH=links:$PATH emberprof hsdis install"]
     {
-        scratch.run(&format!("{install} && {install} && test -s {INSTALLED}"));
-        scratch.run(&format!("emberprof hsdis uninstall --java-home jdk && test ! -e {INSTALLED}"));
+        scratch.run(&format!("{install} && {install} && test -s jdk/lib/server/{NAME}"));
+        scratch.run(&format!("emberprof hsdis uninstall --java-home jdk && test ! -e jdk/lib/server/{NAME}"));
     }
     assert!(scratch.refused("emberprof hsdis install --java-home links", 1).contains("no HotSpot JDK"));
     assert!(
@@ -30,7 +31,7 @@ fn finds_the_jdk() {
 
 #[test]
 fn replaces_another_plug_in_only_when_asked_and_keeps_it() {
-    for theirs in [INSTALLED, "jdk/lib/server/libhsdis-amd64.so", "jdk/lib/hsdis-amd64.so"] {
+    for theirs in &["server/", "server/lib", ""].map(|place| format!("jdk/lib/{place}{NAME}")) {
         let scratch = with_empty_jdk();
         scratch.write(theirs, "theirs");
         assert!(scratch.refused(INSTALL, 1).contains("--force"));
@@ -56,10 +57,12 @@ fn the_jvm_prints_lines_that_perfasm_can_read() {
         let address = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?.trim_end_matches(':'), 16).ok();
         let lines = printed.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
         let lines: Vec<_> = lines.filter(|words| words.len() > 1 && address(words[0]).is_some()).collect();
-        assert!(printed.lines().any(|line| line.contains("mulss") && line.contains(register)), "{options}: {printed}");
-        assert!(!printed.contains(".byte"), "{options}: {printed}");
+        let (multiply, register) = if IS_ARM { ("fmul", " s") } else { ("mulss", register) };
+        assert!(printed.lines().any(|line| line.contains(multiply) && line.contains(register)), "{options}: {printed}");
+        // Code for aarch64 has addresses among its instructions.
+        assert!(IS_ARM || !printed.contains(".byte"), "{options}: {printed}");
         let starts: BTreeSet<_> = lines.iter().map(|words| address(words[0])).collect();
-        let branches: Vec<_> = lines.iter().filter(|words| ["jl", "jge"].contains(&words[1])).collect();
+        let branches: Vec<_> = lines.iter().filter(|words| ["jl", "jge", "b.lt", "b.ge"].contains(&words[1])).collect();
         assert!(
             !branches.is_empty() && branches.iter().all(|words| starts.contains(&address(words[2]))),
             "{options}: {printed}"

@@ -3,6 +3,8 @@
 mod source_maps;
 mod support;
 
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
 mod agent;
 mod alloc;
 mod annotate;
@@ -17,6 +19,7 @@ mod hsdis;
 mod importing;
 mod limits;
 mod lookup;
+mod machine;
 mod mlprof;
 mod names;
 mod perf_data;

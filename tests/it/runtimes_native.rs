@@ -253,6 +253,7 @@ fn ocaml_stacks_join_c_in_both_directions() {
     assert!(gc_share(&scratch, "Crossing.litter") > 0.4);
 }
 
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn frames_that_unwind_information_fails_on_are_measured_from_their_code() {
     let scratch = Scratch::new();

@@ -80,10 +80,12 @@ fn every_way_of_building_gives_the_same_calls() {
     for build in [
         "gcc -O0",
         "gcc -O0 -pg",
+        #[cfg(target_arch = "x86_64")]
         "gcc -O1 -pg -mfentry",
         "gcc -O1 -static",
         "gcc -Og -fno-plt -no-pie",
         "clang -O0",
+        #[cfg(target_arch = "x86_64")]
         "clang -O0 -fbasic-block-sections=all",
     ] {
         scratch.run(&format!("{build} -w -o calls calls.c"));
@@ -357,6 +359,7 @@ fn ctrl_z_lets_go_of_a_program_that_was_attached_to() {
     stop(&scratch, program);
 }
 
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn a_program_that_asks_for_a_shadow_stack_runs_untraced() {
     let scratch = with("calls.c");

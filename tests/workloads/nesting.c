@@ -62,7 +62,12 @@ KEEP void context(void) {
 
 /* A switch in assembly that has no size, type or unwind entry, between two small stacks side by side. */
 void transfer(void **from, void *to);
+#ifdef __aarch64__
+__asm__(".text\n.p2align 4\n.globl transfer\ntransfer: stp x19, x20, [sp, -32]!; stp x30, x29, [sp, 16]; mov x2, sp; str x2, [x0]\n"
+        "mov sp, x1; ldp x30, x29, [sp, 16]; ldp x19, x20, [sp], 32; ret\n.p2align 4");
+#else
 __asm__(".text\n.p2align 4\n.globl transfer\ntransfer: push %rbp; push %rbx; mov %rsp, (%rdi); mov %rsi, %rsp; pop %rbx; pop %rbp; ret\n.p2align 4");
+#endif
 static void *saved[3], *stacks[2][1024] __attribute__((aligned(16)));
 KEEP void first(void) { transfer(&saved[0], saved[1]), leaf(), transfer(&saved[0], saved[2]), abort(); }
 KEEP void second(void) { transfer(&saved[1], saved[0]), abort(); }
