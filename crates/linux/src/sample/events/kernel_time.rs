@@ -38,6 +38,8 @@ struct Account {
     has_new_samples: bool,
     /// Some of its samples may have been lost, and their time must not pass for the kernel's.
     has_gap: bool,
+    /// It has missed samples for time that was not the kernel's. Without the kernel's figure, nothing tells the two apart.
+    was_held_up: bool,
 }
 
 impl KernelTimes {
@@ -137,8 +139,10 @@ impl Account {
         let doubtful = u64::from(self.rings.count_ones() + 1) * self.period.unwrap_or(period);
         let excess = cpu_time.checked_sub(self.explained).filter(|&excess| excess > doubtful)? - doubtful / 2;
         self.explained += excess;
-        let limit = by_ticks().map_or(u64::MAX, |time| (time + time / 4 + TICKS).saturating_sub(self.charged));
+        let unknown = if self.was_held_up { 0 } else { u64::MAX };
+        let limit = by_ticks().map_or(unknown, |time| (time + time / 4 + TICKS).saturating_sub(self.charged));
         let weight = excess.min(limit);
+        self.was_held_up |= weight < excess / 2;
         self.charged += weight;
         (weight > 0).then_some(Stretch { start, end: now, weight })
     }
@@ -175,6 +179,7 @@ mod tests {
         assert_eq!(weight(sampled(), 102, None), None);
         assert_eq!(weight(sampled(), 301, Some(190)), Some(200));
         assert_eq!(weight(sampled(), 301, Some(0)), Some(20));
+        assert_eq!(weight(Account { was_held_up: true, ..sampled() }, 301, None), None);
         assert_eq!(weight(Account { has_gap: true, ..sampled() }, 301, None), None);
     }
 }
