@@ -117,6 +117,14 @@ test("a function leads to its slowest call, which has its values only if they we
   assert.match(await shared.innerText(".inspector"), /Export with --values/);
 });
 
+test("the page opens with the findings of explain, and a click chooses one's function", async (t) => {
+  const page = await open(t, "shares.html");
+  const [first] = JSON.parse(run("emberprof explain --json shares.data")).findings;
+  assert.equal((await linesOf(page, ".findings"))[0], first.text.replaceAll("`", ""));
+  await page.locator(".findings button").first().click();
+  assert.equal(await page.innerText(".inspector .function"), first.function);
+});
+
 test("a long list of threads is searched, scrolls to the chosen one, and is one stop for Tab", async (t) => {
   record("sleepers", "record --wall", "60 100");
   const { tracks } = dataOf("sleepers.html");

@@ -20,7 +20,7 @@ pub enum NoMap {
     Remote,
     #[error("cannot be read")]
     Unreadable,
-    #[error("is larger than 256 MB")]
+    #[error("is larger than 256 MiB")]
     TooLarge,
     #[error("is not a version 3 map without sections")]
     Malformed,

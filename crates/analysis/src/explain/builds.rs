@@ -36,7 +36,7 @@ fn busiest(study: &Study) -> Option<Finding> {
     let program = |sample: &Sample| program_name(profile, &profile.threads[sample.thread]);
     let (name, all) = heaviest(working().map(|sample| (program(sample), sample.weight)))?;
     let runs: FxHashSet<_> = working().filter(|it| program(it) == name).map(process).collect();
-    if runs.len() > 1 {
+    if runs.len() > 1 && all / 10 * 9 > weight {
         let runs = counted(runs.len() as u64, "run");
         text += &format!(". The {runs} of `{name}` take {} together", percentage(all, study.whole));
     }

@@ -68,12 +68,14 @@ fn hot_site(study: &Study, site: &Site) -> Finding {
     let roughly = if is_exact(study, site) { "" } else { " roughly" };
     let mut text = format!("{} {verb}{roughly} {}", study.spot(site.place), study.portion(weight));
     let is_callers = site.in_callees > weight / 2;
+    let is_native = site.in_machinery > weight / 2;
     if is_callers {
         let core = study.core(site, study.samples(&[Use::Program])).map(|core| study.name(core));
         text += &match (site.callee.map(|callee| study.name(callee)), core) {
             (Some(callee), Some(core)) => format!(", mostly by calling {callee} and, under that, {core}"),
             (Some(callee), None) => format!(", mostly by calling {callee}"),
             (None, Some(core)) => format!(", mostly in {core}"),
+            (None, None) if is_native => ", mostly in the runtime's native code".to_owned(),
             (None, None) => ", mostly in the libraries that it calls".to_owned(),
         };
     }
@@ -83,7 +85,7 @@ fn hot_site(study: &Study, site: &Site) -> Finding {
     let pattern = study.pattern(site.function);
     let mut evidence = vec!["report"];
     evidence.extend(if is_callers { &["--tree"][..] } else { &["--by", "line"] });
-    evidence.extend((study.attribution.is_managed && (site.callee.is_some() || !is_callers)).then_some("--no-native"));
+    evidence.extend((study.attribution.is_managed && !is_native).then_some("--no-native"));
     evidence.extend(["--focus", &pattern]);
     Finding::new(Kind::Hot, study.share(weight), text + ".", &evidence).at(study.profile, site.place)
 }

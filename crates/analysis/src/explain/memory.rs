@@ -7,12 +7,12 @@ use super::{Finding, Kind};
 use crate::query::heap;
 use crate::query::timeline::has_times;
 use crate::render::number::{bytes, duration, percentage};
-use emberprof_model::{FunctionId, Mode, Sample};
+use emberprof_model::{FunctionId, Mode, Profile, Sample};
 
-/// Live memory is looked at after each of so many equal steps, which end a little before the last allocation, since many
-/// programs free everything as they exit.
+/// A function's live memory is looked at after each of so many equal steps, from its first allocation on.
 const STEPS: usize = 8;
-const END: f64 = 0.95;
+/// Growth over less of the run than this is only a phase of it.
+const MIN_STRETCH: f64 = 0.1;
 /// Less is not worth a sentence: in bytes, in sampled allocations, and as a share of all that is live.
 const MIN_BYTES: u64 = 1_000_000;
 const MIN_SAMPLES: usize = 16;
@@ -20,7 +20,6 @@ const MIN_SHARE: f64 = 0.02;
 const LARGE_SHARE: f64 = 0.2;
 const MAX_FINDINGS: usize = 3;
 
-#[derive(PartialEq)]
 enum Trend {
     Growing,
     /// Since this step.
@@ -40,16 +39,22 @@ fn trend(levels: &[u64; STEPS + 1]) -> Option<Trend> {
     (since <= STEPS * 5 / 8).then_some(Trend::Level(since))
 }
 
+/// The end of the run, before a program that frees everything as it exits has begun to.
+fn before_exit(profile: &Profile) -> u64 {
+    let last = heap::last_allocation(&profile.samples);
+    let mut levels = heap::levels(profile, &profile.samples);
+    levels.retain(|level| (last - last / 4..=last).contains(&level.time));
+    let full = heap::peak(&levels).bytes / 10 * 9;
+    levels.iter().rfind(|level| level.bytes >= full).map_or(last, |level| level.time)
+}
+
 pub fn growth(study: &Study) -> Vec<Finding> {
     let Study { profile, attribution, .. } = study;
     if profile.run.mode != Mode::Alloc || !has_times(profile) {
         return Vec::new();
     }
-    let start = profile.samples.iter().map(|sample| sample.time).min().unwrap_or(0);
-    let length = ((heap::last_allocation(&profile.samples) - start) as f64 * END) as u64;
-    let moment = |step: usize| start + length / STEPS as u64 * step as u64;
-    let is_live = |sample: &Sample, step| heap::is_live_at(profile, sample, moment(step));
-    let live: Vec<&Sample> = profile.samples.iter().filter(|sample| is_live(sample, STEPS)).collect();
+    let end = before_exit(profile);
+    let live: Vec<&Sample> = profile.samples.iter().filter(|sample| heap::is_live_at(profile, sample, end)).collect();
     let all_live = weigh(live.iter().copied());
     let mut by_function: FxHashMap<Option<FunctionId>, Vec<&Sample>> = FxHashMap::default();
     for sample in &profile.samples {
@@ -60,13 +65,17 @@ pub fn growth(study: &Study) -> Vec<Finding> {
     sites.retain(|site| site.tally.weight >= MIN_BYTES && ratio(site.tally.weight, all_live) >= MIN_SHARE);
     let findings = sites.iter().filter_map(|site| {
         let samples = || by_function[&Some(site.function)].iter().copied();
+        let length = end - samples().map(|sample| sample.time).min()?;
+        let moment = |step: usize| end - length / STEPS as u64 * (STEPS - step) as u64;
+        let is_live = |sample: &Sample, step| heap::is_live_at(profile, sample, moment(step));
+        let is_lasting = ratio(length, end) >= MIN_STRETCH;
         let levels: [u64; STEPS + 1] = std::array::from_fn(|step| weigh(samples().filter(|it| is_live(it, step))));
         let (held, spot) = (levels[STEPS], study.spot(site.place));
         let share = ratio(held, all_live);
         let amount = format!("{} of the live memory ({})", percentage(held, all_live), bytes(held));
         let pattern = study.pattern(site.function);
         let evidence = ["report", "--timeline", "--focus", &pattern];
-        let finding = match trend(&levels)? {
+        let finding = match trend(&levels).filter(|_| is_lasting)? {
             Trend::Growing if samples().filter(|it| is_live(it, STEPS)).count() >= MIN_SAMPLES => {
                 let rate = (held - levels[STEPS / 2]) as f64 / (length as f64 / 2e9);
                 let kept = weigh(samples().filter(|sample| sample.freed.is_none()));

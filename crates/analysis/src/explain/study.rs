@@ -19,6 +19,9 @@ const NAME_WIDTH: usize = 64;
 /// A pattern for a longer name has only its start.
 const PATTERN_LENGTH: usize = 100;
 
+/// Parts of the names of a runtime's functions that only pass a call on.
+const GLUE: [&str; 6] = ["CEntry", "Call", "call", "Trampoline", "_PyEval", "vm_exec"];
+
 /// What a sample's weight went to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
@@ -123,7 +126,8 @@ impl<'a> Study<'a> {
             _ => attribution.is_machinery(function) == (site.in_machinery > site.tally.weight / 2),
         };
         let (core, _) = attribution.narrowest(profile, its, 0.5, |it| it == site.function || is_telling(it))?;
-        (core != site.function && Some(core) != site.callee && !attribution.is_own(core)).then_some(core)
+        let is_glue = attribution.is_machinery(core) && GLUE.iter().any(|it| profile.functions[core].name.contains(it));
+        (core != site.function && Some(core) != site.callee && !attribution.is_own(core) && !is_glue).then_some(core)
     }
 }
 

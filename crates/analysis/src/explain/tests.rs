@@ -196,7 +196,8 @@ fn a_build_names_its_busiest_command_and_its_chain_and_one_program_does_not() {
     assert!(of_kind(&build, Kind::Process)[0].text.contains("`cc1 -quiet big.c`, takes 58.6%"));
 
     let mut wrapped = fixture::build();
-    wrapped.samples[0].weight = 5000 * MS;
+    wrapped.run.duration = 500 * MS;
+    wrapped.processes[0].life.end = Some(500 * MS);
     lacks(&wrapped, Kind::Process);
     lacks(&wrapped, Kind::Chain);
 }

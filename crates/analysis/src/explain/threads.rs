@@ -16,9 +16,12 @@ use emberprof_model::{FunctionId, Mode, Sample, ThreadId, Unit};
 const MAX_SLICES: u64 = 200;
 const MIN_SLICE: u64 = 50_000_000;
 const MIN_SLICES_IN_A_ROW: usize = 3;
-/// A thread is alone in a slice where it has this share of the work, and that fills this much of the slice.
+const MAX_STEP: u64 = 3;
+/// A thread is alone in a slice where it has this share of the work.
 const ALONE: f64 = 0.95;
-const WORKING: f64 = 0.1;
+/// It must have this share of what any thread gets in a good slice, which a busy machine lowers, and this of the slice.
+const WORKING: f64 = 0.2;
+const MIN_FILL: f64 = 0.02;
 /// A thread with this share of the work is one of the program's workers.
 const WORKER: f64 = 0.02;
 const MIN_OTHERS: usize = 2;
@@ -37,16 +40,22 @@ fn find(study: &Study) -> Option<Finding> {
     let slice_of = |sample: &Sample| (sample.time / length).min(MAX_SLICES);
     let mut slices = BTreeMap::<u64, Vec<&Sample>>::new();
     study.samples(&[Use::Program]).for_each(|sample| slices.entry(slice_of(sample)).or_default().push(sample));
-    let alone = |(&slice, samples): (&u64, &Vec<&Sample>)| {
+    let busiest = |(&slice, samples): (&u64, &Vec<&Sample>)| {
         let (thread, weight) = heaviest(samples.iter().map(|sample| (sample.thread, sample.weight)))?;
-        let is_alone = ratio(weight, weigh(samples.iter().copied())) >= ALONE && ratio(weight, length) >= WORKING;
-        is_alone.then_some((slice, thread))
+        Some((slice, thread, weight, ratio(weight, weigh(samples.iter().copied())) >= ALONE))
     };
-    let lonely: Vec<(u64, ThreadId)> = slices.iter().filter_map(alone).collect();
-    let mut stretches: Vec<_> = lonely.chunk_by(|a, b| a.0 + 1 == b.0 && a.1 == b.1).collect();
+    let busiest: Vec<_> = slices.iter().filter_map(busiest).collect();
+    let mut weights: Vec<u64> = busiest.iter().map(|&(_, _, weight, _)| weight).collect();
+    weights.sort_unstable();
+    let least = (*weights.get(weights.len() * 3 / 4)? as f64 * WORKING).max(length as f64 * MIN_FILL);
+    let working = busiest.iter().filter(|&&(_, _, weight, _)| weight as f64 >= least);
+    let lonely: Vec<_> = working.map(|&(slice, thread, _, is_alone)| (slice, is_alone.then_some(thread))).collect();
+    // A thread can miss a slice or two while it waits for a processor.
+    let mut stretches: Vec<_> = lonely.chunk_by(|a, b| b.0 - a.0 <= MAX_STEP && a.1 == b.1).collect();
     stretches.retain(|stretch| stretch.len() >= MIN_SLICES_IN_A_ROW);
-    let (thread, count) = heaviest(stretches.iter().map(|stretch| (stretch[0].1, stretch.len() as u64)))?;
-    stretches.retain(|stretch| stretch[0].1 == thread);
+    let span = |stretch: &[(u64, _)]| stretch[stretch.len() - 1].0 + 1 - stretch[0].0;
+    let (thread, count) = heaviest(stretches.iter().filter_map(|stretch| Some((stretch[0].1?, span(stretch)))))?;
+    stretches.retain(|stretch| stretch[0].1 == Some(thread));
     let time = count.saturating_mul(length).min(run);
     let others = if ratio(time, run) >= NOTABLE { other_workers(study, thread) } else { 0 };
     if others < MIN_OTHERS {

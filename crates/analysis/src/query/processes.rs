@@ -6,7 +6,7 @@ use index_vec::{IndexVec, index_vec};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::sites::Attribution;
-use emberprof_model::{Activity, Process, ProcessId, Profile, Sample, label_key, wait_kind};
+use emberprof_model::{Activity, ProcessId, Profile, Sample, label_key, wait_kind};
 
 /// A compiler's driver, the compiler and the assembler are three commands, so a run of this many is more than one job.
 const MIN_COMMANDS: usize = 4;
@@ -83,22 +83,22 @@ pub fn is_build(profile: &Profile, attribution: &Attribution) -> bool {
     }
     let mut runs: FxHashMap<&str, usize> = FxHashMap::default();
     commands.iter().for_each(|(name, _)| *runs.entry(name).or_default() += 1);
-    // A wrapper script starts a few helpers, and then the one program that matters.
-    let is_main_program = |process: &Process| {
-        let life = process.life.end.unwrap_or(profile.run.duration).saturating_sub(process.life.start.unwrap_or(0));
+    // A wrapper script starts a few helpers, and then becomes or waits for the one program that matters.
+    let lines = process_tree(profile);
+    let first_pid = lines.first().map(|line| profile.processes[line.id].pid);
+    let is_main_program = |line: &ProcessLine| {
+        let process = &profile.processes[line.id];
         let is_job = runs.get(process.name.as_str()) > Some(&1) && !attribution.is_managed;
-        life > profile.run.duration / 10 * 9 && !is_job
+        let share = line.critical.unwrap_or(0) as f64 / profile.run.duration.max(1) as f64;
+        if Some(process.pid) == first_pid { share > 0.5 } else { share > 0.9 && !is_job }
     };
-    let (mut own, mut main, mut all) = (0.0, 0.0, 0.0);
+    let (mut own, mut all) = (0.0, 0.0);
     for sample in profile.samples.iter().filter(|sample| !waits_for_child(profile, sample)) {
-        let process = profile.threads[sample.thread].process_id.map(|id| &profile.processes[id]);
         let is_own = attribution.function(profile, sample.stack).is_some_and(|function| attribution.is_own(function));
-        let weight = sample.weight as f64;
-        own += if is_own { weight } else { 0.0 };
-        main += if process.is_none_or(is_main_program) { weight } else { 0.0 };
-        all += weight;
+        own += if is_own { sample.weight as f64 } else { 0.0 };
+        all += sample.weight as f64;
     }
-    own < all * 0.5 && main < all * 0.9
+    own < all / 2.0 && !lines.iter().any(is_main_program)
 }
 
 pub fn waits_for_child(profile: &Profile, sample: &Sample) -> bool {

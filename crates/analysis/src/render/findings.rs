@@ -63,12 +63,14 @@ pub fn write(findings: &[Finding], source: &Source, style: &TextStyle, out: &mut
     Ok(())
 }
 
-/// Breaks lines at spaces, but not within a quoted name.
+/// Breaks lines at spaces, but not within a quoted name or between a figure and its unit.
 fn wrap(text: &str, room: usize) -> Vec<String> {
     let mut is_in_name = false;
+    let mut previous = ' ';
     let words = text.split(|character| {
         is_in_name ^= character == '`';
-        character == ' ' && !is_in_name
+        let follows_figure = std::mem::replace(&mut previous, character).is_ascii_digit();
+        character == ' ' && !is_in_name && !follows_figure
     });
     let mut lines: Vec<String> = Vec::new();
     for word in words {

@@ -55,9 +55,9 @@ pub struct SourceLoop {
 }
 
 impl SourceLoop {
-    /// Where its hottest copy begins.
-    pub fn address(&self) -> u64 {
-        *self.copies[0].start()
+    /// The first and the last instruction of its hottest copy.
+    pub fn addresses(&self) -> &RangeInclusive<u64> {
+        &self.copies[0]
     }
 
     /// How much of a region's weight lies in it.
@@ -102,7 +102,7 @@ impl Leaves {
             by_source.entry((position, (!has_line).then_some(*found.range.start()))).or_default().push(found);
         }
         let mut loops: Vec<_> = by_source.into_values().map(join_copies).collect();
-        loops.sort_by_key(|found| (Reverse(found.weight), found.address()));
+        loops.sort_by_key(|found| (Reverse(found.weight), *found.addresses().start()));
         loops
     }
 

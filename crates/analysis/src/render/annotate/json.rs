@@ -65,7 +65,7 @@ pub fn regions<'a>(profile: &'a Profile, shown: &'a [Shown]) -> Regions<'a> {
 
 fn region<'a>(profile: &'a Profile, Shown { listing, missing, inlined, loops }: &'a Shown) -> Region<'a> {
     let one_loop = |(place, found): &(Option<Place>, SourceLoop)| Loop {
-        address: format!("{:#x}", found.address()),
+        address: format!("{:#x}", found.addresses().start()),
         function: place.map(|place| profile.functions[place.function].name.as_str()),
         file: place.and_then(|place| place.file).map(|file| profile.files[file].as_str()),
         line: place.and_then(|place| place.line),

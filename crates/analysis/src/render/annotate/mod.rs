@@ -8,6 +8,7 @@ mod tables;
 mod tests;
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
@@ -39,7 +40,7 @@ pub struct Shown<'a> {
     pub missing: Option<NoCode>,
     /// The inlined function that it is named after.
     pub inlined: Option<FunctionId>,
-    /// The loops that it has a part in, hottest first, each with the place by which it is known.
+    /// The loops that it has a part in or lists, hottest first, each with the place by which it is known.
     pub loops: Vec<(Option<Place>, SourceLoop)>,
 }
 
@@ -47,8 +48,13 @@ impl<'a> Shown<'a> {
     pub fn new(profile: &Profile, leaves: &Leaves, origins: &[Origin], listing: Listing<'a>) -> Self {
         let region = listing.region;
         let mut loops = leaves.loops(profile, region);
+        let is_listed = |at: u64| listing.lines.binary_search_by_key(&at, |line| line.instruction.address).is_ok();
         // A few samples that have skidded into the next loop do not make that the region's.
-        loops.retain(|found| region.weight == 0 || found.weight_in(profile, region) > region.weight / MINOR_PART);
+        let is_its = |found: &SourceLoop| found.weight_in(profile, region) > region.weight / MINOR_PART;
+        loops.retain(|found| {
+            is_its(found) || is_listed(*found.addresses().start()) && is_listed(*found.addresses().end())
+        });
+        loops.sort_by_key(|found| Reverse(found.weight_in(profile, region)));
         let loops: Vec<_> = loops.into_iter().map(|found| (found.place(origins), found)).collect();
         let main_loop = loops.first().filter(|(_, found)| found.weight_in(profile, region) > region.weight / 2);
         let is_inlined =
@@ -129,7 +135,7 @@ impl Page<'_> {
 
     fn verdict(&self, place: Option<Place>, found: &SourceLoop) -> String {
         let line = |place: Place| Some(format!("{}:{}", file_name(&self.profile.files[place.file?]), place.line?));
-        let position = place.and_then(line).unwrap_or_else(|| format!("{:#x}", found.address()));
+        let position = place.and_then(line).unwrap_or_else(|| format!("{:#x}", found.addresses().start()));
         let mut text = format!("The loop at {position} is {}", loops::verdict(found.verdict));
         match found.other {
             Some((Verdict::Scalar, weight)) if weight > 0 => {

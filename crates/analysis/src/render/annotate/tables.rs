@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::{Page, Shown};
 use crate::query::facts::Facts;
-use crate::query::regions::{Region, kind_of_code};
+use crate::query::regions::{Region, SourceLoop, kind_of_code};
 use crate::render::loops;
 use crate::render::number::counted;
 use crate::render::style::{HEADING, heat};
@@ -26,7 +26,10 @@ impl Page<'_> {
         let regions: Vec<_> = shown.iter().map(|shown| shown.listing.region).collect();
         let addresses =
             |region: &&Region| region.addresses(self.profile).map(|(first, last)| format!("{first:#x}..{last:#x}"));
-        let verdict = |shown: &Shown| shown.loops.first().map(|(_, found)| loops::brief(found.verdict));
+        let verdict = |shown: &Shown| {
+            let is_its = |(_, found): &&(_, SourceLoop)| found.weight_in(self.profile, shown.listing.region) > 0;
+            shown.loops.first().filter(is_its).map(|(_, found)| loops::brief(found.verdict))
+        };
         let details = vec![
             Column::figures("Addresses", regions.iter().map(|region| addresses(region).unwrap_or_default()))
                 .expendable(3),
