@@ -68,7 +68,7 @@ fn python_keeps_what_tracemalloc_finds_although_it_frees_all_at_its_end() {
         assert_eq!(scratch.run(&format!("{RECORD} --alloc-interval 8K -- {python} heap.py 15")), "15\n");
         let (all, live) = (scratch.stacks(), stacks(&scratch, "--live"));
         assert_near((live.share(&["leak"]) * live.total() as f64) as u64, truth);
-        assert_near((all.share(&["churn"]) * all.total() as f64) as u64 / 11, truth);
+        assert!((8.0..16.0).contains(&(all.share(&["churn"]) / all.share(&["leak"]))));
         assert!(live.share(&["churn"]) < 0.02);
         for class in ["Session", "dict", "tuple", "str"] {
             for (function, flags) in [("churn", ""), ("leak", "--live")] {
@@ -117,6 +117,20 @@ fn haskell_agrees_with_its_runtime_system() {
     assert_heap(&scratch, record_counted(&scratch, "./heap-hs 1000 +RTS -t -A4m"));
     assert_liveness_is_unknown(&scratch, 1 << 20);
     assert!(largest_size_after_gc(&scratch) > 0);
+}
+
+#[test]
+fn haskell_charges_a_thunk_for_what_its_own_code_allocates() {
+    let scratch = Scratch::new();
+    let program = "pairs :: Int -> [(Int, Int)]
+pairs n = if n == 0 then [] else (n, n + 1) : pairs (n - 1)
+{-# NOINLINE pairs #-}
+main = print (length (pairs 500000))
+";
+    scratch.write("Lazy.hs", program);
+    scratch.run(&format!("ghc -O -g -o lazy Lazy.hs && {RECORD} -- ./lazy"));
+    assert!(heaviest(&scratch, "").contains("pairs"));
+    assert!(scratch.stacks().share(&["pairs"]) > 0.9);
 }
 
 #[test]

@@ -98,7 +98,9 @@ impl ByteSampler {
     pub fn change_interval(&self, area: &Area, change: Change) {
         let present = self.interval(area);
         let interval = match change {
-            Change::Longer(most) => (present + present / 8 + 2).min(most.max(USUAL_INTERVAL)).max(present),
+            Change::Longer { eighths, most } => {
+                (present + present * eighths / 8 + 2).min(most.max(USUAL_INTERVAL)).max(present)
+            }
             Change::Shorter if present > USUAL_INTERVAL => (present / 2).max(USUAL_INTERVAL),
             Change::Shorter | Change::None => return,
         };

@@ -67,16 +67,13 @@ impl ManagedHeap {
         });
     }
 
+    /// This goes by a frame's object and not by its `pc`, since V8 maps its built-in functions a second time.
     fn is_plumbing(&self, frame: &Walked, table: &FrameTable) -> bool {
+        let (Frame { object, address, .. }, binary) = (&table[frame.frame], &self.module.binary);
+        let is_here = table.module(*object).is_some_and(|module| Arc::ptr_eq(&module.binary, binary));
         match self.runtime.prefixes {
-            [] => {
-                let is_generated = table[table[frame.frame].object].kind != ObjectKind::Binary;
-                !is_managed(frame, table) && (is_generated || self.has_code_at(frame.pc))
-            }
+            [] => !is_managed(frame, table) && (is_here || table[*object].kind != ObjectKind::Binary),
             prefixes => {
-                // A frame that the runtime has pushed for a function stands for that function, and has its address.
-                let (Frame { object, address, .. }, binary) = (&table[frame.frame], &self.module.binary);
-                let is_here = table.module(*object).is_some_and(|module| Arc::ptr_eq(&module.binary, binary));
                 let name = is_here.then(|| self.reader.name_at(binary, *address)).flatten();
                 name.is_some_and(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)))
             }
@@ -108,7 +105,9 @@ impl ManagedHeap {
 
     /// Follows its objects no further. Those that no collection has looked at may be garbage, so they end here.
     pub fn forget_objects(&mut self, builder: &mut Builder, now: u64) {
-        if std::mem::take(&mut self.objects).free_from(builder, self.reader.collected_until(now), now) {
+        let origin = builder.profile.run.clock_origin;
+        let collected = self.reader.collected_until(origin + now).saturating_sub(origin);
+        if std::mem::take(&mut self.objects).free_from(builder, collected, now) {
             let name = self.runtime.name;
             builder.note(format!("--live has only those objects of the {name} heap that have outlived a collection"));
         }

@@ -96,8 +96,13 @@ impl<'a> Planner<'a> {
     ) -> Plan {
         let probes = runtime.as_ref().map_or(&[][..], |runtime| &runtime.probes);
         let probed: Vec<_> = probes.iter().map(|probe| probe.hook.function).collect();
+        let roots: Vec<_> = named.iter().filter(|(_, (_, role))| *role != Role::Unwinder).map(|(&at, _)| at).collect();
         // Reading all code of a large runtime would take longer than many programs run.
-        let survey = Survey::new(if named.is_empty() { image::of_some(binary, &probed) } else { image::of(binary).0 });
+        let survey = Survey::new(if named.is_empty() {
+            image::of_some(binary, &probed)
+        } else {
+            image::with_tails(binary, &roots)
+        });
         let mut warn = |address: u64, trouble: &str| {
             if let Some(runtime) = runtime.as_ref().filter(|_| probed.contains(&address)) {
                 let (name, binary) = (runtime.name, binary.name());

@@ -9,7 +9,7 @@ use super::byte_sampler::{self, Kind};
 use super::classes::{Classes, Unclassified};
 use super::heap::{Heap, Removed};
 use super::managed::ManagedHeap;
-use super::pace::Pace;
+use super::pace::{Effort, Pace};
 use super::records::{self, Allocation, Event, Probed};
 use super::runtimes::{Context, Meaning, Reader};
 use super::stacks::Stacks;
@@ -183,7 +183,7 @@ impl Process {
             module: &heap.module,
             tid: thread.task.tid,
             memory: &Remote(thread.task.tid),
-            time,
+            time: builder.profile.run.clock_origin + time,
             fixed_interval: shared.interval,
             interval: thread.sampler(Kind::Managed).interval(&thread.area),
             is_attached: builder.profile.run.attached.is_some(),
@@ -253,7 +253,8 @@ impl Process {
         sample.labels = owner.map_or(sample.labels, |owner| self.managed[owner].labels(builder, None, None));
         let calls = thread.calls();
         let pace = self.pace.as_mut().filter(|_| shared.interval.is_none());
-        thread.took(Kind::Native, sample, block.position.is_some(), pace, block.stack.is_none());
+        let effort = Effort { has_waited: block.stack.is_none(), frames: stack.unwound.frames.len() };
+        thread.took(Kind::Native, sample, block.position.is_some(), pace, effort);
         if block.is_mapping {
             self.heap.map(builder, block.address, block.size, sample);
             return Some(());
@@ -306,7 +307,8 @@ impl Process {
         sample.freed = object.address.is_none().then_some(time);
         shared.totals.allocations = shared.totals.allocations.saturating_add(sample.count);
         let pace = self.pace.as_mut().filter(|_| shared.interval.is_none());
-        thread.took(Kind::Managed, sample, marked.is_some(), pace, copy.is_none());
+        let effort = Effort { has_waited: copy.is_none(), frames: stack.unwound.frames.len() };
+        thread.took(Kind::Managed, sample, marked.is_some(), pace, effort);
         match object.address {
             Some(address) => _ = heap.objects.allocate(builder, address, sample),
             None => _ = builder.sample(sample),

@@ -155,7 +155,11 @@ impl Client for AllocRecorder<'_> {
 impl Recorder for AllocRecorder<'_> {
     fn flush(&mut self) {
         self.poll();
-        self.processes.values_mut().for_each(|process| _ = process.review_teardown(&mut self.shared, 0));
+        for process in self.processes.values_mut() {
+            let Some(&tid) = process.threads.keys().next() else { continue };
+            process.review_teardown(&mut self.shared, tid);
+            process.tend(&mut self.shared, tid);
+        }
         let Shared { session, clock, totals, .. } = &mut self.shared;
         for thread in self.processes.values_mut().flat_map(|process| process.threads.values_mut()) {
             if thread.removed.time() + MAX_CALL < clock.time(0) {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::byte_sampler::{ByteSampler, Kind};
 use super::heap::Removed;
-use super::pace::Pace;
+use super::pace::{Effort, Pace};
 use super::records::{Event, Record};
 use crate::abi::allocation::{ALLOCATIONS, FREES, READS_THREAD_POINTER, SLOT_MASK, WATCH_LIST, WATCH_MASK};
 use crate::arch;
@@ -75,11 +75,11 @@ impl ThreadState {
     }
 
     /// Takes in a sample, which `is_at_mark` of a byte sampler or else is large, and keeps the sampler to a pace.
-    pub fn took(&mut self, kind: Kind, sample: Sample, is_at_mark: bool, pace: Option<&mut Pace>, has_waited: bool) {
+    pub fn took(&mut self, kind: Kind, sample: Sample, is_at_mark: bool, pace: Option<&mut Pace>, effort: Effort) {
         if is_at_mark {
             self.sampler_mut(kind).last = Some(sample);
         }
-        let change = pace.map(|pace| pace.charge(now(), has_waited, sample.weight));
+        let change = pace.map(|pace| pace.charge(now(), effort, sample.weight));
         change.into_iter().for_each(|change| self.sampler(kind).change_interval(&self.area, change));
     }
 

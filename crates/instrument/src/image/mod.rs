@@ -1,5 +1,6 @@
 //! Finds the functions and landing pads of a binary, for the patch planner.
 
+mod nameless;
 mod restartable;
 mod unwind_entries;
 
@@ -40,6 +41,15 @@ pub fn of(binary: &Arc<Binary>) -> (Image<'_>, Vec<Evidence>) {
 
 /// The same for a binary that need not run here.
 pub fn for_processor<'a>(binary: &'a Arc<Binary>, set: &InstructionSet) -> (Image<'a>, Vec<Evidence>) {
+    whole(binary, &[], set)
+}
+
+/// The image of a binary, with all that the functions at these addresses can return from.
+pub fn with_tails<'a>(binary: &'a Arc<Binary>, starts: &[u64]) -> Image<'a> {
+    whole(binary, starts, &arch::INSTRUCTION_SET).0
+}
+
+fn whole<'a>(binary: &'a Arc<Binary>, roots: &[u64], set: &InstructionSet) -> (Image<'a>, Vec<Evidence>) {
     let go = GoTable::new(binary);
     let (mut image, mut found) = with_system_calls(binary, go.as_ref(), set);
     // The stubs of other libraries' functions are not functions, and the loader's hook is the supervisor's.
@@ -62,6 +72,8 @@ pub fn for_processor<'a>(binary: &'a Arc<Binary>, set: &InstructionSet) -> (Imag
         let is_mid_frame = mid_frame.binary_search(&range.start).is_ok();
         candidate(Evidence::UnwindEntry, range.clone(), is_mid_frame.then_some(true))
     }));
+    let nameless = nameless::functions(binary, &image, roots, set);
+    found.extend(nameless.into_iter().map(|range| candidate(Evidence::UnwindEntry, range, Some(false))));
     found.retain(|(_, extent)| !barred.iter().any(|range| range.contains(&extent.range.start)));
     let evidence = choose(binary, &mut image, found, set);
     (image, evidence)

@@ -60,6 +60,8 @@ impl Supervisor {
         let tid = procfs::threads(pid).into_iter().find(|&tid| !is_dead(tid)).ok_or(HookError::Gone)?;
         announce(client, pid, tid, EventKind::Found { parent: procfs::status(pid, "PPid") });
         let all = modules::find(Task { pid, tid }, client)?;
+        // The first look for runtimes reads their symbols, which is better done before the process stands still.
+        client.session().table().target(Task { pid, tid }).has_runtime();
         for module in all.iter().filter(|module| !client.prepare(module, &all)) {
             self.own_patches.of(&module.binary);
         }

@@ -11,7 +11,7 @@ use emberprof_linux::{procfs, ptrace};
 /// How long a thread gets to stop, before the others are let run in case it waits for one, as a parent does in `vfork`.
 const PATIENCE: Duration = Duration::from_millis(250);
 const ATTEMPTS: usize = 20;
-/// The time that threads get to leave the trampolines.
+/// The time that threads get to leave the trampolines at first. On a busy machine they need more, to run at all.
 const BREATH: Duration = Duration::from_micros(300);
 
 impl Supervisor {
@@ -67,13 +67,13 @@ impl Supervisor {
             client.ended(tid);
             area.wake();
         }
-        for _ in 0..ATTEMPTS {
+        for attempt in 1..=ATTEMPTS as u32 {
             let inside: Vec<_> = self.threads.keys().copied().filter(|&tid| self.is_in_trampoline(tid)).collect();
             if inside.is_empty() {
                 break;
             }
             inside.into_iter().for_each(|tid| self.resume(tid));
-            std::thread::sleep(BREATH);
+            std::thread::sleep(BREATH * attempt * attempt);
             self.hold_all(client);
         }
         for threads in self.stopped_spaces() {

@@ -79,13 +79,14 @@ pub fn detect(binary: &Arc<Binary>) -> Option<Runtime> {
         rate,
         own_rate: None,
         has_looked: false,
+        has_left: false,
         samples: 0,
         drawn_at: FxHashMap::default(),
         cycle: None,
         collected_until: 0,
     };
     Some(Runtime {
-        growers: &["runtime.sysMap", "runtime.sysAlloc", "runtime.mmap"],
+        growers: &["runtime.sysMap", "runtime.sysAlloc", "runtime.mmap", "x_cgo_mmap"],
         prefixes: &["runtime.", "internal/runtime/"],
         sees_frees: true,
         reader: Box::new(reader),
@@ -101,6 +102,7 @@ struct Go {
     /// What we have written there.
     own_rate: Option<u64>,
     has_looked: bool,
+    has_left: bool,
     /// Since our rate last changed.
     samples: u64,
     /// The rate at each thread's last sample, when the distance to its next was drawn.
@@ -165,6 +167,11 @@ impl Reader for Go {
         if context.is_attached && !self.has_looked {
             self.turn_on(context);
         }
+        let found = context.memory.u64(context.loaded(self.rate));
+        self.own_rate = self.own_rate.filter(|&rate| found.is_none_or(|found| found == rate));
+        if found == Some(0) && self.has_looked && !self.has_left {
+            context.warning = Some("it has set MemProfileRate to 0, so its heap was not seen from then on".to_owned());
+        }
         let is_due = self.samples >= SAMPLES_PER_STEP && context.fixed_interval.is_none();
         if let Some(rate) = self.own_rate.filter(|&rate| is_due && rate < USUAL_INTERVAL) {
             self.replace_rate(rate, 4 * rate, context);
@@ -172,6 +179,7 @@ impl Reader for Go {
     }
 
     fn leave(&mut self, context: &mut Context) {
+        (self.has_looked, self.has_left) = (true, true);
         self.own_rate.into_iter().for_each(|rate| self.replace_rate(rate, 0, context));
     }
 

@@ -129,7 +129,7 @@ pub struct Context<'a> {
     pub module: &'a Module,
     pub tid: u32,
     pub memory: &'a dyn Memory,
-    /// In the profile's terms.
+    /// On the monotonic clock, which a new part of the profile does not restart.
     pub time: u64,
     /// The mean interval between samples, if the user has set it.
     pub fixed_interval: Option<u64>,
@@ -173,7 +173,7 @@ pub trait Reader {
     /// The reader of a child that the process has forked.
     fn fork(&self) -> Box<dyn Reader>;
 
-    /// Called when libraries have been loaded, and after each batch of records.
+    /// Called when libraries have been loaded, after each batch of records, and now and then besides.
     fn tend(&mut self, _context: &mut Context) {}
 
     /// Puts back what it has written to the process, which stands still.

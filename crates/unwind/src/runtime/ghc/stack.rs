@@ -87,7 +87,8 @@ impl Stacks {
                 Next::Entered => interrupted(sp.wrapping_add(8), heap, walk),
                 _ => None,
             };
-            walk.frames.extend(interrupted.or(point.frame).map(|frame| Walked { frame, pc, sp }));
+            let shown = interrupted.or(point.frame.map(|frame| (frame, pc)));
+            walk.frames.extend(shown.map(|(frame, pc)| Walked { frame, pc, sp }));
             let second = || walk.word(sp.wrapping_add(8));
             let after = |words: u64| sp.wrapping_add(words.wrapping_mul(8));
             sp = match point.next {
@@ -129,10 +130,11 @@ impl Stacks {
 }
 
 /// The entry of the closure in a frame's `slot`, which will run again once the scheduler has made room for it.
-fn interrupted(slot: u64, heap: Heap, walk: &mut Walk) -> Option<FrameId> {
-    let (module, address) = walk.binary_at(heap.entry(walk.word(slot).ok()?)?)?;
+fn interrupted(slot: u64, heap: Heap, walk: &mut Walk) -> Option<(FrameId, u64)> {
+    let entry = heap.entry(walk.word(slot).ok()?)?;
+    let (module, address) = walk.binary_at(entry)?;
     let object = walk.table.object_of(module);
-    Some(walk.table.frame(object, address, FrameKind::Exact))
+    Some((walk.table.frame(object, address, FrameKind::Exact), entry))
 }
 
 /// Whether the return point `pc` lies in the procedure that is running.

@@ -131,7 +131,8 @@ impl Go {
             // The kernel plants the start of a function as a signal handler's return address.
             let exact = exact || self.table.function_at(address).is_some_and(|at| role(&at) == Role::ReturnsFromSignal);
             let inside = address.wrapping_sub(u64::from(!exact));
-            let function = self.table.function_at(inside)?;
+            // Go's own linker lists the C functions of cgo too, without the sizes of their frames.
+            let function = self.table.function_at(inside).filter(|function| function.frame_size(inside).is_some())?;
             Some(Site {
                 frame: walk.table.frame(
                     self.image.object,
