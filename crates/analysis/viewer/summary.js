@@ -25,7 +25,8 @@ export function pageHeader({ page: { title, summary } }, buttons) {
     {},
     el("div", {}, el("h1", { title }, title), el("ul", {}, ...headline)),
     ...buttons,
-    summary.findings.length > 0 && el("ol", "findings", ...summary.findings.slice(0, LEADING_FINDINGS).map(findingLine)),
+    summary.findings.length > 0 &&
+      el("ol", "findings", ...summary.findings.slice(0, LEADING_FINDINGS).map(findingLine)),
     warnings.length > 0 &&
       el(
         "button",
