@@ -97,7 +97,9 @@ impl<'a> Timeline<'a> {
             .iter()
             .filter(|sample| sample.weight > 0)
             .for_each(|sample| by_thread[sample.thread].push(sample));
-        by_thread.iter_mut().for_each(|samples| samples.sort_by_key(|sample| (sample.time, sample.span)));
+        by_thread
+            .iter_mut()
+            .for_each(|samples| samples.sort_by_key(|sample| (as_drawn(sample).time, as_drawn(sample).span)));
         let nanoseconds_per_unit = match profile.run.unit {
             Unit::Nanoseconds => 1.0,
             _ if profile.run.duration == 0 => 1000.0,
@@ -203,14 +205,22 @@ impl<'a> Timeline<'a> {
     }
 }
 
+/// Time in the kernel that was measured over a stretch fills only a part of it, among the samples that were taken
+/// meanwhile. So it is drawn like one of those, at the stretch's end.
+fn as_drawn(sample: &Sample) -> Sample {
+    let is_thin = sample.weight < sample.span && sample.count == 0 && sample.activity != Activity::Blocked;
+    if is_thin { Sample { time: sample.time + sample.span, span: 0, ..*sample } } else { *sample }
+}
+
 /// Where each sample of one thread is drawn. One with a span is at its true place. The others end about when they were
 /// taken and are as wide as their weight, as far as the spans around them and `bounds` leave room.
 fn lay_out(samples: &[&Sample], nanoseconds_per_unit: f64, bounds: Range<u64>, period: Option<u64>) -> Vec<Range<u64>> {
+    let samples: Vec<Sample> = samples.iter().map(|sample| as_drawn(sample)).collect();
     let width = |sample: &Sample| (sample.weight as f64 * nanoseconds_per_unit).ceil() as u64;
     // First, each one's latest start at which those after it still fit, and the end that it may not pass.
     let mut stretches = vec![0..0; samples.len()];
     let mut room = bounds.end..bounds.end;
-    for (stretch, sample) in stretches.iter_mut().zip(samples).rev() {
+    for (stretch, sample) in stretches.iter_mut().zip(&samples).rev() {
         room =
             if sample.span > 0 { sample.time..sample.time } else { room.start.saturating_sub(width(sample))..room.end };
         *stretch = room.clone();
@@ -308,5 +318,24 @@ impl<'a> Runs<'a> {
         let end =
             |(name, began)| Slice { time: self.now, name, began: Some(began), continued: false, values: Vec::new() };
         self.slices.extend(self.open.drain(kept..).rev().map(end));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::query::fixture::{self, MS};
+
+    #[test]
+    fn kernel_time_that_is_spread_over_a_stretch_leaves_room_for_its_samples() {
+        let mut profile = fixture::profile(&[("[kernel]![kernel]", 2), ("work", 30), ("rest", 10)]);
+        profile.run.duration = 100 * MS;
+        profile.samples[0] = Sample { time: 0, span: 100 * MS, count: 0, ..profile.samples[0] };
+        profile.samples[1].time = 40 * MS;
+        profile.samples[2].time = 90 * MS;
+        let timeline = Timeline::new(&profile, &Filter::default());
+        let width = |slice: Slice| Some((timeline.names[slice.name].as_str(), (slice.time - slice.began?) / MS));
+        let widths: Vec<_> = timeline.slices(ThreadId::new(0)).map(Result::unwrap).filter_map(width).collect();
+        assert_eq!(widths, [("work", 30), ("rest", 10), ("[kernel]", 2)]);
     }
 }
