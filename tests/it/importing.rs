@@ -265,8 +265,7 @@ fn heaps_of_tcmalloc_and_jemalloc() {
     let (all, live) = (column(&scratch, "tc", "self"), column(&scratch, "tc --live", "self"));
     assert_eq!([all["large"], all["small"], all["leak"], live["leak"]], [2_880_000, 960_000, 64 << 20, 64 << 20]);
     assert_eq!(total(&scratch, "tc --live"), figure(&scratch.run("head -1 tc"), r": +\d+: +(\d+) \["));
-    scratch.run("sed /MAPPED/q tc | head -c -30 > cut");
-    assert!(scratch.attempt("emberprof report cut").stderr.contains("cut short"));
+    assert_survives_saving(&scratch, "tc", true);
 
     scratch.run("MALLOC_CONF=prof:true,prof_final:true,lg_prof_sample:14 LD_PRELOAD=libjemalloc.so.2 ./allocs");
     let leaked = column(&scratch, "jeprof.*.heap", "self")["leak"];

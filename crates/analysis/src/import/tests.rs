@@ -83,6 +83,7 @@ fn each_text_gives_its_stacks_however_it_was_saved() {
             text.into(),
             format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
             format!("\n{}", text.replace('\t', "        ").trim_end()).into(),
+            text.replace('\n', "\n\n").into(),
             utf16,
             gzip(text.as_bytes()),
             zstd::encode_all(text.as_bytes(), 1).unwrap(),

@@ -7,6 +7,7 @@ pub mod diff;
 pub mod digest;
 pub mod edges;
 pub mod facts;
+mod flat;
 pub mod gc;
 pub mod graph;
 pub mod group;

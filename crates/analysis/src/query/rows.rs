@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::flat;
 use super::graph::{Choice, Graph};
 use super::label::{Grain, Kind, Label, LabelId, Labeller, same_functions};
 pub use super::row::{Order, Row, sort, tally_groups};
@@ -33,7 +34,9 @@ pub fn rows_by(profile: &Profile, grain: Grain, choice: &Choice) -> Vec<Row> {
         _ if grain.groups_samples() => group_rows(profile, grain),
         Grain::Function if !choice.is_everything() => Graph::of(profile).rows(choice),
         _ => {
-            let mut rows = rows(&CallTree::by(profile, grain));
+            let mut labeller = Labeller::new(profile, grain);
+            let tallies = flat::tallies(profile, &mut labeller);
+            let mut rows = sorted_rows(labeller.labels.iter().zip(tallies));
             let kept = choice.functions(profile);
             rows.retain(|row| kept.has(&row.label));
             rows

@@ -1,9 +1,10 @@
 //! The flat table of a trace, summed while it is read. A trace can have tens of millions of call paths, and this
 //! keeps one number for each, where its sample, its durations and its node in a call tree take hundreds of bytes.
 
-use index_vec::{IndexVec, index_vec};
+use index_vec::IndexVec;
 use rustc_hash::FxHashMap;
 
+use super::flat::total_weights;
 use super::label::{Grain, Kind, LabelId, Labeller};
 use super::rows::{Order, Row, durations, sort};
 use super::sum::add_calls;
@@ -47,7 +48,7 @@ impl Shallow {
 
         let mut labeller = Labeller::new(profile, Grain::Function);
         let mut rows: FxHashMap<LabelId, Row> = FxHashMap::default();
-        for (label, weight) in total_weights(profile, self.weights, &mut labeller) {
+        for (label, weight) in total_weights(profile, &self.weights, &mut labeller) {
             rows.entry(label).or_default().total.weight = weight;
         }
         for sample in &profile.samples {
@@ -63,63 +64,5 @@ impl Shallow {
         let mut rows: Vec<Row> = rows.into_iter().map(complete).filter(Row::is_counted).collect();
         sort(&mut rows, Order::Own);
         rows
-    }
-}
-
-/// The weight of the stacks that hold each function, in which recursion counts once.
-pub(super) fn total_weights(
-    profile: &Profile,
-    mut weights: IndexVec<StackId, u64>,
-    labeller: &mut Labeller<'_>,
-) -> FxHashMap<LabelId, u64> {
-    // The empty stack is nobody's callee, so it stands for none.
-    let mut first_callee: IndexVec<StackId, StackId> = index_vec![StackId::EMPTY; weights.len()];
-    let mut next_sibling = first_callee.clone();
-    for (stack, caller, _) in profile.stacks.iter().rev() {
-        weights[caller] = weights[caller].saturating_add(weights[stack]);
-        next_sibling[stack] = std::mem::replace(&mut first_callee[caller], stack);
-    }
-    let mut totals = FxHashMap::default();
-    let mut times_on_path: FxHashMap<LabelId, u32> = FxHashMap::default();
-    let mut stack = first_callee[StackId::EMPTY];
-    let mut is_entering = true;
-    while let Some((caller, frame)) = profile.stacks.split(stack) {
-        for &label in labeller.frame(frame) {
-            let times = times_on_path.entry(label).or_default();
-            if *times == 0 {
-                let total: &mut u64 = totals.entry(label).or_default();
-                *total = total.saturating_add(weights[stack]);
-            }
-            *times = if is_entering { *times + 1 } else { *times - 1 };
-        }
-        (stack, is_entering) = match (is_entering, first_callee[stack], next_sibling[stack]) {
-            (true, StackId::EMPTY, _) => (stack, false),
-            (true, callee, _) => (callee, true),
-            (false, _, StackId::EMPTY) => (caller, false),
-            (false, _, sibling) => (sibling, true),
-        };
-    }
-    totals
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::query::fixture::profile;
-    use crate::query::graph::Choice;
-    use crate::query::rows::rows_by;
-
-    #[test]
-    fn gives_the_rows_of_the_call_tree() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut stack =
-            |_| (0..random.usize(..8)).map(|_| random.choice(["a;", "b;", "c+a;", "d;"]).unwrap()).collect();
-        let stacks: Vec<String> = (0..200).map(&mut stack).collect();
-        let mut profile = profile(&stacks.iter().map(String::as_str).zip(1..).collect::<Vec<_>>());
-        let figures = |rows: Vec<Row>| {
-            Vec::from_iter(rows.into_iter().map(|it| (it.label, it.own.weight, it.own.count, it.total.weight)))
-        };
-        let expected = figures(rows_by(&profile, Grain::Function, &Choice::default()));
-        assert_eq!(figures(Shallow::default().finish(&mut profile)), expected);
     }
 }

@@ -6,10 +6,10 @@ use std::cmp::Reverse;
 use index_vec::{IndexVec, index_vec};
 use rustc_hash::FxHashMap;
 
+use super::flat::total_weights;
 use super::label::{Grain, Labeller, same_functions};
 use super::managed::{is_compiled_ahead, is_managed, is_native};
 use super::origin::{Origin, origins};
-use super::shallow::total_weights;
 use super::tally::Tally;
 use emberprof_model::{Frame, FunctionId, Place, Profile, Sample, StackId};
 
@@ -150,7 +150,7 @@ impl Attribution {
         let weights = stack_weights(profile, samples);
         let least = weights.iter().map(|&weight| weight as f64).sum::<f64>() * share;
         let mut labeller = Labeller::new(profile, Grain::Function);
-        let totals = total_weights(profile, weights.clone(), &mut labeller);
+        let totals = total_weights(profile, &weights, &mut labeller);
         let totals = totals.into_iter().filter_map(|(label, total)| Some((labeller.labels[label].function?, total)));
         let mut candidates: FxHashMap<_, _> =
             totals.filter(|&(it, total)| total as f64 > least && counts(it)).collect();

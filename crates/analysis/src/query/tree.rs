@@ -225,6 +225,10 @@ impl CallTreeBuilder {
         let (mut children, starts) = group_by_parent(&nodes);
         for id in nodes.indices().rev() {
             let group = &mut children[starts[id.index()] as usize..starts[id.index() + 1] as usize];
+            if let ([only], TallyId::NOTHING, TallyId::NOTHING) = (&*group, nodes[id].own, nodes[id].total) {
+                nodes[id].total = nodes[*only].total;
+                continue;
+            }
             group.sort_by_key(|&child| {
                 (Reverse(tallies[nodes[child].total].weight), labels[nodes[child].label].order())
             });

@@ -97,7 +97,8 @@ pub fn read(input: &Input) -> Result<Profile, Fault> {
         true => "a heap profile has no times: weights are bytes allocated, and --live gives the bytes in use",
         false => "a heap profile has no times, and this one has only the bytes in use",
     });
-    if maps.is_none() {
+    // The last mapping is one such as `[stack]`.
+    if maps.is_none_or(|maps| !maps.ends_with(['\n', '\r', ']'])) {
         builder.warn(CUT_SHORT);
     }
     MAX_DEPTHS.into_iter().for_each(|depth| builder.mark_depth_limit(depth..=depth));

@@ -51,13 +51,19 @@ impl<'a> Cursor<'a> {
         Fault::Damaged(format!("{:.200} at byte {}", what.as_ref(), self.at))
     }
 
+    /// The error's lines and columns count from here, and not from the start of the file.
+    fn fault_of(&self, error: &serde_json::Error) -> Fault {
+        if error.is_eof() {
+            return Fault::Cut;
+        }
+        let lines = self.text[self.at..].split_inclusive('\n').take(error.line().saturating_sub(1));
+        let there = Self { at: self.at + lines.map(str::len).sum::<usize>() + error.column(), ..*self };
+        there.fault(error.to_string().rsplit_once(" at line ").map_or("invalid JSON", |(what, _)| what))
+    }
+
     pub fn parse<T: Deserialize<'a>>(&mut self) -> Result<T, Fault> {
         let mut values = serde_json::Deserializer::from_str(&self.text[self.at..]).into_iter();
-        let value = values.next().ok_or(Fault::Cut)?.map_err(|error| match error.is_eof() {
-            true => Fault::Cut,
-            // Its lines are counted from here, and not from the start of the file.
-            false => self.fault(error.to_string().rsplit_once(" at line ").map_or("invalid JSON", |it| it.0)),
-        })?;
+        let value = values.next().ok_or(Fault::Cut)?.map_err(|error| self.fault_of(&error))?;
         self.at += values.byte_offset();
         // A number that runs to the very end may have lost digits.
         if self.at == self.text.len() && self.text.ends_with(|last: char| last.is_ascii_digit()) {

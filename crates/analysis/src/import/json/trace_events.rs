@@ -19,6 +19,8 @@ use emberprof_model::{FrameId, ThreadId};
 pub const FORMAT: &str = "a file of Chrome trace events";
 pub const PRODUCER: &str = "Chrome trace events";
 
+/// Those of the format's phases that give no slice of a thread's time.
+const OTHER_PHASES: &str = "iICnestfTpFPNODMVvRc()=";
 /// Ids that are words, or too large, are numbered from here on, which is beyond any of Linux's.
 const FIRST_MADE_UP_ID: u32 = 1 << 30;
 
@@ -89,6 +91,8 @@ struct Trace<'a> {
     /// How many objects have a phase, and how many of those are parts of slices that belong to no thread.
     events: u64,
     asynchronous: u64,
+    /// How many have none of the format's phases.
+    unknown: u64,
     /// LLVM's tools add a slice for the sum of each kind, on a thread of its own, which would count all time again.
     has_totals: bool,
 }
@@ -129,6 +133,10 @@ impl<'a> Trace<'a> {
     }
 
     fn add(&mut self, event: Event<'a>, builder: &mut BoundedBuilder) -> Result<(), Fault> {
+        // Some writers end their list with an empty object, so that every event can have a comma after it.
+        if event.phase.is_empty() && event.start.is_none() {
+            return Ok(());
+        }
         self.events += u64::from(!event.phase.is_empty());
         match (&*event.phase, &*event.name) {
             ("X", name) if self.has_totals && name.starts_with("Total ") => {}
@@ -142,7 +150,8 @@ impl<'a> Trace<'a> {
             }
             ("P", "Profile" | "ProfileChunk") => self.add_samples(&event, builder)?,
             ("b" | "S", _) => self.asynchronous += 1,
-            _ => {}
+            (phase, _) if phase.len() == 1 && OTHER_PHASES.contains(phase) => {}
+            _ => self.unknown += 1,
         }
         Ok(())
     }
@@ -207,6 +216,9 @@ impl<'a> Trace<'a> {
         }
         if events[builder.choose_event(&events, input)?] == "samples" {
             return add_profiles(self.profiles.into_values().collect(), builder);
+        }
+        if self.unknown > 0 {
+            builder.warn(format!("{} of an unknown phase left out", counted(self.unknown, "event")));
         }
         if self.asynchronous > 0 {
             let left_out = counted(self.asynchronous, "asynchronous slice");

@@ -69,6 +69,8 @@ struct Reader<'a> {
     stack: Vec<Location<'a>>,
     /// Whether `stack` is only the address on the first line, which a call graph replaces.
     is_flat: bool,
+    /// Whether an empty line has come after the last line of `stack`.
+    follows_gap: bool,
     /// The most lines that `stack` has held.
     deepest: usize,
     names_binaries: bool,
@@ -89,6 +91,7 @@ impl<'a> Reader<'a> {
             heading: None,
             stack: Vec::new(),
             is_flat: false,
+            follows_gap: false,
             deepest: 0,
             names_binaries: false,
             places: FxHashMap::default(),
@@ -99,8 +102,9 @@ impl<'a> Reader<'a> {
 
     fn take(&mut self, number: usize, line: &'a str) -> Result<(), Fault> {
         if line.trim().is_empty() {
-            // An editor or a mail program may have put one between a heading and its stack.
-            return if self.stack.is_empty() { Ok(()) } else { self.end_sample() };
+            // Where samples have headings, the next of those ends this one, and a stray empty line does no harm.
+            self.follows_gap = !self.stack.is_empty();
+            return if self.heading.is_some() { Ok(()) } else { self.end_sample() };
         }
         if let Some(command) = line.strip_prefix("# cmdline : ") {
             self.builder.charge(32 * command.len())?;
@@ -116,7 +120,11 @@ impl<'a> Reader<'a> {
         }
         let heading = Heading::parse(line);
         // The tab may have become spaces, and then only what came before tells a caller from a sample without fields.
-        let is_in_stack = self.heading.is_some() && !self.is_flat && heading.time.is_none() && heading.event.is_none();
+        let is_in_stack = self.heading.is_some()
+            && !self.is_flat
+            && !self.follows_gap
+            && heading.time.is_none()
+            && heading.event.is_none();
         if let Some(location) = Location::parse(line).filter(|_| is_in_stack && heading.tid.is_none()) {
             return self.add_location(location);
         }
@@ -137,6 +145,7 @@ impl<'a> Reader<'a> {
             self.stack.clear();
         }
         self.stack.push(location);
+        self.follows_gap = false;
         if self.stack.len() > self.deepest {
             self.deepest += 1;
             self.builder.charge(LINE_CHARGE)?;
@@ -171,7 +180,7 @@ impl<'a> Reader<'a> {
             self.builder.sample(sample)?;
         }
         self.stack.clear();
-        self.is_flat = false;
+        (self.is_flat, self.follows_gap) = (false, false);
         Ok(())
     }
 
