@@ -152,6 +152,8 @@ impl Tracing {
         let is_done = |action| is_for_showing(action) || matches!(action, Action::Exclude | Action::On | Action::Off);
         filter.rules.retain(|rule| !is_done(rule.action));
         let actions = || filter.rules.iter().map(|rule| rule.action);
+        // An event is no caller.
+        options.pauses &= actions().all(|action| action != Action::Callers);
         let least = |action| match action {
             Action::Least(least) => Some(least),
             Action::Keep => Some(0),

@@ -3,6 +3,7 @@
 import fnmatch
 import functools
 import importlib.util
+import io
 import json
 import os
 import re
@@ -29,11 +30,11 @@ def matches(pattern, name, syntax):
 
 def main(syntax, path):
     signal.signal(signal.SIGPIPE, lambda *_: os._exit(0))
-    events, sys.stdin, sys.argv = sys.stdin.buffer, open(os.devnull), [""]
+    events, sys.stdin, sys.argv = sys.stdin.buffer, io.StringIO(), [""]
     script, failed = load(path), set()
     patterns = getattr(script, "UFTRACE_FUNCS", None)
 
-    @functools.lru_cache(maxsize=None)
+    @functools.lru_cache(maxsize=1 << 20)
     def is_wanted(name):
         return not patterns or any(matches(pattern, name, syntax) for pattern in patterns)
 
@@ -41,7 +42,7 @@ def main(syntax, path):
         """A callback that fails is told of once, and goes on being called."""
         try:
             getattr(script, "uftrace_" + kind, lambda *_: None)(*context)
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 - the script may raise anything
             if kind not in failed:
                 traceback.print_exception(type(error), error, error.__traceback__.tb_next)
             failed.add(kind)

@@ -147,6 +147,13 @@ fn each_reads_its_own_recording_alike() {
 }
 
 #[test]
+fn a_process_that_starts_another_program_stays_one_task() {
+    let tasks =
+        "$U record --no-event -d \"$D\" values; $U graph -d \"$D\" --task -f none; $U report -d \"$D\" --task -f none";
+    compare(&with("values.c"), [tasks.to_owned()]);
+}
+
+#[test]
 fn a_sleep_is_an_event_of_the_scheduler() {
     let scratch = with("scenes.c");
     for tool in TOOLS {

@@ -149,9 +149,12 @@ pub fn of_tasks(
     keys: &[TaskColumn],
     out: &mut dyn Write,
 ) -> io::Result<()> {
+    // A thread that starts another program has a second entry.
+    let mut tasks = BTreeMap::<u32, Vec<_>>::new();
+    calls.threads.iter().for_each(|&thread| tasks.entry(calls.profile.threads[thread].tid).or_default().push(thread));
     let mut rows = Vec::new();
-    for &thread in &calls.threads {
-        let tree = TimedTree::of(calls, &[thread], names)?;
+    for entries in tasks.values() {
+        let (tree, thread) = (TimedTree::of(calls, entries, names)?, entries[entries.len() - 1]);
         let count: u64 = tree.nodes.iter().map(|node| node.totals.seen()).sum();
         let pauses = tree.nodes.iter().filter(|node| is_pause(calls.profile, node.frame));
         let own = pauses.fold(tree.time(), |own, pause| own.saturating_sub(pause.totals.time));
