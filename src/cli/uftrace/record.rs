@@ -227,6 +227,8 @@ fn is_free(path: &Path) -> bool {
     !path.exists() || fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none())
 }
 
+/// The real uftrace leaves its `default.opts` even in a folder that it refuses to replace.
 fn holds_only_ours(folder: &Path) -> bool {
-    fs::read_dir(folder).is_ok_and(|entries| entries.flatten().all(|entry| entry.file_name() == FILE_IN_FOLDER))
+    let is_known = |entry: fs::DirEntry| [FILE_IN_FOLDER, "default.opts"].iter().any(|name| entry.file_name() == *name);
+    folder.join(FILE_IN_FOLDER).exists() && fs::read_dir(folder).is_ok_and(|entries| entries.flatten().all(is_known))
 }
