@@ -70,3 +70,14 @@ fn a_rotated_file_does_not_carry_the_stacks_of_earlier_ones() {
     let all = Folded::parse(&scratch.run("emberprof export --format folded emberprof.data.*"));
     assert!(all.share(&[&["main"][..], &["down"; 50_001]].concat()) > 0.0);
 }
+
+#[test]
+fn two_million_call_paths_are_merged_and_their_calls_stay_exact() {
+    let scratch = Scratch::new();
+    scratch.workload("forking_paths.c");
+    scratch.run("emberprof trace -q -- ./forking_paths 20");
+    let report = scratch.run("ulimit -d 100000; emberprof report");
+    for wanted in ["1,048,576", "1,048,575", "summed under [merged paths]"] {
+        assert!(report.contains(wanted), "{report}");
+    }
+}
