@@ -134,6 +134,7 @@ impl<'a> Planner<'a> {
             }
             hooks.roles.insert(function, role);
         }
+        hooks.drop_synonyms();
         hooks.add_tails();
         // A jump to a function that turns out to have no room for hooks needs one itself.
         loop {
@@ -175,6 +176,17 @@ struct AllocHooks<'a> {
 impl AllocHooks<'_> {
     fn start(&self, function: usize) -> u64 {
         self.survey.image.functions[function].range.start
+    }
+
+    /// Leaves out the functions that only jump to one with the same role. A second entry would forget the first's free.
+    fn drop_synonyms(&mut self) {
+        const MAX_SYNONYM: u64 = 12;
+        let roles = self.roles.clone();
+        self.roles.retain(|&function, role| {
+            let (facts, code) = (&self.survey.facts[function], &self.survey.image.functions[function].range);
+            let is_same = matches!(facts.tail_calls[..], [Callee::Function(next)] if next != function && roles.get(&next) == Some(role));
+            !(is_same && facts.calls.is_empty() && code.end - code.start <= MAX_SYNONYM)
+        });
     }
 
     /// Adds the functions that an allocator's call can return from.

@@ -26,6 +26,7 @@ const SIGNATURES: [Signature; 4] = [
 /// The types that keep dead objects, with how many.
 const FREE_LISTS: [(&str, u64); 5] =
     [("PyTuple_Type", 2000), ("PyList_Type", 80), ("PyDict_Type", 80), ("PyFloat_Type", 100), ("PyLong_Type", 100)];
+const KEPT_KEYS: u64 = 80;
 /// Functions that the interpreter calls at its end, before it clears any module.
 const BEFORE_TEARDOWN: [&str; 4] = ["PyGC_Collect", "_PyImport_Cleanup", "PyDict_SetItemString", "PyWeakref_NewRef"];
 const ALIAS_SIZE: u64 = 8;
@@ -66,9 +67,17 @@ pub fn detect(binary: &Arc<Binary>) -> Option<Runtime> {
     let is_named = |offset| pointer_at(binary, offset).and_then(|it| binary.bytes_at(it)?.get(..6)) == Some(b"tuple\0");
     let tuple = address_of(binary, "PyTuple_Type")?;
     let type_name = [24, 40].into_iter().find(|offset| is_named(tuple + offset))?;
-    let free_lists = FREE_LISTS.into_iter().filter_map(|(name, most)| {
-        Some((extent_at(binary, pointer_at(binary, address_of(binary, name)? + type_name + TYPE_DEALLOCATOR)?)?, most))
-    });
+    let deallocator =
+        |name| extent_at(binary, pointer_at(binary, address_of(binary, name)? + type_name + TYPE_DEALLOCATOR)?);
+    let mut free_lists: Vec<_> =
+        FREE_LISTS.into_iter().filter_map(|(name, most)| Some((deallocator(name)?, most))).collect();
+    // A dictionary's keys have a list of their own, in a private function unless that has been inlined.
+    let callees = deallocator("PyDict_Type").map(|code| addresses_in(binary, code)).unwrap_or_default();
+    let is_public = |&at: &u64| binary.symbol_at(at).is_some_and(|it| binary.exported_symbol(it.name).is_some());
+    let private = callees.into_iter().filter_map(|it| extent_at(binary, it)).filter(|code| !is_public(&code.start));
+    free_lists.extend(private.map(|code| (code, KEPT_KEYS)));
+    free_lists.sort_by_key(|(code, _)| code.start);
+    free_lists.dedup_by_key(|(code, _)| code.start);
 
     let is_field = |address: &u64| state.contains(address) && *address != state.start && address.is_multiple_of(8);
     let finalizing = used_by("_Py_IsFinalizing").chain(used_by("Py_IsFinalizing")).find(is_field);
@@ -88,7 +97,7 @@ pub fn detect(binary: &Arc<Binary>) -> Option<Runtime> {
     let slots = slots.map(|(address, function)| Some(Slot { address, function, alias: alias(function)? }));
     let reader = Python { slots: slots.collect(), looks: 0, type_name, finalizing };
     Some(Runtime {
-        free_lists: free_lists.collect(),
+        free_lists,
         sees_frees: true,
         reader: Box::new(reader),
         allocators,
