@@ -19,6 +19,8 @@ impl Supervisor {
     pub(super) fn hold_all(&mut self, client: &mut impl Client) {
         for attempt in 1..=ATTEMPTS {
             self.mode = Mode::Holding;
+            // An interrupt of a thread that has stopped already would stop it again as soon as it is resumed.
+            self.handle_reports(client);
             self.running().into_iter().for_each(|tid| _ = ptrace::interrupt(tid));
             let mut deadline = Instant::now() + PATIENCE;
             while let waited_for @ 1.. = self.running().len() {
