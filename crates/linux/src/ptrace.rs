@@ -10,6 +10,10 @@ pub use crate::arch::{UserRegisters, get_registers as registers, set_registers};
 
 /// Makes a request whose `data` is a number, not a pointer.
 fn command(request: libc::c_uint, tid: u32, data: usize) -> io::Result<()> {
+    match request {
+        libc::PTRACE_INTERRUPT => crate::arch::before_stop(tid),
+        _ => crate::arch::before_run(tid),
+    }
     // SAFETY: these requests touch none of our memory.
     checked(unsafe { libc::ptrace(request, tid, 0usize, data) }).map(drop)
 }

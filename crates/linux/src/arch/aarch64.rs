@@ -3,6 +3,8 @@
 //! By the time of a stop, the kernel has forgotten the call. One that it will restart is already rewound to its `svc`.
 //! Any other has its result in `x0`, in place of its first argument.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::io;
 use std::mem::MaybeUninit;
 
@@ -110,11 +112,38 @@ fn find_call(tid: u32, general: &libc::user_regs_struct) -> io::Result<Option<Sy
     if call.result <= 0 && call.result != -i64::from(libc::EINTR) {
         return Ok(Some(call));
     }
-    let first = first_argument(tid, call.number)?.filter(|_| !has_left_handler(tid, general));
+    let kept = first_argument(tid, call.number)?.filter(|&first| first != x0);
+    let first = kept.or_else(|| noted_argument(tid, &call, general)).filter(|_| !has_left_handler(tid, general));
     Ok(first.map(|first| SystemCall { arguments: [first, x1, x2, x3, x4, x5], ..call }))
 }
 
+thread_local! {
+    /// What each thread was blocked in just before it was asked to stop, until it runs again.
+    static BLOCKED: RefCell<HashMap<u32, State>> = RefCell::default();
+}
+
+/// Call this before asking a thread to stop.
+pub fn before_stop(tid: u32) {
+    if let Ok(state @ State::Blocked { call: Some(_), .. }) = procfs::state(tid, tid) {
+        BLOCKED.with_borrow_mut(|blocked| blocked.insert(tid, state));
+    }
+}
+
+/// Call this before letting a thread run.
+pub fn before_run(tid: u32) {
+    BLOCKED.with_borrow_mut(|blocked| blocked.remove(&tid));
+}
+
+/// The first argument that was noted before the stop, if that was of this very call.
+fn noted_argument(tid: u32, call: &SystemCall, general: &libc::user_regs_struct) -> Option<u64> {
+    let noted = BLOCKED.with_borrow(|blocked| blocked.get(&tid).copied())?;
+    let State::Blocked { call: Some((number, arguments)), pc, sp } = noted else { return None };
+    let is_same = (number, pc, sp) == (call.number, general.pc, general.sp) && arguments[1..] == call.arguments[1..];
+    is_same.then_some(arguments[0])
+}
+
 /// The kernel still has the first argument of the last call, and shows it for as long as it takes that call to last.
+/// Some kernels replace it with `x0` at that moment.
 fn first_argument(tid: u32, number: i64) -> io::Result<Option<u64>> {
     let mut before: libc::c_int = -1;
     transfer_set(libc::PTRACE_GETREGSET, tid, NT_ARM_SYSTEM_CALL, &mut before)?;

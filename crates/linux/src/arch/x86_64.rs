@@ -81,3 +81,8 @@ pub fn thread_record(list: u64, memory: &dyn Memory) -> Option<u64> {
     let mut candidates = (0..=MAX_LIST_OFFSET).step_by(8).filter_map(|offset| list.checked_sub(offset));
     candidates.find(|&record| [0, 16].iter().all(|&field| memory.field(record, field) == Some(record)))
 }
+
+/// A stop keeps all that there is to know of a system call, so nothing has to be noted before.
+pub fn before_stop(_tid: u32) {}
+
+pub fn before_run(_tid: u32) {}

@@ -24,6 +24,16 @@ use emberprof_symbols::{GoTable, ghc};
 /// The packages of Go's runtime. Like a system library it is not traced inside, unless `patch` names its functions.
 const GO_RUNTIME: [&str; 5] = ["runtime.", "runtime/internal/", "internal/runtime/", "internal/abi.", "internal/cpu."];
 
+/// What the compiler's start files add to every binary, and `-pg` to start its own profiling.
+const START_FILES: [&str; 6] = [
+    "__gmon_start__",
+    "call_weak_fn",
+    "frame_dummy",
+    "register_tm_clones",
+    "deregister_tm_clones",
+    "__do_global_dtors_aux",
+];
+
 /// A binary that is being planned.
 pub struct Subject<'a> {
     pub module: &'a Module,
@@ -92,13 +102,13 @@ impl Subject<'_> {
                 is_sure[function] = true;
             }
         }
-        // What `-pg` adds to start its own profiling.
-        let profiling_start = self.module.binary.symbol("__gmon_start__").map(|symbol| symbol.address);
+        let added = START_FILES.iter().filter_map(|name| self.module.binary.symbol(name));
+        let added: Vec<_> = added.map(|symbol| symbol.address).collect();
         (0..evidence.len()).filter(move |&function| {
             is_sure[function]
                 && !self.survey.facts[function].fragment
                 && self.start(function) != self.module.binary.entry()
-                && (Some(self.start(function)) != profiling_start || self.options.like_uftrace)
+                && (!added.contains(&self.start(function)) || self.options.like_uftrace)
         })
     }
 
