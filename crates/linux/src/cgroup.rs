@@ -1,9 +1,11 @@
 //! Which cgroup and container a process is in, and what a cgroup or the whole machine has used.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use emberprof_model::{Label, label_key};
+use emberprof_pipeline::Timestamp;
+use rustc_hash::FxHashMap;
 
 /// Every container runtime names a cgroup after the container's id, which has so many hexadecimal digits.
 const CONTAINER_ID_LENGTH: usize = 64;
@@ -28,6 +30,41 @@ pub fn cpu_times(folder: &Path) -> Option<(u64, u64)> {
     let stat = fs::read_to_string(folder.join("cpu.stat")).ok()?;
     let field = |name| stat.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok());
     Some((field("user_usec")? * 1000, field("system_usec")? * 1000))
+}
+
+/// Tells which processes are in a cgroup or below it, where the kernel does not do so for perf events.
+pub struct Membership {
+    folder: PathBuf,
+    verdicts: FxHashMap<u32, bool>,
+    /// Processes are moved without a word, so no verdict is kept past this.
+    expiry: Timestamp,
+}
+
+impl Membership {
+    const LIFE: u64 = 250_000_000;
+
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder, verdicts: FxHashMap::default(), expiry: Timestamp(0) }
+    }
+
+    pub fn has(&mut self, pid: u32, now: Timestamp) -> bool {
+        if now >= self.expiry {
+            self.verdicts.clear();
+            self.expiry = now + Self::LIFE;
+        }
+        if !self.verdicts.contains_key(&pid) {
+            self.verdicts.insert(pid, false);
+            self.verdicts.extend(members(&self.folder).into_iter().map(|member| (member, true)));
+        }
+        self.verdicts[&pid]
+    }
+}
+
+fn members(folder: &Path) -> Vec<u32> {
+    let own = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    own.lines().filter_map(|pid| pid.parse().ok()).chain(below.flat_map(|entry| members(&entry.path()))).collect()
 }
 
 #[cfg(test)]

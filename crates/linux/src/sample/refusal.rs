@@ -58,12 +58,6 @@ pub fn why_not_wide(scope: &Scope, event: &Event, rate: Rate, error: &io::Error)
                 "CAP_PERFMON".to_owned()
             }
         ),
-        Scope::Cgroup(folder) if error.raw_os_error() == Some(libc::EBADF) => {
-            format!(
-                "{} is not in the hierarchy that has the perf_event controller; give the same cgroup there",
-                folder.display()
-            )
-        }
         _ => why_not(event, rate, error),
     }
 }

@@ -4,7 +4,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -21,6 +21,8 @@ use crate::{scheduler, timestamp};
 /// A reader that misses so many samples in a row cannot get at its processor, and does better on another for a while.
 const MAX_MISSES: u32 = 16;
 const EXILE: u64 = 2_000_000_000;
+/// A reader that keeps the sequencer locked for so long has lost its processor, as it can to a real-time thread.
+const MAX_LOCK_WAIT: u64 = 100_000_000;
 
 pub struct Drain {
     shared: Arc<Shared>,
@@ -147,8 +149,8 @@ impl Shared {
         let mut next_round = Timestamp(0);
         let mut has_work = false;
         while !self.stopping.load(Ordering::Relaxed) {
+            let mut sequencer = self.lock_past_readers(&mut exiles);
             let now = timestamp();
-            let mut sequencer = lock(&self.sequencer);
             let is_round = now >= next_round;
             if is_round {
                 sequencer.collect_cpu_times(now);
@@ -165,6 +167,20 @@ impl Shared {
             }
             self.sleep_until(next_round.min(next_look), tiers.choice());
         }
+    }
+
+    /// Locks the sequencer, and frees the readers from their processors if one of them is stuck with it.
+    fn lock_past_readers(&self, exiles: &mut [Option<Timestamp>]) -> MutexGuard<'_, Sequencer> {
+        let began = timestamp();
+        while timestamp().since(began) < MAX_LOCK_WAIT {
+            match self.sequencer.try_lock() {
+                Ok(sequencer) => return sequencer,
+                Err(_) => thread::sleep(Duration::from_micros(100)),
+            }
+        }
+        exiles.fill(Some(timestamp()));
+        self.posts.iter().for_each(|post| self.release(post));
+        lock(&self.sequencer)
     }
 
     fn sleep_until(&self, time: Timestamp, choice: Choice) {

@@ -11,6 +11,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::cpu_times::CpuTimes;
 use super::tiers::Tiers;
+use crate::cgroup::Membership;
 use crate::perf::{Handle, MAX_STACK_COPY, Reports, Ring, Sampling, Start, Subject};
 use crate::procfs;
 use crate::record::{Program, Scope};
@@ -43,6 +44,8 @@ pub struct Rings {
     pub attached: bool,
     /// Those of a cgroup or a machine, which has no followed threads.
     pub wide_trackers: Vec<Handle>,
+    /// The processes that count, if the events see others too.
+    pub membership: Option<Membership>,
 }
 
 /// A thread that was given events of its own, which those that it starts inherit.
@@ -96,22 +99,34 @@ pub fn open(program: &Program, event: &Event, sampling: Sampling, wall: bool, in
     let cpu_times = if is_frugal { CpuTimes::default() } else { CpuTimes::open(&cpus, tids, start) };
     let attached = start == Start::Now;
     let layout = sampling.layout()?;
-    Ok(Opened { rings: Rings { rings, layout, followed, cpu_times, attached, wide_trackers: Vec::new() }, tiers })
+    Ok(Opened { rings: Rings { rings, layout, followed, cpu_times, attached, wide_trackers: Vec::new(), membership: None }, tiers })
 }
 
 /// Samples each processor, whichever process of a cgroup or of the machine it runs.
 fn open_wide(scope: &Scope, event: &Event, sampling: Sampling, rings: Vec<Ring>) -> io::Result<Opened> {
     let folder = if let Scope::Cgroup(folder) = scope { Some(File::open(folder)?) } else { None };
-    let subject = folder.as_ref().map_or(Subject::Everyone, |folder| Subject::Cgroup(folder.as_fd()));
+    let mut subject = folder.as_ref().map_or(Subject::Everyone, |folder| Subject::Cgroup(folder.as_fd()));
     let reports = Reports { tasks: true, ..Reports::default() };
-    let trackers = rings.iter().map(|ring| sampling.follow(subject, ring, reports, Start::Now));
-    let wide_trackers = trackers.collect::<io::Result<_>>()?;
+    let track = |subject| -> io::Result<Vec<_>> {
+        rings.iter().map(|ring| sampling.follow(subject, ring, reports, Start::Now)).collect()
+    };
+    let mut membership = None;
+    let wide_trackers = match (track(subject), scope) {
+        // A cgroup lacks the perf_event controller in most first-version hierarchies, and until any controller is on.
+        (Err(error), Scope::Cgroup(folder))
+            if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EBADF)) && folder.join("cgroup.procs").exists() =>
+        {
+            (subject, membership) = (Subject::Everyone, Some(Membership::new(folder.clone())));
+            track(subject)?
+        }
+        (trackers, _) => trackers?,
+    };
     let mut tiers = Tiers::wide(sampling);
     tiers.follow(subject, &Vec::from_iter(rings.iter().filter(|ring| event.exists_on(ring.cpu()))), Start::Now)?;
     let layout = sampling.layout()?;
     let cpu_times = CpuTimes::default();
     Ok(Opened {
-        rings: Rings { rings, layout, followed: Vec::new(), cpu_times, attached: false, wide_trackers },
+        rings: Rings { rings, layout, followed: Vec::new(), cpu_times, attached: false, wide_trackers, membership },
         tiers,
     })
 }

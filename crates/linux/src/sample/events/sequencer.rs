@@ -317,6 +317,9 @@ impl Sequencer {
         mut sample: Box<RawSample>,
         table: &mut ProcessTable,
     ) -> Option<Claim> {
+        if self.rings.membership.as_mut().is_some_and(|membership| !membership.has(task.pid, time)) {
+            return None;
+        }
         if self.queued > MAX_QUEUE {
             table.apply(Event { time, task, kind: EventKind::Lost(1) });
             self.kernel_times.iter_mut().for_each(KernelTimes::doubt);
