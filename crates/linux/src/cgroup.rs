@@ -52,11 +52,10 @@ impl Membership {
             self.verdicts.clear();
             self.expiry = now + Self::LIFE;
         }
-        if !self.verdicts.contains_key(&pid) {
-            self.verdicts.insert(pid, false);
+        self.verdicts.get(&pid).copied().unwrap_or_else(|| {
             self.verdicts.extend(members(&self.folder).into_iter().map(|member| (member, true)));
-        }
-        self.verdicts[&pid]
+            *self.verdicts.entry(pid).or_default()
+        })
     }
 }
 

@@ -99,7 +99,10 @@ pub fn open(program: &Program, event: &Event, sampling: Sampling, wall: bool, in
     let cpu_times = if is_frugal { CpuTimes::default() } else { CpuTimes::open(&cpus, tids, start) };
     let attached = start == Start::Now;
     let layout = sampling.layout()?;
-    Ok(Opened { rings: Rings { rings, layout, followed, cpu_times, attached, wide_trackers: Vec::new(), membership: None }, tiers })
+    Ok(Opened {
+        rings: Rings { rings, layout, followed, cpu_times, attached, wide_trackers: Vec::new(), membership: None },
+        tiers,
+    })
 }
 
 /// Samples each processor, whichever process of a cgroup or of the machine it runs.
@@ -114,7 +117,8 @@ fn open_wide(scope: &Scope, event: &Event, sampling: Sampling, rings: Vec<Ring>)
     let wide_trackers = match (track(subject), scope) {
         // A cgroup lacks the perf_event controller in most first-version hierarchies, and until any controller is on.
         (Err(error), Scope::Cgroup(folder))
-            if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EBADF)) && folder.join("cgroup.procs").exists() =>
+            if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EBADF))
+                && folder.join("cgroup.procs").exists() =>
         {
             (subject, membership) = (Subject::Everyone, Some(Membership::new(folder.clone())));
             track(subject)?
