@@ -76,7 +76,7 @@ fn python_keeps_what_tracemalloc_finds_although_it_frees_all_at_its_end() {
                 assert!(of_class > truth / 40, "{class} in {function}: {of_class}");
             }
         }
-        assert_eq!(heaviest(&scratch, "--live"), "Session.__init__");
+        assert_eq!(heaviest(&scratch, "--live --focus leak"), "Session.__init__");
     }
 }
 
