@@ -92,7 +92,7 @@ fn go_has_types_and_only_survivors_are_live_even_when_stripped() {
 
 #[test]
 fn java_has_types_and_sizes_after_collections() {
-    let scratch = with("Heap.java", "javac -g -d classes Heap.java");
+    let scratch = with("Heap.java", "mkdir classes && javac -g -d classes Heap.java");
     assert_heap(&scratch, record_counted(&scratch, "java -Xms256m -Xmn16m -cp classes Heap 40000"));
     assert_eq!(heaviest(&scratch, "--by type"), "byte[]");
     assert_eq!(heaviest(&scratch, "--by type --focus Heap.leak"), "long[]");
