@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::support::{Scratch, repository};
 
-/// Each fixture was written by the release that brought its version. Never record one again: add another.
+/// Each fixture was written by the release that brought its version, or its kinds of record. Never record one again: add another.
 #[test]
 fn a_profile_of_each_format_version_reads_whole() {
     let (scratch, mut seen) = (Scratch::new(), 0);
@@ -17,13 +17,17 @@ fn a_profile_of_each_format_version_reads_whole() {
         );
         seen += 1;
     }
-    assert!(seen >= 3);
+    assert!(seen >= 6);
     let read = |command: &str, name: &str| {
         scratch.run(&format!("emberprof {command} '{}'", repository("tests/fixtures/store").join(name).display()))
     };
     assert_eq!(read("replay", "v1-trace.data").matches("fib(1) = 1").count(), 2);
     assert!(read("annotate", "v1-cpu.data").contains("imul"));
     assert!(!read("export --format folded --live", "v1-alloc.data").contains("large"));
+    assert!(read("report --by lock", "v1-waits.data").contains("2.87 s  19.8%        -   2.87 s  cache_lock"));
+    assert!(read("report --processes", "v1-waits.data").contains("8403  └ locks"));
+    assert!(read("report --by type", "v1-heap.data").contains("51,767  str"));
+    assert!(read("report --json", "v1-slow-calls.data").contains(r#""p50":573440,"p99":606208"#));
 }
 
 #[test]
