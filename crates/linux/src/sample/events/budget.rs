@@ -3,7 +3,7 @@
 /// What a reading costs the thread besides the reader's work: the wakeup, and the two switches. Its pause can be
 /// far longer, but only where others take their turns, which they would have had anyway.
 const WAKE_COST: f64 = 14_000.0;
-/// Half the rate saves interrupts too, so it is the better choice once this part of the budget is used.
+/// A lower rate saves interrupts too, so it is the better choice once this part of the budget is used.
 const THRIFT: f64 = 0.8;
 /// The first walks through some code read its tables, which says nothing of later ones. This much is spent on that.
 const ALLOWANCE: f64 = 2_000_000.0;

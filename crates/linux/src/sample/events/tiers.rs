@@ -15,6 +15,8 @@ const SMALL_COPY: u32 = 8 << 10;
 const SHORT_COPY: u32 = 16 << 10;
 /// The short period is the usual one divided by a number in this range, which varies from thread to thread.
 const SHORT_DIVISORS: std::ops::Range<f64> = 3.0..6.0;
+/// The sparse period is so many times the usual one. At the usual rate that leaves over 400 samples a second.
+const SPARSENESS: f64 = 2.3;
 /// A period under this is short enough for any thread.
 const MIN_DIVIDED_PERIOD: u64 = 400_000;
 /// Lives are short when there is one for every so many periods of CPU time, and are not at twice as many.
@@ -35,8 +37,8 @@ pub enum Tier {
     Copy,
     /// Each sample wakes its processor's reader.
     InPlace,
-    /// The same at half the rate, which costs less than waking a reader only to skip a sample.
-    Halved,
+    /// The same at a lower rate, which costs less than waking a reader only to skip a sample.
+    Sparse,
     /// A shorter period. An inherited event first fires after a whole one, so it never sees the start of a life.
     Short,
 }
@@ -92,7 +94,10 @@ impl Tiers {
         let mut tiers = vec![(Tier::Copy, sampling), (Tier::InPlace, small)];
         let period = clock_period(&sampling);
         if let Some(period) = period {
-            tiers.push((Tier::Halved, Sampling { rate: Rate::Period(period.saturating_mul(2).min(1 << 62)), ..small }));
+            tiers.push((
+                Tier::Sparse,
+                Sampling { rate: Rate::Period(((period as f64 * SPARSENESS) as u64).min(1 << 62)), ..small },
+            ));
         }
         if let Some(period) = period.filter(|&period| period >= MIN_DIVIDED_PERIOD) {
             let rate = Rate::Period(short_period(period));
@@ -198,10 +203,10 @@ impl Policy {
         self.ended_threads = self.ended_threads * kept + demand.ended_threads as f64;
         let are_lives_short = self.are_lives_short();
         let in_place = self.wants_in_place(now, &demand, are_lives_short);
-        let costly_share = if self.choice.tier == Tier::Halved { 0.1 } else { 0.5 };
+        let costly_share = if self.choice.tier == Tier::Sparse { 0.1 } else { 0.5 };
         let tier = match in_place {
             _ if are_lives_short => Tier::Short,
-            true if self.period.is_some() && self.over_budget > costly_share * self.sampled => Tier::Halved,
+            true if self.period.is_some() && self.over_budget > costly_share * self.sampled => Tier::Sparse,
             true => Tier::InPlace,
             false => Tier::Copy,
         };
@@ -263,7 +268,7 @@ mod tests {
                 (Tier::Copy, false),
                 (Tier::InPlace, true),
                 (Tier::InPlace, true),
-                (Tier::Halved, true),
+                (Tier::Sparse, true),
                 (Tier::Copy, false)
             ]
         );
