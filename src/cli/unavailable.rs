@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-fn without_linux(what: &str) -> anyhow::Result<ExitCode> {
+pub fn without_linux(what: &str) -> anyhow::Result<ExitCode> {
     anyhow::bail!("{what} needs Linux; record there, and the other commands read the profile here")
 }
 

@@ -2,8 +2,10 @@
 
 mod analysis;
 mod arguments;
+#[cfg(target_os = "linux")]
 mod record;
 mod script;
+mod tracing;
 mod triggers;
 mod views;
 
@@ -14,8 +16,8 @@ use std::process::ExitCode;
 use anyhow::Context;
 
 use self::analysis::Analysis;
-use self::record::Tracing;
 use self::script::Script;
+use self::tracing::Tracing;
 use self::views::Views;
 use super::output::Output;
 use super::{usage_error, warn};

@@ -15,63 +15,62 @@ use anyhow::{Context, ensure};
 use rustix::fs::Access;
 
 use super::analysis::{Analysis, is_for_showing};
+use super::tracing::Tracing;
 use super::triggers::Trigger;
 use crate::cli::import::save;
 use crate::cli::output::Output;
 use crate::cli::recording::conclude;
-use crate::cli::warn;
+use crate::cli::{usage_error, warn};
 use emberprof_analysis::import::{FILE_IN_FOLDER, uftrace};
 use emberprof_analysis::query::calls::{Action, Calls, Filter};
 use emberprof_analysis::query::resample::resample;
 use emberprof_analysis::query::select::TimeRange;
 use emberprof_analysis::render::number::Seconds;
-use emberprof_instrument::trace::{self, Options, Role};
+use emberprof_instrument::trace::{self, Options, Role, Selector, Switch, ValueRule, signal_named};
 use emberprof_linux::launch;
 use emberprof_linux::record::{Request, Target};
+use emberprof_model::pattern::Syntax;
 use emberprof_model::{Profile, draft};
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Recording")]
-pub struct Tracing {
-    /// Record these arguments
-    #[arg(short = 'A', long, value_name = "PATTERN@arg1,...")]
-    argument: Vec<String>,
-    /// Record these results
-    #[arg(short = 'R', long, value_name = "PATTERN@retval")]
-    retval: Vec<String>,
-    /// Record the arguments and results that debug information describes
-    #[arg(short, long)]
-    auto_args: bool,
-    /// Trace these functions, beside any that were built with -pg; with @LIBRARY, inside that library
-    #[arg(short = 'P', long, value_name = "PATTERN", value_delimiter = ';')]
-    patch: Vec<String>,
-    /// Leave these functions alone. Of -P and -U, the later holds
-    #[arg(short = 'U', long, value_name = "PATTERN", value_delimiter = ';')]
-    unpatch: Vec<String>,
-    /// Where on the command line each pattern of those two is.
-    #[arg(skip)]
-    pub positions: [Vec<usize>; 2],
-    /// Trace the calls that libraries make of each other too
-    #[arg(short = 'l', long)]
-    nest_libcall: bool,
-    /// At this signal: trace_on, trace_off or finish
-    #[arg(long, value_name = "SIGNAL@ACTION")]
-    signal: Vec<String>,
-    /// Record no call that is deeper than this
-    #[arg(long, value_name = "DEPTH")]
-    max_stack: Option<NonZeroU32>,
-    /// Run the hooks, but record nothing
-    #[arg(long)]
-    nop: bool,
-    /// Print the program's real, system and user time
-    #[arg(long)]
-    time: bool,
-    /// Lay the program out at the same addresses in every run
-    #[arg(long)]
-    no_randomize_addr: bool,
-    /// The clock of timestamps
-    #[arg(long, value_parser = ["mono"])]
-    clock: Option<String>,
+/// What a trigger means to the tracer.
+impl Trigger {
+    /// Makes it one of `-A` or `-R`, which record all that the types say unless there are specs, and nothing else.
+    fn of_values(mut self, role: Role) -> Self {
+        let specs = self.values[role as usize].take().unwrap_or_default();
+        self.values = Default::default();
+        self.values[role as usize] = Some(specs);
+        self
+    }
+
+    fn selector(&self, syntax: Syntax) -> anyhow::Result<Selector> {
+        Selector::within(&self.pattern, self.library(), syntax).map_err(usage_error)
+    }
+
+    fn switch(&self) -> Option<Switch> {
+        let last = self.actions.iter().rev().find_map(|action| match action {
+            Action::On => Some(Switch::On),
+            Action::Off => Some(Switch::Off),
+            _ => None,
+        });
+        self.finishes.then_some(Switch::Finish).or(last)
+    }
+
+    fn value_rules(&self, syntax: Syntax) -> anyhow::Result<Vec<ValueRule>> {
+        let asked = [Role::Arguments, Role::Result].into_iter().zip(&self.values);
+        let rule = |(role, specs): (Role, &Vec<String>)| {
+            ValueRule::with_specs(self.selector(syntax)?, specs.iter().map(String::as_str), role).map_err(usage_error)
+        };
+        asked.filter_map(|(role, specs)| Some((role, specs.as_ref()?))).map(rule).collect()
+    }
+
+    /// What it means as one of `--signal`.
+    fn of_signal(&self) -> anyhow::Result<(i32, Switch)> {
+        signal_named(&self.pattern).zip(self.switch()).ok_or_else(|| {
+            usage_error(
+                "--signal takes a signal that can be caught, and trace_on, trace_off or finish, as in SIGUSR1@finish",
+            )
+        })
+    }
 }
 
 impl Tracing {

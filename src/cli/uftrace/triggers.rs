@@ -4,7 +4,6 @@ use crate::cli::usage_error;
 use crate::cli::values::nanoseconds;
 use emberprof_analysis::query::calls::{Action, Rule};
 use emberprof_analysis::render::style;
-use emberprof_instrument::trace::{Role, Selector, Switch, ValueRule, signal_named};
 use emberprof_model::pattern::{Pattern, Syntax, simple_name};
 use emberprof_symbols::demangle;
 
@@ -18,13 +17,13 @@ pub struct Dialect {
 
 #[derive(Default)]
 pub struct Trigger {
-    pattern: String,
+    pub pattern: String,
     /// The start of a binary's name, or `plt`.
     library: Option<String>,
     pub actions: Vec<Action>,
     pub finishes: bool,
     /// For arguments and for the result, if they are to be recorded: their specs, or none for all that the types say.
-    values: [Option<Vec<String>>; 2],
+    pub values: [Option<Vec<String>>; 2],
 }
 
 impl Trigger {
@@ -95,14 +94,6 @@ impl Trigger {
         Some(())
     }
 
-    /// Makes it one of `-A` or `-R`, which record all that the types say unless there are specs, and nothing else.
-    pub fn of_values(mut self, role: Role) -> Self {
-        let specs = self.values[role as usize].take().unwrap_or_default();
-        self.values = Default::default();
-        self.values[role as usize] = Some(specs);
-        self
-    }
-
     pub fn library(&self) -> Option<&str> {
         self.library.as_deref()
     }
@@ -111,35 +102,5 @@ impl Trigger {
         let (pattern, library) = (Pattern::new(&self.pattern, syntax).map_err(usage_error)?, self.library.clone());
         let library = library.unwrap_or_default();
         Ok(self.actions.iter().map(move |&action| Rule { pattern: pattern.clone(), library: library.clone(), action }))
-    }
-
-    pub fn selector(&self, syntax: Syntax) -> anyhow::Result<Selector> {
-        Selector::within(&self.pattern, self.library(), syntax).map_err(usage_error)
-    }
-
-    pub fn switch(&self) -> Option<Switch> {
-        let last = self.actions.iter().rev().find_map(|action| match action {
-            Action::On => Some(Switch::On),
-            Action::Off => Some(Switch::Off),
-            _ => None,
-        });
-        self.finishes.then_some(Switch::Finish).or(last)
-    }
-
-    pub fn value_rules(&self, syntax: Syntax) -> anyhow::Result<Vec<ValueRule>> {
-        let asked = [Role::Arguments, Role::Result].into_iter().zip(&self.values);
-        let rule = |(role, specs): (Role, &Vec<String>)| {
-            ValueRule::with_specs(self.selector(syntax)?, specs.iter().map(String::as_str), role).map_err(usage_error)
-        };
-        asked.filter_map(|(role, specs)| Some((role, specs.as_ref()?))).map(rule).collect()
-    }
-
-    /// What it means as one of `--signal`.
-    pub fn of_signal(&self) -> anyhow::Result<(i32, Switch)> {
-        signal_named(&self.pattern).zip(self.switch()).ok_or_else(|| {
-            usage_error(
-                "--signal takes a signal that can be caught, and trace_on, trace_off or finish, as in SIGUSR1@finish",
-            )
-        })
     }
 }
