@@ -72,12 +72,16 @@ function samplesOfPixels(model, track, { start, end, width }) {
   const past = Math.min(time.length, firstWhere(time.length, (at) => time[at] >= end) + 1);
   for (let at = firstWhere(past, (at) => reach[at] + model.page.tick > start); at < past; at++) {
     if (!kinds[kind.length > 0 ? kind[at] : 0]) continue;
-    const [from, to] = extentOf(model.page, track, at);
+    const [opening, to] = extentOf(model.page, track, at);
+    // Kernel time that was measured over a stretch fills only a part of it, and gives way to the samples there.
+    const isThin = 2 * weight[at] < span[at];
+    const from = isThin ? to - weight[at] : opening;
     const slack = span[at] > 0 ? 0 : JITTER * weight[at];
     const first = Math.max(0, Math.floor((from - slack - start) * scale));
     for (let x = first; x < Math.min(width, (to - start) * scale); x++) {
       // A pixel that only the slack reaches goes to any sample that really covers it.
-      const covered = Math.max(1e-6, Math.min(x + 1, (to - start) * scale) - Math.max(x, (from - start) * scale));
+      const overlap = Math.min(x + 1, (to - start) * scale) - Math.max(x, (from - start) * scale);
+      const covered = isThin ? 1e-7 : Math.max(1e-6, overlap);
       if (covered <= longest[x]) continue;
       longest[x] = covered;
       shown[x] = at;
