@@ -1,5 +1,7 @@
 //! What x86-64 instructions do.
 
+use std::sync::{LazyLock, OnceLock};
+
 use iced_x86::{Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, Register};
 
 use super::{Flow, Operation, Registers, Work, work_by_start};
@@ -16,6 +18,17 @@ const WORK: [(Work, &str); 4] = [
     ),
 ];
 
+/// A mnemonic's name as [`WORK`] has it, and its work. Each is looked up once, since functions can be very long.
+fn describe(mnemonic: Mnemonic) -> &'static (String, Work) {
+    static KNOWN: LazyLock<Vec<OnceLock<(String, Work)>>> =
+        LazyLock::new(|| Mnemonic::values().map(|_| OnceLock::new()).collect());
+    KNOWN[mnemonic as usize].get_or_init(|| {
+        let name = format!("{mnemonic:?}").to_ascii_lowercase();
+        let name = name.strip_prefix('v').unwrap_or(&name);
+        (name.to_owned(), work_by_start(name, &WORK))
+    })
+}
+
 pub fn operation(bytes: &[u8], vector: Option<Width>, target: Option<u64>) -> Operation {
     let instruction = Decoder::new(64, bytes, DecoderOptions::NONE).decode();
     let flow = match (instruction.flow_control(), target) {
@@ -25,8 +38,8 @@ pub fn operation(bytes: &[u8], vector: Option<Width>, target: Option<u64>) -> Op
         (FlowControl::Call | FlowControl::IndirectCall, _) => Flow::Call,
         _ => Flow::Leave,
     };
-    let name = format!("{:?}", instruction.mnemonic()).to_ascii_lowercase();
-    let name = name.strip_prefix('v').unwrap_or(&name);
+    let (name, usual_work) = describe(instruction.mnemonic());
+    let name = name.as_str();
     let is_packed_integer = name.starts_with('p');
     let is_float =
         !is_packed_integer && (name.starts_with('f') || ["ss", "sd", "ps", "pd"].iter().any(|it| name.ends_with(it)));
@@ -35,7 +48,7 @@ pub fn operation(bytes: &[u8], vector: Option<Width>, target: Option<u64>) -> Op
         _ if takes_lane && (matches!(name, "movd" | "movq") || name.contains("extr")) => Work::LeaveLanes,
         // It only clears a register.
         _ if is_packed_integer && vector.is_none() => Work::None,
-        _ => work_by_start(name, &WORK),
+        _ => *usual_work,
     };
 
     let mut factory = InstructionInfoFactory::new();
