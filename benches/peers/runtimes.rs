@@ -49,7 +49,9 @@ pub fn run(bench: &Bench) {
         let [ours, alone] =
             bench.in_turns(3, [&|| bench.seconds_inside(RECORD, command), &|| bench.seconds_inside("", command)]);
         beside(&format!("{name}: time"), seconds(ours), "alone", seconds(alone));
-        let (ours, perf) = (whole(&bench.stacks()), whole(&perf_stacks(bench, command)));
+        // Ruby writes a method as `Object#hot`.
+        let stacks = Folded::parse(&bench.run("emberprof export --format folded").replace('#', "."));
+        let (ours, perf) = (whole(&stacks), whole(&perf_stacks(bench, command)));
         beside(&format!("{name}: whole chains"), share(ours), "perf `--call-graph dwarf`", share(perf));
     }
 }
