@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
+import { isFirefox } from "./browser.js";
 import { assertTableIsReport, click, fragmentOf, linesOf, open, point, run } from "./support.js";
 
 const STACKS = `main;parse;read 30
@@ -129,12 +130,16 @@ test("the keyboard alone zooms, searches and changes views", async (t) => {
 test("it follows the system's theme, and fits a phone", async (t) => {
   const page = await open(t, "page.html", { colorScheme: "dark", viewport: { width: 360, height: 700 } });
   const isDark = () => page.evaluate(() => /\d+/.exec(getComputedStyle(document.body).backgroundColor)[0] < 100);
-  assert.ok(await isDark());
+  // Firefox cannot be told that the system is dark, so there the light theme is the one that is followed.
+  const isSystemDark = await page.evaluate(() => matchMedia("(prefers-color-scheme: dark)").matches);
+  assert.ok(isSystemDark || isFirefox);
+  assert.equal(await isDark(), isSystemDark);
   await page.keyboard.press("t");
-  assert.ok(!(await isDark()));
+  assert.equal(await isDark(), !isSystemDark);
   for (const tab of await page.locator("nav button").all()) {
     await tab.click();
-    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360);
+    // A scroll bar may take a part of the width.
+    assert.ok((await page.evaluate(() => document.documentElement.scrollWidth)) <= 360);
   }
 });
 

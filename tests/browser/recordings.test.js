@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
 
+import { isFirefox } from "./browser.js";
 import {
   assertTableIsReport,
   browser,
@@ -182,7 +183,8 @@ test("an allocation profile has live memory, and report's figures for --live and
   }
 });
 
-test("speedscope opens pprof, folded text and Chrome's format", async () => {
+const skip = isFirefox && "speedscope, which is not our page, does not start from a file there";
+test("speedscope opens pprof, folded text and Chrome's format", { skip }, async () => {
   const page = await browser.newPage();
   for (const file of ["out.pprof", "out.folded", "out.json"]) {
     run(`emberprof export shares.data -o ${file}`);

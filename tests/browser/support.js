@@ -80,6 +80,8 @@ export async function open(test, file, options = {}) {
 /** Points at a row of the graph, a part of the way across, and gives the tooltip's lines. */
 export async function point(page, row, across) {
   const { x, y, width } = await page.locator(".surface canvas").boundingBox();
+  // Firefox sends no event for a move to where the pointer already is.
+  await page.mouse.move(x + across * width + 1, y + 19 * row + 8);
   await page.mouse.move(x + across * width, y + 19 * row + 9);
   return (await page.locator(".tooltip").isVisible()) ? linesOf(page, ".tooltip") : [];
 }
