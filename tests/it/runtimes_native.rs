@@ -31,12 +31,12 @@ fn record(scratch: &Scratch, command: &str) -> Folded {
 /// stay unknown. Gives the stacks of that wait. On a loaded machine a short recording can end before it sees any.
 fn record_wait(scratch: &Scratch, command: &str) -> Folded {
     let mut server = scratch.start(&format!("exec {command}"));
-    let (pid, epoll_wait) = (server.id(), 232);
+    let (pid, epoll_wait) = (server.id(), if cfg!(target_arch = "aarch64") { "22" } else { "232" });
     let recorded = scratch.attempt(&format!(
-        "timeout 100 sh -c 'until grep -q ^{epoll_wait} /proc/{pid}/syscall; do sleep 0.01; done' &&
+        "timeout 100 sh -c 'until grep -qw ^{epoll_wait} /proc/{pid}/syscall; do sleep 0.01; done' &&
          for seconds in 0.3 1 4 16; do
              emberprof record -q --wall --duration $seconds -p {pid} &&
-                 emberprof export --format folded --thread {pid} | grep epoll_wait && break
+                 emberprof export --format folded --thread {pid} | grep epoll_p*wait && break
          done"
     ));
     server.kill().and_then(|()| server.wait()).unwrap();
@@ -152,6 +152,16 @@ fn erlang_stacks_may_be_deep_and_their_modules_replaced() {
     let scratch = built("crossing.erl");
     assert_depth(&record(&scratch, &erl("crossing", "deep")), "crossing:descend/1", 50_001);
     assert_reused_addresses_keep_their_names(&record(&scratch, &erl("crossing", "reload")));
+}
+
+#[test]
+fn an_erlang_stack_that_the_collector_is_moving_gets_no_extra_frames() {
+    let scratch = built("crossing.erl");
+    scratch.run(&format!("emberprof record -q --hold-budget 50 -- {}", erl("crossing", "regrow")));
+    let stacks = scratch.stacks();
+    let under_resize = stacks.0.iter().filter(|(frames, _)| frames.iter().any(|frame| is_called(frame, "resize")));
+    let depths = under_resize.map(|(frames, _)| frames.iter().filter(|frame| is_called(frame, "climb")).count());
+    assert_eq!(std::collections::BTreeSet::from_iter(depths), [50_001].into());
 }
 
 #[test]

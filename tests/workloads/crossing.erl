@@ -5,10 +5,11 @@
 %%        dirty     outer > make_key, which calls a NIF on a dirty scheduler
 %%        reload    made_N > spin_N, in modules that are loaded where purged ones were
 %%        deep      hot under 50,000 frames of descend
+%%        regrow    resize, under 50,000 frames of climb, makes the heap that holds them grow and shrink
 %%        parallel  left > hot and right > hot, each in a process of its own
 %%        stale     churn calls dig and wide in turn, so that wide's new frame holds dig's old return addresses
 -module(crossing).
--export([collect/0, dirty/0, reload/0, deep/0, parallel/0, stale/0, hot/2]).
+-export([collect/0, dirty/0, reload/0, deep/0, regrow/0, parallel/0, stale/0, hot/2]).
 
 hot(0, Acc) -> Acc;
 hot(N, Acc) -> hot(N - 1, (Acc * 31 + N) band 16#ffffff).
@@ -45,6 +46,14 @@ deep() -> io:format("~b~n", [descend(50000)]).
 
 descend(0) -> hot(200000000, 1) + 1;
 descend(N) -> descend(N - 1) bxor N.
+
+regrow() -> io:format("~b~n", [climb(50000)]).
+
+climb(0) -> resize(400) + 1;
+climb(N) -> climb(N - 1) bxor N.
+
+resize(0) -> 0;
+resize(N) -> _ = length(build(N rem 8 * 6000, [])), garbage_collect(), garbage_collect(), resize(N - 1).
 
 parallel() ->
     Workers = [spawn_monitor(Work) || Work <- [fun left/0, fun right/0]],

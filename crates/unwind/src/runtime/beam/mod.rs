@@ -67,6 +67,7 @@ pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>>
         between_processes: BETWEEN_PROCESSES.into_iter().filter_map(|name| image.range(name)).collect(),
         dirty_scheduler: image.range("erts_dirty_process_main").unwrap_or_default(),
         stack_end_offset: None,
+        heap_size_offset: None,
         processes: None,
         parking: FxHashMap::default(),
         stub_rules: FxHashMap::default(),
@@ -92,6 +93,7 @@ struct Beam {
     between_processes: Vec<Range<u64>>,
     dirty_scheduler: Range<u64>,
     stack_end_offset: Option<u64>,
+    heap_size_offset: Option<u64>,
     processes: Option<ProcessTable>,
     /// For each address at which code was met on the C stack, the register that has the Erlang stack pointer.
     parking: FxHashMap<u64, Option<Register>>,
@@ -187,7 +189,18 @@ impl Beam {
     fn process(&mut self, walk: &mut Walk) -> Result<(u64, Range<u64>), StackEnd> {
         walk.require_hold()?;
         let process = walk.regs.get(self.conventions.process).ok_or(StackEnd::NoUnwindInfo)?;
-        Ok((process, self.stack_of(process, walk).ok_or(StackEnd::BadMemory)?))
+        let stack = self.stack_of(process, walk).filter(|stack| !self.is_being_moved(stack, walk));
+        Ok((process, stack.ok_or(StackEnd::BadMemory)?))
+    }
+
+    /// Whether the collector is copying a stack over itself, as it does when a heap changes its size in place. What
+    /// lies there then is a part of the old stack and a part of the new.
+    fn is_being_moved(&mut self, stack: &Range<u64>, walk: &Walk) -> bool {
+        let regs = &walk.moment.regs;
+        let overlapping = stack.start.saturating_sub(stack.end - stack.start)..stack.end;
+        let is_in_library = walk.frames.first().is_some_and(|top| walk.table[top.frame].object != self.image.object);
+        let destination = regs.get(regs.processor().system_call_arguments[0]);
+        is_in_library && destination.is_some_and(|to| overlapping.contains(&to)) && self.gc.found_in(walk)
     }
 
     fn parked_stack_pointer(
@@ -262,6 +275,9 @@ impl Beam {
             return Step::NotMine;
         };
         drop(candidates);
+        if self.is_being_moved(&stack, walk) {
+            return Step::End(StackEnd::BadMemory);
+        }
         self.name_running(process, walk);
         Step::End(self.scan(stack.start, None, false, walk).err().unwrap_or(StackEnd::Root))
     }
@@ -277,7 +293,12 @@ impl Beam {
         let offset =
             self.stack_end_offset.or_else(|| PROCESS_STACK_END.step_by(8).find(ends_stack)).filter(ends_stack)?;
         self.stack_end_offset = Some(offset);
-        Some(start..memory.field(process, offset)?)
+        let end = memory.field(process, offset)?;
+        // The heap's start comes before its end, and its size soon after. A heap that grows gets its new size last.
+        let words = end.wrapping_sub(memory.field(process, offset - 8)?) / 8;
+        let holds_size = |&offset: &u64| memory.field(process, offset) == Some(words);
+        self.heap_size_offset = self.heap_size_offset.or_else(|| (offset + 8..offset + 40).step_by(8).find(holds_size));
+        self.heap_size_offset.as_ref().is_none_or(holds_size).then_some(start..end)
     }
 
     /// Pushes the callers on the Erlang stack at `sp`, where the innermost function has a frame of `frame_size`.
