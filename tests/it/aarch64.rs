@@ -67,3 +67,14 @@ fn erlangs_hello_world_becomes_a_timeline() {
     let timeline = scratch.json("emberprof uftrace dump --chrome");
     assert!(timeline["traceEvents"].as_array().unwrap().iter().any(|event| event["name"] == "erl_start"));
 }
+
+#[test]
+fn a_thread_that_changes_its_pointer_is_not_left_out_in_silence() {
+    let scratch = with("thread_pointer.c");
+    let warning = |arguments| {
+        let outcome = scratch.attempt(&format!("emberprof trace -- ./thread_pointer {arguments}"));
+        assert_eq!((outcome.status, outcome.stdout.as_str()), (0, "200\n"));
+        outcome.stderr.contains("changes its thread pointer")
+    };
+    assert_eq!([warning("change"), warning("")], [true, false]);
+}

@@ -244,7 +244,7 @@ fn arguments_and_results_are_read_and_bad_pointers_do_no_harm() {
         &[
             "integers(-1, -2, -3, -4, 5, true, 'g', GREEN) = -3;",
             "floats(0.100000, 2, 0.500000) = 0.700000;",
-            "extended(1.250000) = 2.500000;",
+            "extended(1.250000) = -1.250000;",
             r#"text("hello, world") = "hello, world";"#,
             "aggregates({...}, {...}, 2.500000, 7) = {...};",
             r#"strings("left", "right", 1) = 10;"#,

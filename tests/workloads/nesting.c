@@ -53,8 +53,7 @@ KEEP void body(void) { swapcontext(&inside, &outside), leaf(); STAY; }
 KEEP void context(void) {
     char stack[16 << 10];
     getcontext(&inside);
-    /* On aarch64 a stack that ends where this frame does is not told apart from it. */
-    inside.uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof stack - 16};
+    inside.uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof stack};
     inside.uc_link = &outside;
     makecontext(&inside, body, 0);
     swapcontext(&outside, &inside), after(), swapcontext(&outside, &inside), after();

@@ -13,7 +13,7 @@ volatile long sink;
 
 KEEP int integers(signed char a, short b, int c, long d, unsigned e, bool f, char g, Colour h) { return c; }
 KEEP double floats(float a, int b, double c) { return a * b + c; }
-KEEP long double extended(long double a) { return 2.5; } // On aarch64, arithmetic would be a call.
+KEEP long double extended(long double a) { return -a; } // On aarch64, a product would be a call.
 KEEP const char *text(const char *a) { return a; }
 KEEP Large aggregates(Point a, Large b, double c, int d) { return sink = d, b; }
 KEEP std::size_t strings(const std::string &a, std::string b, int c) { return a.size() + b.size() + c; }

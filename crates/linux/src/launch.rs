@@ -77,7 +77,11 @@ pub fn times_of_children() -> [u64; 2] {
         libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
         usage
     };
-    [usage.ru_stime, usage.ru_utime].map(|time| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000)
+    [usage.ru_stime, usage.ru_utime].map(nanoseconds)
+}
+
+fn nanoseconds(time: libc::timeval) -> u64 {
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000
 }
 
 impl Child {
@@ -149,7 +153,6 @@ impl Child {
             retried(|| libc::wait4(self.pid as i32, &mut status, 0, &mut usage))?;
             (status, usage)
         };
-        let nanoseconds = |time: libc::timeval| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000;
         let (user_time, kernel_time) = (nanoseconds(usage.ru_utime), nanoseconds(usage.ru_stime));
         Ok(Ending { status: shell_status(status), user_time, kernel_time })
     }

@@ -38,9 +38,11 @@ pub fn name(pid: u32, tid: u32) -> Option<String> {
     text(format!("/proc/{pid}/task/{tid}/comm")).map(|name| name.strip_suffix('\n').unwrap_or(&name).to_owned())
 }
 
-/// The words that a process was started with.
+/// The words that a process was started with, or the title that it has written over them and padded with zeros.
 pub fn command(pid: u32) -> Vec<String> {
-    text(format!("/proc/{pid}/cmdline")).unwrap_or_default().split_terminator('\0').map(str::to_owned).collect()
+    let text = text(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    let words = if text.ends_with("\0\0\0") { text.trim_end_matches('\0') } else { &text };
+    words.split_terminator('\0').map(str::to_owned).collect()
 }
 
 /// The first word of a field of a task's `status`, such as `TracerPid`.
@@ -49,10 +51,13 @@ pub fn status<T: FromStr>(tid: u32, field: &str) -> Option<T> {
     status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?.split_whitespace().next()?.parse().ok()
 }
 
-/// Whether one of the sets of signals in a thread's status, such as `SigIgn`, has this signal.
+/// One of the sets of signals in a thread's status, such as `SigIgn`. Its lowest bit is for signal 1.
+pub fn signals(tid: u32, set: &str) -> Option<u64> {
+    u64::from_str_radix(&status::<String>(tid, set)?, 16).ok()
+}
+
 pub fn has_signal(tid: u32, set: &str, signal: i32) -> bool {
-    let set = status::<String>(tid, set).and_then(|set| u64::from_str_radix(&set, 16).ok());
-    set.is_some_and(|set| set >> (signal - 1) & 1 == 1)
+    signals(tid, set).is_some_and(|set| set >> (signal - 1) & 1 == 1)
 }
 
 /// The value of a kernel setting such as `kernel/perf_event_paranoid`.

@@ -18,6 +18,29 @@ pub enum Watched {
     SetIds(usize),
 }
 
+/// Defines `watched` from the `SYS_` numbers that are in scope, with the calls that only this processor has.
+macro_rules! define_watched {
+    ($($number:ident => $call:ident),*) => {
+        pub fn watched(number: i64) -> Option<Watched> {
+            Some(match number {
+                $($number => Watched::$call,)*
+                SYS_CLONE => Watched::Clone,
+                SYS_CLONE3 => Watched::Clone3,
+                SYS_EXECVE | SYS_EXECVEAT => Watched::Exec,
+                SYS_EXIT => Watched::Exit,
+                SYS_EXIT_GROUP => Watched::ExitGroup,
+                SYS_PRCTL => Watched::Prctl,
+                SYS_SECCOMP => Watched::Seccomp,
+                SYS_SETUID | SYS_SETGID => Watched::SetIds(1),
+                SYS_SETREUID | SYS_SETREGID => Watched::SetIds(2),
+                SYS_SETRESUID | SYS_SETRESGID => Watched::SetIds(3),
+                _ => return None,
+            })
+        }
+    };
+}
+pub(crate) use define_watched;
+
 /// The options of `prctl` that can take away what hooks or the supervisor depend on.
 pub const WATCHED_OPTIONS: [i32; 3] = [libc::PR_SET_SECCOMP, libc::PR_SET_DUMPABLE, libc::PR_SET_TSC];
 

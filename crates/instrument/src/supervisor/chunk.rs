@@ -18,6 +18,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::HookError;
 use super::held::Held;
+use crate::abi::allocation::ALLOCATIONS;
 use crate::abi::area::{self, BLOCK_SIZE};
 use crate::abi::system_call::Injected;
 use emberprof_linux::checked;
@@ -154,6 +155,12 @@ impl Chunk {
     /// The sink's address in the program.
     pub fn sink(&self) -> u64 {
         self.theirs.start + self.sink_offset() as u64
+    }
+
+    /// Whether a hook has counted a call or an allocation in the sink since this was last asked.
+    pub fn has_sunk(&self) -> bool {
+        let counts = [area::DROPPED, ALLOCATIONS].map(|field| self.word(self.sink_offset() + field).swap(0, Relaxed));
+        counts != [0, 0]
     }
 
     /// Whether a process has this chunk. A child may have been forked just before it was mapped.

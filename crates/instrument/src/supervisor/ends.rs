@@ -86,6 +86,7 @@ impl Supervisor {
     /// Stops following a thread, and gives the id of its process.
     pub(super) fn forget(&mut self, tid: u32, client: &mut impl Client) -> Option<u32> {
         self.early.remove(&tid);
+        self.notice_strays(tid, client);
         let thread = self.remove_thread(tid)?;
         let Some(area) = &thread.area else { return Some(thread.pid) };
         if !self.leaving {
@@ -96,6 +97,15 @@ impl Supervisor {
             area.retire();
         }
         Some(thread.pid)
+    }
+
+    /// Says so if hooks in a thread's process have found no area, unless we have left a thread without one ourselves.
+    pub(super) fn notice_strays(&self, tid: u32, client: &mut impl Client) {
+        let Some(thread) = self.threads.get(&tid) else { return };
+        if self.spaces.get(&thread.space).is_some_and(|space| space.memory.has_sunk() && !space.incomplete) {
+            let name = procfs::name(thread.pid, tid).unwrap_or_else(|| thread.name.clone());
+            client.warn(format!("a thread of {name} ran unrecorded, as one does that changes its thread pointer"));
+        }
     }
 
     /// Records no more of a thread that lives on, nor of the threads that it starts.

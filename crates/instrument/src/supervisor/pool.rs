@@ -83,6 +83,11 @@ impl Pool {
         self.chunks.first().map(|chunk| chunk.sink())
     }
 
+    /// Whether such a thread has run a hook since this was last asked.
+    pub fn has_sunk(&self) -> bool {
+        self.chunks.first().is_some_and(|chunk| chunk.has_sunk())
+    }
+
     /// Where the program has the chunks.
     pub fn ranges(&self) -> impl Iterator<Item = &Range<u64>> {
         self.chunks.iter().map(|chunk| &chunk.theirs)

@@ -59,6 +59,7 @@ impl Supervisor {
         self.hold_all(client);
         self.leaving = true;
         for threads in self.stopped_spaces() {
+            self.notice_strays(threads[0], client);
             client.leaving(threads[0]);
             if let Err(error) = self.with_held(threads[0], |space, held| space.revert(held, &threads)) {
                 self.warn_of_leftovers(threads[0], error, client);
@@ -141,8 +142,7 @@ fn is_reachable(space: &Space, held: &Held) -> bool {
     const FIRST_REAL_TIME: i32 = 34;
     let switching = [libc::SIGALRM, libc::SIGVTALRM, libc::SIGPROF, libc::SIGURG, libc::SIGUSR1, libc::SIGUSR2];
     let switching = switching.into_iter().chain(FIRST_REAL_TIME..=64).fold(0u64, |set, signal| set | 1 << (signal - 1));
-    let caught = procfs::status::<String>(held.tid, "SigCgt").and_then(|set| u64::from_str_radix(&set, 16).ok());
     space.is_pinned
-        || caught.is_none_or(|caught| caught & switching != 0)
+        || procfs::signals(held.tid, "SigCgt").is_none_or(|caught| caught & switching != 0)
         || space.threads.iter().any(|&tid| space.will_return_to_trampoline(&held.memory, tid))
 }

@@ -98,7 +98,7 @@ pub fn task_flags(tid: u32) -> Option<u64> {
 }
 
 fn blocks_all(tid: u32) -> bool {
-    procfs::status::<String>(tid, "SigBlk").is_some_and(|mask| mask == "fffffffffffbfeff")
+    procfs::signals(tid, "SigBlk") == Some(!(1 << (libc::SIGKILL - 1) | 1 << (libc::SIGSTOP - 1)))
 }
 
 /// How a process has ended, as a shell gives it, if its parent has yet to collect it.

@@ -72,11 +72,14 @@ pub struct Entry {
     pub nature: Nature,
     /// Whether the C library calls it as the program begins or ends: `main`, a constructor or a destructor.
     pub is_stage: bool,
+    /// Whether it may be the first call on a stack that ends at the very place of an open call. That takes a processor
+    /// whose calls push nothing, and a function whose address is taken.
+    pub may_share_place: bool,
 }
 
 impl Entry {
     pub fn plain(function: TracedId) -> Self {
-        Self { function, foreign: false, nature: Nature::Ordinary, is_stage: false }
+        Self { function, foreign: false, nature: Nature::Ordinary, is_stage: false, may_share_place: false }
     }
 }
 
@@ -261,9 +264,9 @@ impl Catalog {
             let stack_drop = meaning.stack_drop;
             self.shortcuts.push(match meaning.happening {
                 _ if meaning.values.is_some() => Shortcut::None,
-                Happening::Enter(entry @ Entry { function, .. }) if entry == Entry::plain(function) => {
-                    Shortcut::Enter { stack_drop, function }
-                }
+                Happening::Enter(Entry {
+                    function, foreign: false, nature: Nature::Ordinary, is_stage: false, ..
+                }) => Shortcut::Enter { stack_drop, function },
                 Happening::Return => Shortcut::Return { stack_drop },
                 _ => Shortcut::None,
             });

@@ -46,7 +46,7 @@ struct Call {
 
 impl Call {
     #[inline(always)]
-    fn new(Entry { function, foreign, nature, is_stage }: Entry, place: u64, plain: bool) -> Self {
+    fn new(Entry { function, foreign, nature, is_stage, .. }: Entry, place: u64, plain: bool) -> Self {
         let state = if foreign { State::Away } else { State::Running };
         Self { place, function, state, nature, is_stage, plain, silent: false, lasted: 0 }
     }
@@ -238,8 +238,13 @@ impl Nest {
         };
         // The place of a stack's outermost call is used again by the next coroutine to run there.
         let resumes = parked.around(place).is_some_and(|(_, calls)| holds(calls, place) && place != calls[0].place);
+        let starts_in_frame = entry.may_share_place && !signalled && !resumes && self.switches_into_frame(place);
         match top {
             Some(top) if called(top) || place == top.place => {}
+            _ if starts_in_frame => {
+                while self.park(parked, sink) {}
+                return self.push(entry, place, sink);
+            }
             _ if resumes || self.depth_holding(place).is_some() => self.find_stack(place, parked, sink),
             Some(top) if top.nature == Nature::Switching && !signalled => while self.park(parked, sink) {},
             Some(_) if signalled || place > bottom.saturating_add(NEAR) => self.breaks.push(self.calls.len()),
@@ -263,6 +268,15 @@ impl Nest {
             }
             _ => self.push(entry, place, sink),
         }
+    }
+
+    /// Whether the innermost call may have moved to a stack that is an array at the very top of the frame at `place`.
+    fn switches_into_frame(&self, place: u64) -> bool {
+        let stack = self.stack();
+        let callee = stack.get(stack.partition_point(|call| call.place >= place));
+        stack.last().is_some_and(|top| top.nature == Nature::Switching)
+            && holds(stack, place)
+            && callee.is_some_and(|callee| place - callee.place >= SWITCH_FRAME)
     }
 
     /// Closes a stage of the program that has left by a jump. Nothing saw it return, but the next has begun.
@@ -387,7 +401,8 @@ mod tests {
                 let (function, place) =
                     (TracedId::new(random.usize(..3)), (random.u64(..4) << 20) + 512 * random.u64(..8));
                 let nature = random.choice([Nature::Ordinary, Nature::Switching, Nature::Leaf]).unwrap();
-                let entry = Entry { function, foreign: random.bool(), nature, is_stage: random.bool() };
+                let [foreign, is_stage, may_share_place] = [(); 3].map(|()| random.bool());
+                let entry = Entry { function, foreign, nature, is_stage, may_share_place };
                 use Happening::*;
                 let opening = [Enter(entry), EnterPart(entry, function), EnterByJump(entry), GoEnter(function)];
                 let others =

@@ -168,8 +168,7 @@ fn has_left_handler(tid: u32, general: &libc::user_regs_struct) -> bool {
 
 /// Whether the thread is stopped for a signal that it handles, or has one waiting.
 fn has_handler_due(tid: u32) -> bool {
-    let set =
-        |name| procfs::status::<String>(tid, name).and_then(|set| u64::from_str_radix(&set, 16).ok()).unwrap_or(0);
+    let set = |name| procfs::signals(tid, name).unwrap_or(0);
     let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
     // SAFETY: this request writes a `siginfo_t`, for which zeros are valid too.
     let info = unsafe {

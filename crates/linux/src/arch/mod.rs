@@ -13,7 +13,7 @@ use aarch64 as host;
 use x86_64 as host;
 
 pub use call::SystemCall;
-pub use host::{ARCH, EPOLL_WAITS, SENDFILE, thread_record};
+pub use host::{ARCH, EPOLL_WAITS, SENDFILE, SYSCALL_LENGTH, thread_record};
 // A stopped thread's registers, and the system call that it is in.
 pub use host::{UserRegisters, calling, get_registers, registers, restarting, returning, set_registers, system_call};
 pub(crate) use host::{before_run, before_stop};

@@ -7,7 +7,6 @@ use super::system_calls::numbers::SYS_RT_SIGPROCMASK;
 use super::system_calls::watched;
 use crate::arch::assembly::{assemble, assembled};
 use emberprof_linux::arch::aarch64::{self as context, UserRegisters};
-use emberprof_linux::interrupted;
 
 /// The room on the stack for a transfer's message header and pieces. A goroutine's stack has little to spare.
 pub const VECTORS: usize = 192;
@@ -115,21 +114,9 @@ impl Registers {
         self
     }
 
-    /// For a thread that was `sent` to finish a transfer and is still at that call: the registers with which the
-    /// program's own call, which was `cut_short`, returns what has been moved, and whether another could move more.
-    pub fn transfer_called_off(&self, sent: &Self, cut_short: &Self) -> Option<(Self, bool)> {
-        if self.stack_pointer() != sent.stack_pointer() {
-            return None;
-        }
-        let (more, can_go_on) = match self.pc().wrapping_sub(sent.pc()) {
-            0 => (0, true),
-            context::SYSCALL_LENGTH => {
-                let is_waiting = context::system_call(&self.0).is_some_and(|call| interrupted::was_waiting(&call));
-                (self.result().max(0), self.result() > 0 || is_waiting)
-            }
-            _ => return None,
-        };
-        Some((Self(context::returning(&cut_short.0, cut_short.result() + more)), can_go_on))
+    /// The registers with which the system call that was `cut_short` returns `result` in this thread.
+    pub fn returning_from(&self, cut_short: &Self, result: i64) -> Self {
+        Self(context::returning(&cut_short.0, result))
     }
 
     /// The number and first arguments of the system call that the thread is in.

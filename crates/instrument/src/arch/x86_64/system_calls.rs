@@ -7,7 +7,7 @@ use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAcc
 use self::numbers::*;
 use super::instruction::{decoder, direct_target, ends_flow, is_filler};
 use crate::abi::patch::Image;
-use crate::abi::system_call::{SystemCallSite, Watched};
+use crate::abi::system_call::{SystemCallSite, Watched, define_watched};
 use crate::arch::FunctionAt;
 
 /// How a seccomp filter knows this processor's calls.
@@ -45,23 +45,7 @@ pub(super) mod numbers {
     pub const SYS_CLONE3: i64 = 435;
 }
 
-pub fn watched(number: i64) -> Option<Watched> {
-    Some(match number {
-        SYS_CLONE => Watched::Clone,
-        SYS_CLONE3 => Watched::Clone3,
-        SYS_FORK => Watched::Fork,
-        SYS_VFORK => Watched::VFork,
-        SYS_EXECVE | SYS_EXECVEAT => Watched::Exec,
-        SYS_EXIT => Watched::Exit,
-        SYS_EXIT_GROUP => Watched::ExitGroup,
-        SYS_PRCTL => Watched::Prctl,
-        SYS_SECCOMP => Watched::Seccomp,
-        SYS_SETUID | SYS_SETGID => Watched::SetIds(1),
-        SYS_SETREUID | SYS_SETREGID => Watched::SetIds(2),
-        SYS_SETRESUID | SYS_SETRESGID => Watched::SetIds(3),
-        _ => return None,
-    })
-}
+define_watched!(SYS_FORK => Fork, SYS_VFORK => VFork);
 
 pub fn find_system_calls(image: &Image, section: Range<u64>, function_at: FunctionAt) -> Vec<SystemCallSite> {
     let bytes = image.bytes_at(section.start);

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::abi::patch::{Callee, Point, Site};
-use crate::arch::{CallTarget, Code, Hooks, Probe, Survey};
+use crate::arch::{CallTarget, Code, Hooks, INSTRUCTION_SET, Probe, Survey};
 use crate::trace::catalog::{Catalog, Entry, Happening, Meaning, Nature, TracedId};
 use crate::trace::imports::Import;
 
@@ -144,7 +144,8 @@ impl<'a> TraceHooks<'a> {
             (Role::Native { id, whole, is_stage }, Point::Entry) => {
                 let nature =
                     if self.survey.facts[function].switches_stacks { Nature::Switching } else { Nature::Ordinary };
-                let entry = Entry { nature, is_stage, ..Entry::plain(id) };
+                let may_share_place = INSTRUCTION_SET.pushed_by_call == 0 && self.survey.is_referenced(function);
+                let entry = Entry { nature, is_stage, may_share_place, ..Entry::plain(id) };
                 Some((whole.map_or(Happening::Enter(entry), |whole| Happening::EnterPart(entry, whole)), Some(id)))
             }
             (Role::Native { id, .. }, Point::Return) => Some((Happening::Return, Some(id))),
