@@ -5,7 +5,7 @@ use index_vec::{IndexVec, index_vec};
 
 use super::label::{LabelId, Labeller};
 use super::tally::Tally;
-use emberprof_model::{NO_STACK, Profile, StackId, Stacks};
+use emberprof_model::{FrameId, NO_STACK, Profile, StackId, Stacks};
 
 /// The self and the total figures of each label.
 pub fn tallies(profile: &Profile, labeller: &mut Labeller<'_>) -> IndexVec<LabelId, (Tally, Tally)> {
@@ -20,8 +20,7 @@ pub fn tallies(profile: &Profile, labeller: &mut Labeller<'_>) -> IndexVec<Label
         }
         sums[*position as usize].1 += sample.into();
     }
-    let own = |stack: StackId| (positions[stack] > 0).then(|| sums[positions[stack] as usize].1);
-    let totals = totals(profile, own, labeller);
+    let totals = totals(profile, |stack| positions[stack] > 0, |stack| sums[positions[stack] as usize].1, labeller);
     let mut tallies: IndexVec<LabelId, _> = totals.into_iter().map(|total| (Tally::default(), total)).collect();
     for &(stack, sum) in &sums[1..] {
         if let Some(&label) = profile.stacks.leaf(stack).and_then(|frame| labeller.frame(frame).last()) {
@@ -41,82 +40,92 @@ pub fn total_weights(
     weights: &IndexVec<StackId, u64>,
     labeller: &mut Labeller<'_>,
 ) -> Vec<(LabelId, u64)> {
-    let own = |stack: StackId| (weights[stack] > 0).then(|| Tally { weight: weights[stack], ..Tally::default() });
-    totals(profile, own, labeller).into_iter_enumerated().map(|(label, total)| (label, total.weight)).collect()
+    let own = |stack: StackId| Tally { weight: weights[stack], ..Tally::default() };
+    totals(profile, |stack| weights[stack] > 0, own, labeller)
+        .into_iter_enumerated()
+        .map(|(label, total)| (label, total.weight))
+        .collect()
 }
 
-/// Where a walk goes from a stack. The empty stack is nobody's callee, so it stands for none.
+/// A stack in the order of a walk that visits each before its callees.
 #[derive(Clone, Copy)]
-struct Links {
-    first_callee: StackId,
-    next_sibling: StackId,
+struct Visit {
+    frame: FrameId,
+    /// The stack if it has something of its own, and otherwise the empty one.
+    owner: StackId,
+    /// How many visits it and all under it take.
+    size: u32,
 }
 
-/// Links the stacks that have something of their own, and their callers. The others' frames must get no labels.
-fn link(stacks: &Stacks, has_own: impl Fn(StackId) -> bool) -> IndexVec<StackId, Links> {
-    let mut links = index_vec![Links { first_callee: StackId::EMPTY, next_sibling: StackId::EMPTY }; stacks.count()];
+/// Orders the stacks that have something of their own, and their callers. The others' frames must get no labels.
+///
+/// Following links from stack to stack would wait for memory at every branch. Here no access waits for another.
+fn visits(stacks: &Stacks, has_own: impl Fn(StackId) -> bool) -> Vec<Visit> {
+    let mut sizes: IndexVec<StackId, u32> = index_vec![0; stacks.count()];
     for (stack, caller, _) in stacks.iter().rev() {
-        if links[stack].first_callee != StackId::EMPTY || has_own(stack) {
-            links[stack].next_sibling = std::mem::replace(&mut links[caller].first_callee, stack);
+        sizes[stack] += u32::from(sizes[stack] > 0 || has_own(stack));
+        sizes[caller] += sizes[stack];
+    }
+    let blank = Visit { frame: FrameId::new(0), owner: StackId::EMPTY, size: 0 };
+    let mut visits = vec![blank; std::mem::take(&mut sizes[StackId::EMPTY]) as usize];
+    // Once a stack has its position, its entry is the position for its next callee.
+    let mut next = sizes;
+    for (stack, caller, frame) in stacks.iter() {
+        if let (size @ 1.., position) = (next[stack], next[caller]) {
+            (next[caller], next[stack]) = (position + size, position + 1);
+            visits[position as usize] =
+                Visit { frame, owner: if has_own(stack) { stack } else { StackId::EMPTY }, size };
         }
     }
-    links
+    visits
 }
 
 /// What the stacks that hold each label add up to, in which recursion counts once.
-///
-/// A walk enters each stack and later leaves it. Most have one callee and nothing of their own, and leaving those
-/// changes no sum but their label's.
 fn totals(
     profile: &Profile,
-    own: impl Fn(StackId) -> Option<Tally>,
+    has_own: impl Fn(StackId) -> bool,
+    own: impl Fn(StackId) -> Tally,
     labeller: &mut Labeller<'_>,
 ) -> IndexVec<LabelId, Tally> {
-    let links = link(&profile.stacks, |stack| own(stack).is_some());
-    // Each label's total, and how often it is on the path.
-    let mut labels: IndexVec<LabelId, (Tally, u32)> = IndexVec::new();
-    // The sum under the stack that is being left, and for some of its callers that of the callees already left.
-    let mut below = Tally::default();
-    let mut earlier: Vec<(StackId, Tally)> = Vec::new();
-    let mut stack = links[StackId::EMPTY].first_callee;
-    let mut is_entering = true;
-    while let Some((caller, frame)) = profile.stacks.split(stack) {
-        let Links { first_callee, next_sibling } = links[stack];
-        if is_entering {
-            for &label in labeller.frame(frame) {
-                if label >= labels.len() {
-                    labels.resize(label.index() + 1, Default::default());
+    /// So many sums are fetched at once, for the same reason.
+    const BATCH: usize = 1024;
+    let mut totals: IndexVec<LabelId, Tally> = IndexVec::new();
+    let mut is_on_path: IndexVec<LabelId, bool> = IndexVec::new();
+    // For each visit on the path: where it ends, the sum under it so far, and how many labels were open before it.
+    let mut path: Vec<(usize, Tally, usize)> = Vec::new();
+    let mut open: Vec<LabelId> = Vec::new();
+    let (mut position, mut owned) = (0, Vec::new());
+    for batch in visits(&profile.stacks, has_own).chunks(BATCH) {
+        owned.extend(batch.iter().rev().filter(|visit| visit.owner != StackId::EMPTY).map(|visit| own(visit.owner)));
+        for visit in batch {
+            let end = position + visit.size as usize;
+            let sum = owned.pop_if(|_| visit.owner != StackId::EMPTY).unwrap_or_default();
+            // A caller with nothing besides this callee has the same sum, so they share an entry.
+            if path.last().is_none_or(|(outer_end, outer_sum, _)| *outer_end != end || *outer_sum != Tally::default()) {
+                path.push((end, sum, open.len()));
+            } else if let Some((_, shared, _)) = path.last_mut() {
+                *shared = sum;
+            }
+            for &label in labeller.frame(visit.frame) {
+                if label >= totals.len() {
+                    totals.resize(label.index() + 1, Tally::default());
+                    is_on_path.resize(label.index() + 1, false);
                 }
-                labels[label].1 += 1;
+                if !std::mem::replace(&mut is_on_path[label], true) {
+                    open.push(label);
+                }
             }
-            if first_callee != StackId::EMPTY {
-                stack = first_callee;
-                continue;
-            }
-        }
-        if let Some(own) = own(stack) {
-            below += own;
-        }
-        if let Some((_, sum)) = earlier.pop_if(|(of, _)| *of == stack) {
-            below += sum;
-        }
-        for &label in labeller.frame(frame) {
-            let (total, times_on_path) = &mut labels[label];
-            *times_on_path -= 1;
-            if *times_on_path == 0 {
-                *total += below;
+            position += 1;
+            while let Some((_, sum, first)) = path.pop_if(|(end, ..)| *end == position) {
+                for label in open.drain(first..) {
+                    totals[label] += sum;
+                    is_on_path[label] = false;
+                }
+                path.last_mut().into_iter().for_each(|(_, outer_sum, _)| *outer_sum += sum);
             }
         }
-        is_entering = next_sibling != StackId::EMPTY;
-        if is_entering {
-            match earlier.last_mut().filter(|(of, _)| *of == caller) {
-                Some((_, sum)) => *sum += std::mem::take(&mut below),
-                None => earlier.push((caller, std::mem::take(&mut below))),
-            }
-        }
-        stack = if is_entering { next_sibling } else { caller };
     }
-    labels.into_iter().map(|(total, _)| total).collect()
+    totals
 }
 
 #[cfg(test)]

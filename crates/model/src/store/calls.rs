@@ -1,4 +1,4 @@
-//! Blocks of calls, which `docs/tracing.md` describes.
+//! Blocks of calls, which `docs/file-format.md` describes.
 //!
 //! A block holds some events of one thread in three columns: what happened, how long after the
 //! event before, and the values. Each is compressed alone, since they have nothing in common.

@@ -18,7 +18,12 @@ pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
 }
 
 /// Takes a variable-length integer off the front of `bytes`.
+#[inline]
 pub fn take(bytes: &mut &[u8]) -> Result<u64, Error> {
+    if let [small @ ..0x80, rest @ ..] = *bytes {
+        *bytes = rest;
+        return Ok((*small).into());
+    }
     let (value, length) = u64::decode_var(bytes).ok_or_else(|| Error::invalid("a number is cut short"))?;
     *bytes = &bytes[length..];
     Ok(value)
