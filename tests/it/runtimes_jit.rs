@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::support::{Folded, Outcome, Scratch, is_called};
 
 const CHAIN: [&str; 4] = ["outer", "middle", "inner", "hot"];
-const LUCENE: &str = r"$(dpkg -L liblucene8-java | grep -m1 'java/lucene-core-8.*\.jar$')";
+const LUCENE: &str = "$(ls /usr/share/java/lucene-core-8.*.jar | head -n 1)";
 
 fn with_java(sources: &[&str]) -> Scratch {
     let scratch = Scratch::new();
