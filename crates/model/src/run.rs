@@ -41,6 +41,9 @@ pub enum Mode {
     Event,
 }
 
+/// The [`Run::method`] of a recording that had no perf events.
+pub const BY_HOLDS: &str = "holds";
+
 /// What was recorded, how, and what was missed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -9,7 +9,9 @@ use super::group::is_queued;
 use super::heap::{self, Level};
 use super::tally::Tally;
 use super::timeline::has_times;
-use emberprof_model::{Activity, FrameId, LATE_READ, Mode, Profile, Sample, StackEnd, StackId, Unit, label_key};
+use emberprof_model::{
+    Activity, FrameId, LATE_READ, Mode, ProcessId, Profile, Sample, StackEnd, StackId, Unit, label_key,
+};
 
 /// Some of a profile's stacks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -70,7 +72,9 @@ impl Facts {
         let threads =
             || profile.threads.iter().zip(&sampled).filter_map(|(thread, &sampled)| sampled.then_some(thread));
         facts.threads = threads().count();
-        facts.processes = threads().map(|thread| (thread.pid, &thread.process)).collect::<FxHashSet<_>>().len();
+        let firsts = first_programs(profile);
+        let programs = threads().map(|thread| (thread.pid, &thread.process, thread.process_id.map(|id| firsts[id])));
+        facts.processes = programs.collect::<FxHashSet<_>>().len();
         let measures_cpu = profile.run.mode == Mode::Cpu && profile.run.unit == Unit::Nanoseconds;
         facts.unsampled =
             profile.run.cpu_time.filter(|_| measures_cpu).map(|all| all.saturating_sub(facts.total.weight));
@@ -94,6 +98,16 @@ impl Facts {
     pub fn all_cuts(&self) -> Portion {
         self.cuts().fold(Portion::default(), |sum, (_, cut)| sum.plus(cut))
     }
+}
+
+/// For each program, the first that its process ran. That tells apart the processes that have had one pid in turn.
+fn first_programs(profile: &Profile) -> IndexVec<ProcessId, ProcessId> {
+    let mut firsts = IndexVec::new();
+    for (id, process) in profile.processes.iter_enumerated() {
+        let earlier = process.parent.filter(|&parent| profile.processes[parent].pid == process.pid);
+        firsts.push(earlier.map_or(id, |earlier| firsts[earlier]));
+    }
+    firsts
 }
 
 /// The count of a sampled allocation is an estimate of allocations, not of samples.

@@ -185,7 +185,12 @@ fn unsampled(profile: &Profile, facts: &Facts) -> Remark {
     let mut text = format!("{time} ({share}) of the program's {} of CPU time went unsampled", duration(all));
     match profile.run.kernel_time.filter(|&kernel| notable && kernel >= missed / 2) {
         Some(kernel) => {
-            text += &format!("; it spent {} in the kernel, where --kernel samples too", duration(kernel));
+            text += &format!("; it spent {} in the kernel", duration(kernel));
+            text += if profile.run.method == emberprof_model::BY_HOLDS {
+                ", which holds cannot see"
+            } else {
+                ", where --kernel samples too"
+            };
         }
         None if missed == 0 => text = "all CPU time was sampled".to_owned(),
         None => {}

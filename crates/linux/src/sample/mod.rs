@@ -154,7 +154,7 @@ fn choose(
         }
         Err(error) if event.is_clock() && (!event.kernel || Event::default().probe().is_err()) => {
             let note = format!("holds took all samples, at a lower rate, because {}", why_no_events(&error));
-            session.builder.profile.run.method = "holds".to_owned();
+            session.builder.profile.run.method = emberprof_model::BY_HOLDS.to_owned();
             Ok(Box::new(PollingSampler::open(program, interval, options, note)?))
         }
         Err(error) => Err(Error::Unavailable(refusal::why_not(event, rate, &error))),
