@@ -218,7 +218,8 @@ impl BackgroundSymbolizer {
 
     /// Queues one job for each binary that has new frames.
     fn submit(&mut self, builder: &Builder) {
-        for (id, frame) in builder.profile.frames.iter_enumerated().skip(self.seen) {
+        for id in (self.seen..builder.profile.frames.len()).map(FrameId::new) {
+            let frame = &builder.profile.frames[id];
             if frame.places.is_empty() && frame.kind != FrameKind::Position {
                 self.waiting.entry(frame.object).or_default().push((id, frame.address, frame.kind));
             }

@@ -56,7 +56,7 @@ impl Classes {
     }
 
     /// Tells whether the block at an address is still this one, and then expects it no more.
-    pub fn settle(&mut self, address: u64, block: &Unclassified) -> bool {
+    pub fn take_if_same(&mut self, address: u64, block: &Unclassified) -> bool {
         self.0.get(&address) == Some(block) && self.0.remove(&address).is_some()
     }
 }

@@ -36,6 +36,11 @@ pub fn known(symbol: &str) -> Option<Signature> {
     }
 }
 
+/// Rules out most symbols of a large program by their first bytes: of C++'s, only operators are [`known`].
+pub fn may_be_known(start: &[u8]) -> bool {
+    !matches!(start, [b'_', b'Z', kind, ..] if !b"nd".contains(kind))
+}
+
 /// Whether the function with this symbol can leave its callers without their returning.
 pub fn unwinds(symbol: &str) -> bool {
     matches!(symbol, "_Unwind_RaiseException" | "longjmp" | "_longjmp" | "siglongjmp" | "__longjmp_chk")

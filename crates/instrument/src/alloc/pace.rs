@@ -4,15 +4,16 @@
 
 use std::ops::RangeInclusive;
 
-/// The nanoseconds of the run that pay for one sample whose thread waits, and for one with a copy of its stack.
-const PRICE_OF_WAIT: u64 = 1_000_000;
-const PRICE_OF_COPY: u64 = PRICE_OF_WAIT / 8;
+/// The nanoseconds of the run that pay for one sample whose thread waits, which takes a twentieth of this, and for one
+/// with a copy of its stack.
+const PRICE_OF_WAIT: u64 = 1_500_000;
+const PRICE_OF_COPY: u64 = PRICE_OF_WAIT / 12;
 /// And for each of its frames, since a lazy program's stack can have a hundred thousand.
 const PRICE_OF_FRAME: u64 = 2000;
 /// How much of that can be saved up.
 const MAX_SAVINGS: u64 = 200 * PRICE_OF_WAIT;
 /// An interval above the usual one is at most one part in this many of all bytes so far, or in fewer where samples are dear.
-const LEAST_SAMPLES: RangeInclusive<u64> = 16..=400;
+const LEAST_SAMPLES: RangeInclusive<u64> = 16..=128;
 
 /// The budget of one process.
 #[derive(Default)]
@@ -71,7 +72,7 @@ mod tests {
     fn a_burst_is_free_and_only_a_lasting_rush_lengthens_the_interval() {
         let (mut pace, shallow) = (Pace::default(), Effort { has_waited: true, frames: 10 });
         let changes: Vec<_> = (0..400).map(|index| pace.charge(index * 1000, shallow, 4000)).collect();
-        assert_eq!((changes[150], changes[399]), (Change::None, Change::Longer { eighths: 1, most: 4000 }));
+        assert_eq!((changes[150], changes[399]), (Change::None, Change::Longer { eighths: 1, most: 12_500 }));
         assert_eq!(pace.charge(50 * PRICE_OF_WAIT, shallow, 0), Change::Shorter);
         let deep = pace.charge(51 * PRICE_OF_WAIT, Effort { frames: 100_000, ..shallow }, 0);
         assert_eq!(deep, Change::Longer { eighths: 16, most: 100_000 });

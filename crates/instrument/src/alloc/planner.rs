@@ -74,7 +74,8 @@ impl<'a> Planner<'a> {
         if image::is_bare_loader(binary) {
             return named;
         }
-        for symbol in binary.symbols().filter(|symbol| symbol.kind == SymbolKind::Function) {
+        let symbols = binary.symbols_where(|name| !self.custom.is_empty() || functions::may_be_known(name));
+        for symbol in symbols.into_iter().filter(|symbol| symbol.kind == SymbolKind::Function) {
             if let Some((custom, found)) = self.custom.iter_mut().find(|(custom, _)| custom.is_named(symbol.name)) {
                 *found = true;
                 named.insert(symbol.address, (symbol.name, Role::Allocator(custom.signature)));
@@ -98,11 +99,12 @@ impl<'a> Planner<'a> {
         let probed: Vec<_> = probes.iter().map(|probe| probe.hook.function).collect();
         let roots: Vec<_> = named.iter().filter(|(_, (_, role))| *role != Role::Unwinder).map(|(&at, _)| at).collect();
         // Reading all code of a large runtime would take longer than many programs run.
-        let survey = Survey::new(if named.is_empty() {
-            image::of_some(binary, &probed)
-        } else {
-            image::with_tails(binary, &roots)
-        });
+        let survey = match named.is_empty() {
+            true => Survey::new(image::of_some(binary, &probed)),
+            false => {
+                Survey::around(image::with_tails(binary, &roots), &Vec::from_iter(named.keys().chain(&probed).copied()))
+            }
+        };
         let mut warn = |address: u64, trouble: &str| {
             if let Some(runtime) = runtime.as_ref().filter(|_| probed.contains(&address)) {
                 let (name, binary) = (runtime.name, binary.name());

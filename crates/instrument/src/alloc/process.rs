@@ -104,7 +104,7 @@ impl Process {
             self.apply(shared, tid, shared.clock.time(ticks.wrapping_sub(now) as i64), event);
         }
         for (address, block, header) in headers {
-            if self.classes.settle(address, &block) {
+            if self.classes.take_if_same(address, &block) {
                 self.classify(shared, block, &header);
             }
         }

@@ -28,15 +28,14 @@ pub fn tail_call(image: &Image, facts: &[Facts], callee: Callee, target: u64) ->
     }
 }
 
-/// Finds the aligned words outside of code that point into it. Relocations hold their addends so, too.
-pub fn find_pointers(image: &Image, labels: &mut Vec<u64>) {
-    let span = image.span();
+/// Finds the aligned words outside of code that point to `wanted` code. Relocations hold their addends so, too.
+pub fn find_pointers(image: &Image, wanted: impl Fn(u64) -> bool, labels: &mut Vec<u64>) {
     for &(start, bytes) in &image.segments {
         let skipped = (start.wrapping_neg() % 8) as usize;
         let (words, _) = bytes.get(skipped..).unwrap_or_default().as_chunks::<8>();
         for (index, word) in words.iter().enumerate() {
             let (value, at) = (u64::from_le_bytes(*word), start.wrapping_add((skipped + 8 * index) as u64));
-            if span.contains(&value) && image.function_at(at).is_none() {
+            if wanted(value) && image.function_at(at).is_none() {
                 labels.push(value);
             }
         }

@@ -85,6 +85,27 @@ impl Binary {
             .flat_map(|(owner, table)| table.symbols().filter_map(|symbol| owner.describe(&symbol)))
     }
 
+    /// Those of [`Self::symbols`] whose names begin in a `wanted` way, which spares measuring the others.
+    ///
+    /// `wanted` is given the bytes from the start of a name on, which may go on past its end.
+    pub fn symbols_where(&self, wanted: impl Fn(&[u8]) -> bool) -> Vec<Symbol<'_>> {
+        let mut found = Vec::new();
+        for table in TABLES {
+            let Some((owner, symbols)) = self.table(table) else { continue };
+            match owner.file() {
+                object::File::Elf64(file) => {
+                    found.extend(
+                        positions(file, table, &wanted).into_iter().flatten().filter_map(|at| self.read(table, at)),
+                    );
+                }
+                _ => found.extend(
+                    symbols.symbols().filter_map(|it| owner.describe(&it)).filter(|it| wanted(it.name.as_bytes())),
+                ),
+            }
+        }
+        found
+    }
+
     /// Whether there are names for more than what the binary exports.
     pub fn has_symbol_table(&self) -> bool {
         TABLES[1..].iter().any(|&table| self.table(table).is_some())
@@ -195,7 +216,8 @@ impl Binary {
         let (owner, symbols) = self.table(table)?;
         match (owner.file(), table) {
             (object::File::Elf64(file), Table::Static | Table::DebugFile) => {
-                positions(file, name.as_bytes())?.find_map(|index| self.read(table, index))
+                let is_it = |text: &[u8]| matches!(text.strip_prefix(name.as_bytes()), Some([0 | b'@', ..]));
+                positions(file, table, is_it)?.find_map(|index| self.read(table, index))
             }
             _ => symbols.symbols().filter_map(|symbol| owner.describe(&symbol)).find(|symbol| symbol.name == name),
         }
@@ -235,13 +257,16 @@ impl Index {
     }
 }
 
-/// Where `name` is in the static table. Comparing in place spares measuring every other name.
-fn positions<'a>(file: &'a ElfFile64<'a>, name: &'a [u8]) -> Option<impl Iterator<Item = SymbolIndex>> {
-    let symbols = file.elf_symbol_table();
+/// Where a table has the names that are `wanted`, going by the bytes from their start on.
+fn positions<'a>(
+    file: &'a ElfFile64<'a>,
+    table: Table,
+    wanted: impl Fn(&[u8]) -> bool,
+) -> Option<impl Iterator<Item = SymbolIndex>> {
+    let symbols = if let Table::Dynamic = table { file.elf_dynamic_symbol_table() } else { file.elf_symbol_table() };
     let strings = file.section_by_index(symbols.string_section()).ok()?.data().ok()?;
     Some(symbols.enumerate().filter_map(move |(index, symbol)| {
-        let rest = strings.get(symbol.st_name(file.endian()) as usize..)?.strip_prefix(name)?;
-        matches!(rest.first(), Some(0 | b'@')).then_some(index)
+        wanted(strings.get(symbol.st_name(file.endian()) as usize..)?).then_some(index)
     }))
 }
 

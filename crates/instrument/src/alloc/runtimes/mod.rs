@@ -226,8 +226,8 @@ fn address_of(binary: &Binary, name: &str) -> Option<u64> {
 
 /// The functions whose symbols start with `prefix`, but for the parts and copies that a compiler makes.
 fn functions_starting<'a>(binary: &'a Binary, prefix: &'a str) -> impl Iterator<Item = (&'a str, Range<u64>)> {
-    let functions = binary.symbols().filter(|symbol| symbol.kind == SymbolKind::Function);
-    let found = functions.filter(move |symbol| symbol.name.starts_with(prefix) && !symbol.name.contains('.'));
+    let symbols = binary.symbols_where(|name| name.starts_with(prefix.as_bytes())).into_iter();
+    let found = symbols.filter(|symbol| symbol.kind == SymbolKind::Function && !symbol.name.contains('.'));
     let mut found: Vec<_> = found.map(|symbol| (symbol.name, symbol.range())).collect();
     found.sort_unstable_by_key(|(_, range)| range.start);
     found.dedup_by_key(|(_, range)| range.start);

@@ -57,13 +57,19 @@ impl<'a> Survey<'a> {
             Self { image, facts: Vec::new(), labels: Vec::new(), entries, has_scalable_values: Vec::new() };
         let mut crossings = Vec::new();
         (0..survey.image.functions.len()).for_each(|function| survey.read(function, &mut crossings));
-        find_pointers(&survey.image, &mut survey.labels);
+        let span = survey.image.span();
+        find_pointers(&survey.image, |address| span.contains(&address), &mut survey.labels);
         sort(&mut survey.labels);
         sort(&mut survey.entries);
         protect_sequences(&mut survey.image, &survey.labels);
         find_fragments(&survey.image, &survey.labels, &crossings, &mut survey.facts);
         survey.spread_scalable_values();
         survey
+    }
+
+    /// One for hooks in a few functions. Which of them have SVE values depends on all their callers, so it is whole too.
+    pub fn around(image: Image<'a>, _roots: &[u64]) -> Self {
+        Self::new(image)
     }
 
     fn read(&mut self, function: usize, crossings: &mut Vec<Crossing>) {

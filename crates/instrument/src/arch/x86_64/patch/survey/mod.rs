@@ -4,6 +4,7 @@
 //! Whatever might be a way into the middle of a function *pins* that address. A needless pin costs
 //! at most a window; a missing one would crash the program, so every doubt ends in a pin.
 
+mod nearby;
 mod scan;
 
 use std::ops::Range;
@@ -30,14 +31,24 @@ pub struct Survey<'a> {
 }
 
 impl<'a> Survey<'a> {
-    pub fn new(mut image: Image<'a>) -> Self {
-        sort(&mut image.landing_pads);
-        let starts = image.functions.iter().map(|function| function.range.start).zip(0..).collect();
-        let mut survey = Self { image, starts, facts: Vec::new(), labels: Vec::new(), pins: Vec::new() };
+    pub fn new(image: Image<'a>) -> Self {
+        let survey = Self::blank(image);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let mut found = survey.read_all(0..survey.image.functions.len(), cores);
+        let span = survey.image.span();
+        find_pointers(&survey.image, |address| span.contains(&address), &mut found.labels);
+        survey.conclude(found)
+    }
+
+    fn blank(mut image: Image<'a>) -> Self {
+        sort(&mut image.landing_pads);
+        let starts = image.functions.iter().map(|function| function.range.start).zip(0..).collect();
+        Self { image, starts, facts: Vec::new(), labels: Vec::new(), pins: Vec::new() }
+    }
+
+    fn conclude(self, mut found: Findings) -> Self {
+        let mut survey = self;
         survey.facts = std::mem::take(&mut found.facts);
-        find_pointers(&survey.image, &mut found.labels);
         sort(&mut found.labels);
         sort(&mut found.data);
         survey.labels = std::mem::take(&mut found.labels);

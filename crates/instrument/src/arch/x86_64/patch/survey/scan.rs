@@ -62,7 +62,7 @@ impl Survey<'_> {
         })
     }
 
-    fn read(&self, function: usize, found: &mut Findings) -> Facts {
+    pub(super) fn read(&self, function: usize, found: &mut Findings) -> Facts {
         let (range, span) = (self.image.functions[function].range.clone(), self.image.span());
         let mut facts = Facts { whole: function, padded_end: range.end, ..Facts::default() };
         let (first_label, first_datum) = (found.labels.len(), found.data.len());
