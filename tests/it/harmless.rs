@@ -149,6 +149,6 @@ fn a_thread_costs_little_memory() {
     };
     let alone = megabytes("");
     let traced = megabytes("emberprof trace -q --");
-    assert!(traced[0] - alone[0] < 55 && traced[1] - alone[1] < 55, "{traced:?} against {alone:?}");
+    assert!(traced[0] < alone[0] + 55 && traced[1] < alone[1] + 55, "{traced:?} against {alone:?}");
     assert_eq!(scratch.calls("step"), 300 * 20_000);
 }

@@ -113,7 +113,8 @@ fn find_call(tid: u32, general: &libc::user_regs_struct) -> io::Result<Option<Sy
         return Ok(Some(call));
     }
     let kept = first_argument(tid, call.number)?.filter(|&first| first != x0);
-    let first = kept.or_else(|| noted_argument(tid, &call, general)).filter(|_| !has_left_handler(tid, general));
+    let first = kept.or_else(|| noted_argument(tid, &call, general)).or_else(|| only_epoll_instance(tid, &call));
+    let first = first.filter(|_| !has_left_handler(tid, general));
     Ok(first.map(|first| SystemCall { arguments: [first, x1, x2, x3, x4, x5], ..call }))
 }
 
@@ -140,6 +141,16 @@ fn noted_argument(tid: u32, call: &SystemCall, general: &libc::user_regs_struct)
     let State::Blocked { call: Some((number, arguments)), pc, sp } = noted else { return None };
     let is_same = (number, pc, sp) == (call.number, general.pc, general.sp) && arguments[1..] == call.arguments[1..];
     is_same.then_some(arguments[0])
+}
+
+/// The first argument of a wait for events that was interrupted, if its process has only one that it could be.
+fn only_epoll_instance(tid: u32, call: &SystemCall) -> Option<u64> {
+    if ![libc::SYS_epoll_pwait, libc::SYS_epoll_pwait2].contains(&call.number) || call.result > 0 {
+        return None;
+    }
+    let descriptors = std::fs::read_dir(format!("/proc/{tid}/fd")).ok()?.flatten();
+    let mut instances = descriptors.filter(|it| it.path().read_link().is_ok_and(|to| to == *"anon_inode:[eventpoll]"));
+    instances.next().filter(|_| instances.next().is_none())?.file_name().to_str()?.parse().ok()
 }
 
 /// The kernel still has the first argument of the last call, and shows it for as long as it takes that call to last.
