@@ -8,7 +8,7 @@ mod program;
 mod run;
 mod scope;
 #[cfg(test)]
-mod torn_memory;
+mod torn_memory_tests;
 mod walker;
 
 use std::ffi::OsString;

@@ -257,7 +257,7 @@ impl Sequencer {
                 self.real_time.iter_mut().for_each(|real_time| real_time.read(task, time, &wait, table))
             }
             RecordKind::QueuedTime(sum) => {
-                self.real_time.iter_mut().for_each(|real_time| real_time.settle(task, time, sum, table))
+                self.real_time.iter_mut().for_each(|real_time| real_time.share_queued_time(task, time, sum, table))
             }
             RecordKind::Throttled => {
                 self.was_throttled = true;

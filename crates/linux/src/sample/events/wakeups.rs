@@ -10,7 +10,7 @@ use crate::procfs;
 
 /// A thread that has only had brief waits has its sum read this often.
 const BRIEF_INTERVAL: u64 = 20_000_000;
-/// A wait that is not settled after this long counts as blocked to its end.
+/// A wait that has had no share of the queued time after this long counts as blocked to its end.
 const MAX_UNSETTLED: u64 = 200_000_000;
 
 /// A stretch in which a thread was off the processors without having been preempted.
@@ -55,7 +55,7 @@ impl Wakeups {
 
     /// Shares what is new in the scheduler's `sum` among the waits, by their lengths. Gives the long ones, and the
     /// part of the brief ones.
-    pub fn settle(&mut self, now: Timestamp, sum: u64) -> (Vec<Wait>, u64) {
+    pub fn share_queued_time(&mut self, now: Timestamp, sum: u64) -> (Vec<Wait>, u64) {
         let mut long = std::mem::take(&mut self.long);
         let brief = std::mem::take(&mut self.brief);
         let total = brief + long.iter().map(|wait| wait.weight).sum::<u64>();
@@ -67,7 +67,7 @@ impl Wakeups {
     }
 
     /// Gives the long waits as they are, and leaves the sum to later ones.
-    pub fn take_unsettled(&mut self) -> Vec<Wait> {
+    pub fn take_pending(&mut self) -> Vec<Wait> {
         std::mem::take(&mut self.long)
     }
 }
@@ -84,13 +84,18 @@ mod tests {
     #[test]
     fn only_what_preemptions_do_not_explain_goes_to_waits() {
         let mut wakeups = Wakeups { explained: 1000, ..Wakeups::default() };
-        let mut settle = |weight, brief, sum| {
+        let mut share_queued_time = |weight, brief, sum| {
             wakeups.add(Wait { start: Timestamp(0), span: weight, weight, count: 1, reading: None, queued: 0 });
             wakeups.brief = brief;
-            let (long, brief) = wakeups.settle(Timestamp(0), sum);
+            let (long, brief) = wakeups.share_queued_time(Timestamp(0), sum);
             (long[0].queued, brief)
         };
-        let shares = [settle(500, 0, 990), settle(300, 100, 1040), settle(50, 0, 2000), settle(50, 0, 2000)];
+        let shares = [
+            share_queued_time(500, 0, 990),
+            share_queued_time(300, 100, 1040),
+            share_queued_time(50, 0, 2000),
+            share_queued_time(50, 0, 2000),
+        ];
         assert_eq!(shares, [(0, 0), (30, 10), (50, 0), (0, 0)]);
     }
 }
