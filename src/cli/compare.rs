@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 
-use super::input::{Frames, Inputs, Reading};
+use super::input::{Frames, Inputs};
 use super::judging::Judging;
 use super::progress::Progress;
+use super::reading::Reading;
 use super::rows::check_label;
 use super::values;
 use emberprof_analysis::query::diff::{Comparison, Diff, Trial};

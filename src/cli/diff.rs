@@ -6,8 +6,9 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 
-use super::input::{Frames, Inputs, Reading};
+use super::input::{Frames, Inputs};
 use super::judging::Judging;
+use super::reading::Reading;
 use super::rows::check_label;
 use super::{usage_error, warn};
 use emberprof_analysis::import::folded;

@@ -8,9 +8,9 @@ use clap::Args as _;
 use clap::parser::ValueSource;
 
 use super::DEFAULT_PROFILE;
-use super::input::Reading;
 use super::output::Output;
 use super::progress::Progress;
+use super::reading::Reading;
 use emberprof_analysis::explain::explain;
 use emberprof_analysis::query::facts::Facts;
 use emberprof_analysis::render::findings::{self, Source};

@@ -18,7 +18,7 @@ use emberprof_pipeline::Output;
 
 /// Turn other tools' recordings into one small profile that needs neither them nor their binaries
 #[derive(clap::Args)]
-#[command(mut_arg("files", |files| files.required(true).default_value(None)))]
+#[command(mut_arg("files", |files| files.required(true).default_value(None).help("The files to read and sum")))]
 #[command(after_help = "Every command that reads profiles takes these too, plain or in gzip or zstd:
   perf.data, the output of perf script, a uftrace.data folder, pprof, folded stacks,
   V8's .cpuprofile and .heapprofile, JFR, Chrome trace events, speedscope, callgrind,

@@ -28,6 +28,7 @@ mod period;
 mod progress;
 #[cfg(target_os = "linux")]
 mod qprof;
+mod reading;
 #[cfg(target_os = "linux")]
 mod record;
 #[cfg(target_os = "linux")]

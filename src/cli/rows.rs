@@ -59,8 +59,16 @@ pub fn check_label(grain: Grain, keys: BTreeSet<&str>) -> anyhow::Result<()> {
     match grain {
         Grain::Label(key) if !keys.iter().any(|known| known.eq_ignore_ascii_case(key)) => {
             let words: Vec<&str> = GRAINS.iter().map(|&(name, _)| name).chain(keys).collect();
+            let recorder = match key.to_ascii_lowercase().as_str() {
+                label_key::WAIT | label_key::PEER | label_key::PATH | label_key::LOCK | label_key::OWNER => "--wall",
+                label_key::HEAP | label_key::TYPE => "--alloc",
+                label_key::TASK => "--tasks",
+                _ => "",
+            };
+            let source =
+                if recorder.is_empty() { String::new() } else { format!(", which comes from `record {recorder}`") };
             Err(usage_error(format_args!(
-                "no sample has a label `{key}`; here --by takes {}",
+                "no sample has a label `{key}`{source}; here --by takes {}",
                 printable(&words.join(", "))
             )))
         }

@@ -11,6 +11,7 @@ use emberprof_model::pattern::Syntax;
 
 /// Record every call of a program's functions, with its duration
 #[derive(clap::Args)]
+#[command(override_usage = "emberprof trace [OPTIONS] <--pid <PID[,PID...]>|COMMAND>")]
 #[command(mut_arg("all", |all| all.hide(true)), mut_arg("cgroup", |cgroup| cgroup.hide(true)))]
 #[command(after_help = "A PATTERN is a function's name or a regular expression, and may end in @LIBRARY.
 Repeat a flag, or separate with `;`, to give several.

@@ -7,8 +7,9 @@ use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::Context;
 
-use super::input::{Inputs, Reading};
+use super::input::Inputs;
 use super::progress::Progress;
+use super::reading::Reading;
 use super::say;
 use super::sources::SourceArgs;
 use emberprof_analysis::export::html;

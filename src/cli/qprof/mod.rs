@@ -11,8 +11,8 @@ use anyhow::Context;
 use clap::Parser;
 
 use self::settings::{Clock, Flags, Settings};
-use super::input::Reading;
 use super::output::write_file;
+use super::reading::Reading;
 use super::record::HOTTEST;
 use super::recording::conclude;
 use super::{printable_lines, say, warn};

@@ -9,8 +9,8 @@ use anyhow::{Context, bail};
 
 use super::triggers::{Dialect, Trigger};
 use crate::cli::filters::{Filters, HEADING, select};
-use crate::cli::input::Reading;
 use crate::cli::output::Output;
+use crate::cli::reading::Reading;
 use crate::cli::tui::explore;
 use crate::cli::{usage_error, values};
 use crate::tui::{self, Options, View};

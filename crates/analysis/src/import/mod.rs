@@ -63,6 +63,8 @@ pub struct Error {
 pub enum Cause {
     #[error("there is no such file; name a profile, or make one with `emberprof record -- COMMAND`")]
     Missing,
+    #[error("there is no such file, but --rotate has written its parts; put .* after its name")]
+    Rotated,
     #[error("it is empty; record it or copy it again")]
     Empty,
     #[error(
@@ -138,6 +140,7 @@ pub fn open_shallow(path: &Path, options: &Options) -> Result<(Profile, Option<V
 
 fn read_path(path: &Path, options: &Options) -> Result<Profile, Cause> {
     let file = File::open(path).map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound if path.with_added_extension("0001").exists() => Cause::Rotated,
         io::ErrorKind::NotFound => Cause::Missing,
         _ => error.into(),
     })?;

@@ -77,6 +77,8 @@ impl Holders {
             }
         }
         profile.samples.sort_by_key(|sample| sample.time);
+        // These describe the whole run, and would pass what was left out for unsampled.
+        (profile.run.cpu_time, profile.run.kernel_time) = (None, None);
         let text = "each wait for a lock is charged to the stack that the lock's owner had meanwhile".to_owned();
         profile.notes.push(Note { warning: false, text });
     }

@@ -168,18 +168,29 @@ fn machine_loops(steps: &[Step]) -> Vec<MachineLoop> {
         bodies.range(head + 1..latch + 1).any(|(_, (inner, _))| inner.is_subset(body))
     };
     let innermost = bodies.iter().filter(|&(&head, (body, latch))| !holds_another(head, body, *latch));
-    let describe = |(&head, (body, latch)): (&usize, &(BTreeSet<usize>, usize))| {
+    // Cycles that share an instruction are the paths of one loop, as where a compiler has copied its test into each arm.
+    let mut loops: Vec<(usize, BTreeSet<usize>, usize)> = Vec::new();
+    for (&head, (body, latch)) in innermost {
+        match loops.last_mut().filter(|(_, earlier, _)| !earlier.is_disjoint(body)) {
+            Some((_, earlier, last_latch)) => {
+                earlier.extend(body);
+                *last_latch = *latch.max(last_latch);
+            }
+            None => loops.push((head, body.clone(), *latch)),
+        }
+    }
+    let describe = |(head, body, latch): (usize, BTreeSet<usize>, usize)| {
         let body: Vec<&Step> = body.iter().map(|&at| &steps[at]).collect();
         let operations: Vec<Operation> = body.iter().map(|step| step.operation).collect();
         MachineLoop {
-            range: steps[head].address..=steps[*latch].address,
-            places: source_of(&body, &steps[*latch]),
+            range: steps[head].address..=steps[latch].address,
+            places: source_of(&body, &steps[latch]),
             weight: body.iter().fold(0, |sum, step| sum.saturating_add(step.weight)),
             verdict: judge(&operations),
             works_on_arrays: works_on_arrays(&operations),
         }
     };
-    innermost.map(describe).collect()
+    loops.into_iter().map(describe).collect()
 }
 
 /// The instructions on the paths from the first of `span` to its last that stay within it.
@@ -208,14 +219,14 @@ fn cycle<I: Iterator<Item = usize>>(span: RangeInclusive<usize>, successors: imp
 /// The places of the jump back, without the inlined calls that hold only a part of the loop, such as its test.
 fn source_of(body: &[&Step], latch: &Step) -> Vec<Place> {
     /// Compilers move a few instructions of other functions into a loop.
-    const MOST: f64 = 0.85;
+    const MIN_SHARE: f64 = 0.85;
     let calls = |places: &[Place], depth: usize| -> Option<Vec<_>> {
         let [inner, outer @ ..] = &places[places.len().checked_sub(depth)?..] else { return None };
         Some(outer.iter().map(|place| (place.function, place.line)).chain([(inner.function, None)]).collect())
     };
     let holds_most = |&depth: &usize| {
         let wanted = calls(latch.places, depth);
-        body.iter().filter(|step| calls(step.places, depth) == wanted).count() as f64 >= MOST * body.len() as f64
+        body.iter().filter(|step| calls(step.places, depth) == wanted).count() as f64 >= MIN_SHARE * body.len() as f64
     };
     let depth = (2..=latch.places.len()).take_while(holds_most).last().unwrap_or(1);
     latch.places[latch.places.len().saturating_sub(depth)..].to_vec()
@@ -302,6 +313,12 @@ mod tests {
         let sketch = |it: &SourceLoop| (it.places[0].line, it.verdict, it.other.map(|(verdict, _)| verdict));
         let vectorised = (Some(3), Verdict::Vectorised(Width::Vector256), Some(Verdict::Scalar));
         assert_eq!(Vec::from_iter(found.iter().map(sketch)), [vectorised, (Some(8), Verdict::Scalar, None)]);
+    }
+
+    #[test]
+    fn cycles_that_share_instructions_are_one_loop() {
+        // a: nop; b: nop; je a; nop; jne b
+        assert_eq!(found(&fixture::machine_code(Arch::X86_64, &[("909074fc9075fa", 3, 50)]))[0].copies.len(), 1);
     }
 
     #[test]

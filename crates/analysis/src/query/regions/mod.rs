@@ -50,13 +50,13 @@ impl Region {
     /// The innermost inlined function that has most of its weight, if one has. It is not a library's, if the code
     /// around it is the program's own.
     pub fn hot_inlined(&self, profile: &Profile, origins: &[Origin]) -> Option<FunctionId> {
-        const MOST: f64 = 2.0 / 3.0;
+        const MIN_SHARE: f64 = 2.0 / 3.0;
         let mut frames: Vec<_> = self.frames.iter().map(|&(id, weight)| (&profile.frames[id].places, weight)).collect();
         let mut chain = vec![self.function];
         loop {
             let next = |places: &[_]| places.iter().rev().nth(chain.len()).map(|place: &Place| place.function);
             let callees = frames.iter().filter_map(|&(places, weight)| Some((next(places)?, weight)));
-            let Some((callee, _)) = heaviest(callees).filter(|it| it.1 as f64 > self.weight as f64 * MOST) else {
+            let Some((callee, _)) = heaviest(callees).filter(|it| it.1 as f64 > self.weight as f64 * MIN_SHARE) else {
                 break;
             };
             frames.retain(|(places, _)| next(places) == Some(callee));
