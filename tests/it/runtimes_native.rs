@@ -7,6 +7,9 @@ use serde_json::Value;
 use crate::support::{Folded, Outcome, Scratch, is_called};
 
 const CHAIN: [&str; 4] = ["outer", "middle", "inner", "hot"];
+const EPOLL_WAIT: &str = if cfg!(target_arch = "aarch64") { "epoll_pwait" } else { "epoll_wait" };
+/// For aarch64, Debian's GHC compiles through LLVM, which gives no lines and names only what is exported.
+const GHC_HAS_DWARF: bool = cfg!(target_arch = "x86_64");
 const RECORD: &str = "emberprof record -q";
 
 /// A folder in which a workload has been built by its `Build:` line.
@@ -16,6 +19,9 @@ fn built(source: &str) -> Scratch {
         scratch.copy(&format!("tests/workloads/{name}"));
     }
     let text = fs::read_to_string(scratch.path(source)).unwrap();
+    if !GHC_HAS_DWARF {
+        scratch.write(source, text.replace("module Main (main)", "module Main"));
+    }
     if let Some((_, build)) = text.lines().find_map(|line| line.split_once("Build:")) {
         scratch.run(build);
     }
@@ -36,7 +42,7 @@ fn record_wait(scratch: &Scratch, command: &str) -> Folded {
         "timeout 100 sh -c 'until grep -qw ^{epoll_wait} /proc/{pid}/syscall; do sleep 0.01; done' &&
          for seconds in 0.3 1 4 16; do
              emberprof record -q --wall --duration $seconds -p {pid} &&
-                 emberprof export --format folded --thread {pid} | grep epoll_p*wait && break
+                 emberprof export --format folded --thread {pid} | grep {EPOLL_WAIT} && break
          done"
     ));
     server.kill().and_then(|()| server.wait()).unwrap();
@@ -94,7 +100,9 @@ fn haskell_stacks_cross_chunks_and_collections() {
     let stacks = record(&scratch, "./chain-hs deep");
     stacks.assert_chain(&["hs_main", "Main.outer", "Main.middle", "Main.inner", "Main.descend", "Main.hot"], 0.5);
     assert_depth(&stacks, "Main.descend", 10_001);
-    assert_line(&scratch, "Main.middle", "Chain.hs", 51);
+    if GHC_HAS_DWARF {
+        assert_line(&scratch, "Main.middle", "Chain.hs", 51);
+    }
 
     // With no name to go by, the stacks are whole and the collector's share is known all the same.
     scratch.run("strip --remove-section=.comment chain-hs");
@@ -117,7 +125,7 @@ fn haskell_stacks_join_c_in_both_directions() {
 #[test]
 fn a_blocked_haskell_thread_is_walked_without_a_hold() {
     let stacks = record_wait(&built("Waits.hs"), "./waits-hs");
-    stacks.assert_chain(&["hs_main", "epoll_wait"], 1.0);
+    stacks.assert_chain(&["hs_main", EPOLL_WAIT], 1.0);
     assert_eq!(stacks.share(&["frame_dummy"]), 0.0, "local code has the name of the symbol before it");
 }
 

@@ -190,7 +190,8 @@ fn rotated_files_hold_each_call_once_and_only_the_functions_that_they_use() {
     let report = scratch.json("emberprof report --json emberprof.data.*");
     let fib = report["functions"].as_array().unwrap().iter().find(|row| row["name"] == "fib").unwrap();
     assert_eq!(fib["calls"], 177 + 150_049);
-    let listed = scratch.run("for file in emberprof.data.*; do emberprof replay $file; done | grep -v continued | grep -c '| *fib()'");
+    let listed = scratch
+        .run("for file in emberprof.data.*; do emberprof replay $file; done | grep -v continued | grep -c '| *fib()'");
     assert_eq!(listed.trim(), (177 + 150_049).to_string());
     let last = scratch.run("ls emberprof.data.* | tail -1");
     assert!(profile(&scratch, last.trim()).functions.iter().all(|function| function.name != "fib"));

@@ -58,6 +58,9 @@ fn remedy(binary: &Binary) -> Option<String> {
             "install its debuginfo package, or record with --debuginfod".to_owned()
         }
         None if binary.name().starts_with("ld-musl") => "install musl-dbg".to_owned(),
+        None if crate::ghc::has_llvm_code(binary) => {
+            "GHC names only exported functions when it uses LLVM, so export more, or build with -fasm -g".to_owned()
+        }
         None if binary.has_symbol_table() => "build it with -g".to_owned(),
         None => "profile a build that is not stripped, or name the folder of its debug file in EMBERPROF_DEBUG_DIRS"
             .to_owned(),

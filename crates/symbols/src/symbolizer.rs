@@ -163,8 +163,14 @@ impl Symbolizer {
 
     fn haskell_procedure(&mut self, address: u64) -> Option<(Range<u64>, SourceFrame)> {
         let (modules, strings) = (self.ghc.as_mut()?, &mut self.strings);
-        self.debug_info
-            .with(|dwarf| modules.find(dwarf, address).map(|(range, frame)| (range, strings.verbatim(frame))))?
+        let described = self
+            .debug_info
+            .with(|dwarf| modules.find(dwarf, address).map(|(range, frame)| (range, strings.verbatim(frame))));
+        described.flatten().or_else(|| {
+            let (range, name) = ghc::llvm_procedure(&self.binary, address)?;
+            let frame = RawFrame { name: Some(name.into()), language: Language::Haskell, ..RawFrame::default() };
+            Some((range, strings.verbatim(frame)))
+        })
     }
 
     /// The bounds of code that has no symbol, and its Haskell module if it has one.

@@ -73,6 +73,7 @@ impl Walk<'_> {
                 (self.regs, self.exact) = (caller.regs, caller.exact);
                 Ok(())
             }
+            _ if self.is_end_of_fiber() => Err(StackEnd::Root),
             Some(Ok(caller)) if self.is_return_address(caller.regs.pc) => {
                 (self.regs, self.exact) = (caller.regs, false);
                 Ok(())
@@ -93,6 +94,12 @@ impl Walk<'_> {
         };
         (self.regs, self.exact) = (caller.regs, false);
         true
+    }
+
+    /// Whether this is where Boost.Context has a fiber's first function return to, which no unwind entry covers.
+    fn is_end_of_fiber(&self) -> bool {
+        let symbol = || self.binary_at(self.regs.pc).and_then(|(module, address)| module.binary.symbol_at(address));
+        !self.exact && symbol().is_some_and(|symbol| symbol.name == "make_fcontext")
     }
 
     /// Whether this is a thread that has yet to run. The call that makes one returns on two stacks, so unwind

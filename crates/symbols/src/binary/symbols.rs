@@ -125,8 +125,10 @@ impl Binary {
         let (index, section) = (self.code_index(), self.code_ranges().find(|range| range.contains(&address))?);
         let before = index.up_to(address);
         let start = before.last().map_or(section.start, |entry| entry.reach.clamp(section.start, address));
-        let next = index.0.get(before.len()).map(|next| next.address).filter(|next| section.contains(next));
-        Some((start..next.unwrap_or(section.end), next.and_then(|next| self.symbol_starting_at(next))))
+        // The marks of code and data that Arm's assemblers leave are no symbols.
+        let mut later = index.0[before.len()..].iter().take_while(|entry| section.contains(&entry.address));
+        let next = later.find_map(|entry| self.symbol_starting_at(entry.address));
+        Some((start..next.map_or(section.end, |next| next.address), next))
     }
 
     /// The variable or constant that holds `address`.

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use self::procedures::Procedure;
 use super::dwarf::{DwarfNames, RawFrame};
-use crate::binary::Binary;
+use crate::binary::{Binary, Symbol};
 use emberprof_model::Language;
 
 /// Whether `binary` holds Haskell code. Packagers strip `.comment`, so other signs count too.
@@ -64,6 +64,31 @@ impl Modules {
         (address < end)
             .then(|| (start..end, RawFrame { name: Some(name.into()), file, line, language: Language::Haskell }))
     }
+}
+
+/// The bounds and the name of the procedure at `address`, if GHC has compiled it through LLVM and no exported symbol
+/// covers that part. Each entry and return point then has a symbol, of which most are only serial numbers.
+pub fn llvm_procedure(binary: &Binary, address: u64) -> Option<(Range<u64>, String)> {
+    /// How many symbols are looked through for one that tells the module.
+    const MAX_LOCALS: usize = 2000;
+    let part = binary.symbol_at(address).filter(is_serial_number)?;
+    let range = info_tables::procedure(binary, address, 0..u64::MAX).unwrap_or(part.range());
+    let exported = binary.symbol_at(range.start).and_then(|entry| name(entry.name));
+    let name = exported.unwrap_or_else(|| {
+        let later = std::iter::successors(Some(part), |symbol| binary.gap_at(symbol.address)?.1);
+        let module = later.take(MAX_LOCALS).find_map(|symbol| names::split(symbol.name));
+        format!("{}+{:#x}", module.map_or_else(|| binary.name(), |(module, _)| module), range.start)
+    });
+    Some((range, name))
+}
+
+fn is_serial_number(symbol: &Symbol) -> bool {
+    symbol.name.ends_with(names::LLVM_SUFFIX) && !symbol.global
+}
+
+/// Whether GHC has compiled some of a binary through LLVM, as it does for aarch64 before version 9.2. Then `-g` does nothing.
+pub fn has_llvm_code(binary: &Binary) -> bool {
+    binary.symbols().any(|symbol| is_serial_number(&symbol))
 }
 
 /// The bounds of a procedure that has no symbol, and its module if the next symbol tells.

@@ -1,9 +1,12 @@
 //! GHC's symbols: `[package_]Module_name_suffix`, each part z-encoded.
 
+/// What the LLVM back end adds to the symbol of each definition.
+pub const LLVM_SUFFIX: &str = "$def";
 const SUFFIXES: [&str; 6] = ["_con_info", "_info", "_closure", "_slow", "_entry", "_bytes"];
 
 /// The module and the function of a symbol. A worker or a specialised copy gets its function's name.
 pub fn split(symbol: &str) -> Option<(String, String)> {
+    let symbol = symbol.strip_suffix(LLVM_SUFFIX).unwrap_or(symbol);
     let stem = SUFFIXES.iter().find_map(|suffix| symbol.strip_suffix(suffix))?;
     let ([_, module, name] | [module, name]) = stem.split('_').collect::<Vec<_>>()[..] else { return None };
     if !module.starts_with(|first: char| first.is_ascii_uppercase()) {
@@ -56,6 +59,7 @@ mod tests {
             ("Main_zdwouter_info", Some("Main outer")),
             ("base_GHCziShow_showListzuzu_info", Some("GHC.Show showList__")),
             ("base_GHCziBase_zpzp_info", Some("GHC.Base ++")),
+            ("Main_main_info$def", Some("Main main")),
             ("base_GHCziBase_zd_info", Some("GHC.Base $")),
             ("ghczmprim_GHCziTuple_Z3T_con_info", Some("GHC.Tuple (,,)")),
             ("Main_Z2H_closure", Some("Main (#,#)")),

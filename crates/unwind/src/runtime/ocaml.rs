@@ -6,8 +6,9 @@ use std::ops::Range;
 
 use super::Image;
 use super::generated::GcMarks;
+use crate::arch::registers::Register;
 use crate::{FrameTable, Runtime, Step, Walk};
-use emberprof_model::{Activity, StackEnd};
+use emberprof_model::{Activity, Arch, StackEnd};
 
 /// Through this function C enters OCaml code.
 const ENTRY: &str = "caml_start_program";
@@ -40,6 +41,7 @@ pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>>
     }
     Some(Box::new(Ocaml {
         glue: glue.map_or(0..0, |(start, end)| start..end),
+        entry: image.range(ENTRY).unwrap_or_default(),
         gc: GcMarks::new(image, |name| COLLECTOR.iter().any(|start| name.starts_with(start))),
     }))
 }
@@ -47,6 +49,7 @@ pub fn detect(image: &Image, table: &mut FrameTable) -> Option<Box<dyn Runtime>>
 struct Ocaml {
     /// The runtime's assembly code.
     glue: Range<u64>,
+    entry: Range<u64>,
     gc: GcMarks,
 }
 
@@ -57,8 +60,12 @@ impl Runtime for Ocaml {
         }
         // OCaml 5 marks each switch of stacks as a signal frame to please debuggers. Its caller made
         // an ordinary call all the same, and would otherwise get the line after that call.
+        let is_entry = !walk.exact && self.entry.contains(&walk.regs.pc);
         let stepped = walk.push_and_step_native();
         walk.exact = false;
+        if is_entry && stepped.is_ok() && walk.regs.arch == Arch::Aarch64 {
+            restore_preserved(walk);
+        }
         stepped.into()
     }
 
@@ -67,5 +74,17 @@ impl Runtime for Ocaml {
             walk.activity = Activity::Gc;
         }
         end
+    }
+}
+
+/// Reads x19 to x28 from the frame of [`ENTRY`] that has just been left, whose unwind entry does not say that it saves
+/// them. OCaml 4 keeps the return address of a call of C in the first.
+fn restore_preserved(walk: &mut Walk) {
+    const BELOW_CALLER: u64 = 144;
+    for (register, index) in (19..=28).map(Register).zip(0..) {
+        match walk.word(walk.regs.sp().wrapping_sub(BELOW_CALLER - 8 * index)) {
+            Ok(value) => walk.regs.set(register, value),
+            Err(_) => walk.regs.forget(register),
+        }
     }
 }
