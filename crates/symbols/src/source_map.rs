@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
 use oxc_sourcemap::Token;
+use serde::Deserialize;
 
 use crate::binary::Binary;
 use emberprof_model::text::decode;
@@ -22,7 +23,7 @@ pub enum NoMap {
     Unreadable,
     #[error("is larger than 256 MiB")]
     TooLarge,
-    #[error("is not a version 3 map without sections")]
+    #[error("is not a version 3 map")]
     Malformed,
     #[error("is of another build, since the script's file has changed since it was loaded")]
     Stale,
@@ -35,6 +36,24 @@ pub struct Original {
     pub source: usize,
     /// Counted from 1.
     pub line: u32,
+}
+
+/// A map can be made of others, one for each section of the script.
+#[derive(Deserialize)]
+struct Index {
+    sections: Option<Vec<Section>>,
+}
+
+#[derive(Deserialize)]
+struct Section {
+    offset: Offset,
+    map: serde_json::Value,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+struct Offset {
+    line: u32,
+    column: u32,
 }
 
 /// Lines and columns of generated code count from 0, and columns are in UTF-16 units.
@@ -76,15 +95,40 @@ impl SourceMap {
     /// `folder` is what the map's paths start from.
     fn parse(json: &[u8], folder: &Path) -> Result<Self, NoMap> {
         let json = decode(json);
-        let map = oxc_sourcemap::SourceMap::from_json_string(&json).map_err(|_| NoMap::Malformed)?;
+        let mut whole = Self { sources: Vec::new(), names: Vec::new(), tokens: Vec::new() };
+        match serde_json::from_str(&json).map_err(|_| NoMap::Malformed)? {
+            Index { sections: None } => whole.add(&json, Offset::default(), folder)?,
+            Index { sections: Some(sections) } => {
+                sections.iter().try_for_each(|section| whole.add(&section.map.to_string(), section.offset, folder))?
+            }
+        }
+        whole.tokens.sort_by_key(generated);
+        Ok(whole)
+    }
+
+    /// Takes in a plain map, of the generated code from `offset` on.
+    fn add(&mut self, json: &str, offset: Offset, folder: &Path) -> Result<(), NoMap> {
+        let map = oxc_sourcemap::SourceMap::from_json_string(json).map_err(|_| NoMap::Malformed)?;
+        let (sources, names) = (self.sources.len() as u32, self.names.len() as u32);
+        // The section before reaches no further.
+        let is_marked = map.get_tokens().any(|token| generated(&token) == (0, 0));
+        let boundary = Token::new(offset.line, offset.column, 0, 0, None, None);
+        self.tokens.extend((offset.column > 0 && !is_marked).then_some(boundary));
+        self.tokens.extend(map.get_tokens().map(|token| {
+            let (line, column) = generated(&token);
+            Token::new(
+                line.saturating_add(offset.line),
+                column.saturating_add(if line == 0 { offset.column } else { 0 }),
+                token.get_src_line(),
+                token.get_src_col(),
+                token.get_source_id().map(|id| id + sources),
+                token.get_name_id().map(|id| id + names),
+            )
+        }));
         let root = map.get_source_root().unwrap_or_default();
-        let mut tokens: Vec<Token> = map.get_tokens().collect();
-        tokens.sort_by_key(generated);
-        Ok(Self {
-            sources: map.get_sources().map(|source| source_path(folder, root, source)).collect(),
-            names: map.get_names().map(str::to_owned).collect(),
-            tokens,
-        })
+        self.sources.extend(map.get_sources().map(|source| source_path(folder, root, source)));
+        self.names.extend(map.get_names().map(str::to_owned));
+        Ok(())
     }
 
     /// Where the code at a position came from. What a bundler has added comes from nowhere.
@@ -203,6 +247,19 @@ mod tests {
         assert_eq!(lines.map(|it| it.map(|it| it.line)), [None, Some(1), Some(1), Some(3), None, None]);
         assert_eq!([2, 3, 9].map(|column| map.name(1, column)), [Some("total"), None, None]);
         assert_eq!(map.sources, ["/app/src/a.ts"]);
+    }
+
+    #[test]
+    fn each_section_has_its_own_offset_sources_and_names() {
+        let second = r#"{"version":3,"sources":["b.ts"],"names":["rest"],"mappings":"EAIAA;AACA"}"#;
+        let sections = [(0, 0, MAP), (1, 10, second)]
+            .map(|(line, column, map)| format!(r#"{{"offset":{{"line":{line},"column":{column}}},"map":{map}}}"#));
+        let index = format!(r#"{{"version":3,"sections":[{}]}}"#, sections.join(","));
+        let map = SourceMap::parse(index.as_bytes(), Path::new("/app/dist")).unwrap();
+        let place = |(line, column)| map.original(line, column).map(|it| (map.sources[it.source].as_str(), it.line));
+        let expected = [Some(("/app/src/a.ts", 3)), None, Some(("/app/dist/b.ts", 5)), Some(("/app/dist/b.ts", 6))];
+        assert_eq!([(1, 9), (1, 11), (1, 12), (2, 0)].map(place), expected);
+        assert_eq!([map.name(1, 2), map.name(1, 12)], [Some("total"), Some("rest")]);
     }
 
     #[test]
