@@ -3,7 +3,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -16,10 +16,11 @@ use super::reader::Reader;
 use super::sequencer::Sequencer;
 use super::tiers::{Choice, Tier, Tiers};
 use super::waits::WaitReader;
-use crate::{scheduler, timestamp};
+use crate::{procfs, scheduler, timestamp};
 
-/// A reader that misses so many samples in a row cannot get at its processor, and does better on another for a while.
-const MAX_MISSES: u32 = 16;
+/// A reader that misses so many samples in a row without running cannot get at its processor, and does better on
+/// another for a while.
+const MAX_MISSES: u32 = 8;
 const EXILE: u64 = 2_000_000_000;
 /// A reader that keeps the sequencer locked for so long has lost its processor, as it can to a real-time thread.
 const MAX_LOCK_WAIT: u64 = 100_000_000;
@@ -48,6 +49,17 @@ struct Post {
     /// Has the reader look at the flags.
     waker: Waker,
     reader: OnceLock<Pid>,
+    /// The reader's CPU time when it was last behind.
+    cpu_time: AtomicU64,
+}
+
+impl Post {
+    /// Whether the reader has run since this was last asked. It also misses samples while it first reads a binary's tables.
+    fn reader_has_run(&self) -> bool {
+        let schedule = |reader: &Pid| procfs::schedule(std::process::id(), reader.as_raw_pid() as u32);
+        let cpu_time = self.reader.get().and_then(schedule).map_or(0, |schedule| schedule.cpu_time);
+        self.cpu_time.swap(cpu_time, Ordering::Relaxed) != cpu_time
+    }
 }
 
 struct Waker(OwnedFd);
@@ -76,7 +88,8 @@ impl Drain {
         let in_place = tiers.choice().in_place;
         sequencer.in_place = in_place;
         let posts = sequencer.rings.rings.iter().map(|ring| {
-            Ok(Post { cpu: ring.cpu(), wakeups: ring.wakeups()?, waker: Waker::new()?, reader: OnceLock::new() })
+            let (reader, cpu_time) = Default::default();
+            Ok(Post { cpu: ring.cpu(), wakeups: ring.wakeups()?, waker: Waker::new()?, reader, cpu_time })
         });
         let shared = Arc::new(Shared {
             posts: posts.collect::<io::Result<_>>()?,
@@ -202,13 +215,14 @@ impl Shared {
         if let Some((kernel_times, period)) = sequencer.kernel_times.as_mut().zip(tiers.period()) {
             kernel_times.period = period;
         }
-        let starved: Vec<_> = sequencer.missed.iter().map(|&missed| missed >= MAX_MISSES).collect();
+        let take_if_many = |missed: &mut u32| *missed >= MAX_MISSES && std::mem::take(missed) > 0;
+        let behind: Vec<_> = sequencer.missed.iter_mut().map(take_if_many).collect();
         drop(sequencer);
         if self.in_place.swap(choice.in_place, Ordering::Relaxed) != choice.in_place {
             self.posts.iter().for_each(|post| post.waker.wake());
         }
-        for ((post, exile), is_starved) in self.posts.iter().zip(exiles).zip(starved) {
-            if exile.is_none() && is_starved {
+        for ((post, exile), is_behind) in self.posts.iter().zip(exiles).zip(behind) {
+            if exile.is_none() && is_behind && !post.reader_has_run() {
                 *exile = Some(now + EXILE);
                 self.release(post);
             } else if exile.take_if(|end| *end <= now).is_some() {
