@@ -8,7 +8,7 @@ use crate::support::{Folded, Outcome, Scratch, header, repository};
 
 const RECORD: &str = "emberprof record --alloc";
 const EVERY: &str = "emberprof record --alloc --alloc-interval 1";
-const PAGE: u64 = 4096;
+const PAGE: u64 = 65_536;
 
 /// Functions of `allocators.c` that any `malloc` serves alike, with the bytes that each allocates and never frees.
 const C_SITES: [(&str, u64, u64); 11] = [
@@ -129,14 +129,18 @@ fn build(scratch: &Scratch, compiler: &str, functions: &str, main: &str) {
 fn a_call_that_fails_frees_nothing_in_any_c_library() {
     let scratch = Scratch::new();
     let functions = "void *kept(void) { return malloc(1000); } void *freed_later(void) { return malloc(2000); }
-        void *mapped(void) { return mmap(0, 8192, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); }";
+        void *mapped(void) { return mmap(0, 131072, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); }";
     let main = "void *one = kept(), *other = freed_later(), *pages = mapped();
-        if (realloc(one, 1L << 60) || realloc(other, 1L << 60) || mremap(pages, 4096, 8192, 0) != MAP_FAILED) return 1;
+        if (realloc(one, 1L << 60) || realloc(other, 1L << 60) || mremap(pages, 65536, 131072, 0) != MAP_FAILED) return 1;
         free(other);";
     for compiler in ["gcc", "musl-gcc", "musl-gcc -static"] {
         build(&scratch, compiler, functions, main);
         scratch.run(&format!("{EVERY} -q -- ./own"));
-        assert_sites(&scratch, &[("kept", 1000, 1000), ("freed_later", 2000, 0), ("mapped", 8192, 8192)], compiler);
+        assert_sites(
+            &scratch,
+            &[("kept", 1000, 1000), ("freed_later", 2000, 0), ("mapped", 131_072, 131_072)],
+            compiler,
+        );
     }
 }
 

@@ -15,7 +15,8 @@
 #include <unistd.h>
 
 #define SITE __attribute__((noipa)) void
-enum { PAGE = 4096, MEGABYTE = 1 << 20, HANDED = 3000, THREADS = 4 };
+/* Any processor's pages divide this one. */
+enum { PAGE = 65536, MEGABYTE = 1 << 20, HANDED = 3000, THREADS = 4 };
 void *volatile sink;
 volatile size_t too_much = SIZE_MAX / 2;
 

@@ -24,10 +24,10 @@ int main() {
     floats(0.1f, 2, 0.5);
     extended(1.25L);
     // The page after this one cannot be read, and the text runs up to it.
-    char *page = (char *)mmap(nullptr, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    mprotect(page + 4096, 4096, PROT_NONE);
-    std::memcpy(page + 4093, "end", 3);
-    for (const char *each : {"hello, world", "", (const char *)nullptr, (const char *)16, (const char *)page + 4093}) text(each);
+    char *page = (char *)mmap(nullptr, 2 << 16, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    mprotect(page + 65536, 65536, PROT_NONE);
+    std::memcpy(page + 65533, "end", 3);
+    for (const char *each : {"hello, world", "", (const char *)nullptr, (const char *)16, (const char *)page + 65533}) text(each);
     aggregates({1, 2}, {}, 2.5, 7);
     strings("left", "right", 1);
     callback(text);
