@@ -167,7 +167,8 @@ fn an_erlang_stack_that_the_collector_is_moving_gets_no_extra_frames() {
     let scratch = built("crossing.erl");
     scratch.run(&format!("emberprof record -q --hold-budget 50 -- {}", erl("crossing", "regrow")));
     let stacks = scratch.stacks();
-    let under_resize = stacks.0.iter().filter(|(frames, _)| frames.iter().any(|frame| is_called(frame, "resize")));
+    let whole = stacks.0.iter().filter(|(frames, _)| !frames[0].starts_with("[cut"));
+    let under_resize = whole.filter(|(frames, _)| frames.iter().any(|frame| is_called(frame, "resize")));
     let depths = under_resize.map(|(frames, _)| frames.iter().filter(|frame| is_called(frame, "climb")).count());
     assert_eq!(std::collections::BTreeSet::from_iter(depths), [50_001].into());
 }

@@ -222,7 +222,7 @@ impl Session {
             }
             let overlay = Overlay::new(copy, live);
             let late = (is_exhausted && overlay.is_joined()).then(|| target.walk_in_place(at, &overlay, live));
-            interned = match late.filter(Stack::is_whole) {
+            interned = match late.filter(Stack::serves_if_late) {
                 Some(late) => Interned { is_late: true, ..self.intern(&late) },
                 None => self.intern(&stack),
             };

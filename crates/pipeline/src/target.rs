@@ -93,9 +93,9 @@ impl Stack {
         self.unwound.frames.drain(..count);
     }
 
-    /// Whether the walk went as far as any could.
-    pub fn is_whole(&self) -> bool {
-        matches!(self.unwound.end, StackEnd::Root | StackEnd::DepthLimit)
+    /// Whether it is worth having although it was read late: the walk went as far as any could, on a stack that stays put.
+    pub fn serves_if_late(&self) -> bool {
+        matches!(self.unwound.end, StackEnd::Root | StackEnd::DepthLimit) && !self.unwound.may_have_moved
     }
 }
 
@@ -115,8 +115,15 @@ impl Target {
         let frames = frames(&mut self.unwinder.lock().table);
         let frames = frames.into_iter().map(|frame| Walked { frame, pc: 0, sp: 0 }).collect();
         let names = Default::default();
-        let unwound =
-            Unwound { frames, end, activity: Activity::Running, needed_hold: false, left_known_code: false, names };
+        let unwound = Unwound {
+            frames,
+            end,
+            activity: Activity::Running,
+            needed_hold: false,
+            left_known_code: false,
+            may_have_moved: false,
+            names,
+        };
         Stack { unwound, unwinder: Arc::clone(&self.unwinder) }
     }
 

@@ -100,13 +100,16 @@ pub struct Unwound {
     pub needed_hold: bool,
     /// Whether unwind information led to an address at which no code is known to be mapped.
     pub left_known_code: bool,
+    /// Whether nothing would show if a runtime had moved the stack since the sample, so that only a thread that has stood
+    /// still vouches for it.
+    pub may_have_moved: bool,
     pub names: Names,
 }
 
 impl Unwound {
     pub fn of(walk: Walk, end: StackEnd) -> Self {
-        let Walk { frames, activity, needed_hold, left_known_code, names, .. } = walk;
-        Self { frames, end, activity, needed_hold, left_known_code, names }
+        let Walk { frames, activity, needed_hold, left_known_code, may_have_moved, names, .. } = walk;
+        Self { frames, end, activity, needed_hold, left_known_code, may_have_moved, names }
     }
 }
 

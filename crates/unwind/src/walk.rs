@@ -53,6 +53,7 @@ pub struct Walk<'a> {
     pub names: Names,
     pub(super) needed_hold: bool,
     pub(super) left_known_code: bool,
+    pub(super) may_have_moved: bool,
     /// A frame is looked up several times, and its caller is mostly in the same binary.
     latest_region: Cell<Option<&'a Region>>,
 }
@@ -73,6 +74,7 @@ impl<'a> Walk<'a> {
             names: Names::default(),
             needed_hold: false,
             left_known_code: false,
+            may_have_moved: false,
             latest_region: Cell::new(None),
         }
     }

@@ -395,7 +395,7 @@ impl Sequencer {
             Found::Walk { stack, has_left_copy: false } => {
                 return self.submit_claim(&claim, StackSource::Walked(stack), false, table);
             }
-            Found::Walk { stack, .. } if !is_exact && !stack.is_whole() => (None, 0),
+            Found::Walk { stack, .. } if !is_exact && !stack.serves_if_late() => (None, 0),
             Found::Walk { stack, .. } => {
                 let top = stack.unwound.frames.last().map_or(0, |outermost| outermost.sp);
                 let depth = if stack.unwound.needed_hold { u64::MAX } else { top.abs_diff(claim.at.registers.sp()) };

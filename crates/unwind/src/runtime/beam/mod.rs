@@ -35,6 +35,8 @@ const PROCESS_STACK_END: Range<u64> = 96..320;
 const C_STACK_REACH: u64 = 4096;
 /// A frame has at most 1024 slots, so a longer stretch without a return address is not a stack.
 const MAX_FRAME: u64 = 16 << 10;
+/// A stack of this size fills much of its heap, so that when that grows in place the new stack overlaps the old.
+const DEEP_STACK: u64 = 16 << 10;
 /// How many times the tables are looked for, and how many nanoseconds apart.
 const SEARCHES: u32 = 100;
 const SEARCH_INTERVAL: u64 = 5_000_000;
@@ -179,7 +181,8 @@ impl Beam {
                 let near_registers = |registers: u64| registers.wrapping_sub(walk.regs.sp()) < C_STACK_REACH;
                 let on_c_stack = !exact || walk.regs.get(registers).is_some_and(near_registers);
                 let sp = if on_c_stack { self.parked_stack_pointer(parking, walk)? } else { walk.regs.sp() };
-                self.scan(sp, frame_size, site == Site::Stub, walk)
+                let process = walk.regs.get(self.conventions.process).filter(|_| walk.moment.held);
+                self.scan_process(process, sp, frame_size, site == Site::Stub, walk)
             }
             ErlangStack::Apart(register) => self.walk_apart(register, site, frame_size, walk),
         }
@@ -243,7 +246,7 @@ impl Beam {
             walk.push(frame);
             (frame_size, in_stub) = (code.frame_size(pc, false, walk), false);
         }
-        self.scan(sp, frame_size, in_stub, walk)
+        self.scan_process(Some(process), sp, frame_size, in_stub, walk)
     }
 
     /// The function that a stub returns to, unless its return address is on the Erlang stack.
@@ -279,7 +282,7 @@ impl Beam {
             return Step::End(StackEnd::BadMemory);
         }
         self.name_running(process, walk);
-        Step::End(self.scan(stack.start, None, false, walk).err().unwrap_or(StackEnd::Root))
+        Step::End(self.scan_process(Some(process), stack.start, None, false, walk).err().unwrap_or(StackEnd::Root))
     }
 
     /// The stack that a `Process` has saved, if that is what is at `process`.
@@ -298,17 +301,40 @@ impl Beam {
         let words = end.wrapping_sub(memory.field(process, offset - 8)?) / 8;
         let holds_size = |&offset: &u64| memory.field(process, offset) == Some(words);
         self.heap_size_offset = self.heap_size_offset.or_else(|| (offset + 8..offset + 40).step_by(8).find(holds_size));
-        self.heap_size_offset.as_ref().is_none_or(holds_size).then_some(start..end)
+        let size = self.heap_size_offset.and_then(|offset| memory.field(process, offset));
+        size.is_none_or(|size| size >= words).then_some(start..end)
     }
 
-    /// Pushes the callers on the Erlang stack at `sp`, where the innermost function has a frame of `frame_size`.
+    /// Like [`Self::scan`], for a stack that must end where that of its process does. If it has been moved while it was
+    /// read, it is pieces of two.
+    fn scan_process(
+        &mut self,
+        process: Option<u64>,
+        sp: u64,
+        frame_size: Option<u64>,
+        in_stub: bool,
+        walk: &mut Walk,
+    ) -> Result<(), StackEnd> {
+        let inner = walk.frames.len();
+        let end = process.zip(self.stack_end_offset).and_then(|(process, at)| walk.moment.stack.field(process, at));
+        let found = self.scan(sp, frame_size, in_stub, walk)?;
+        if end.is_some_and(|end| end != found) {
+            walk.frames.truncate(inner);
+            return Err(StackEnd::BadMemory);
+        }
+        walk.may_have_moved = found.wrapping_sub(sp) > DEEP_STACK;
+        Ok(())
+    }
+
+    /// Pushes the callers on the Erlang stack at `sp`, where the innermost function has a frame of `frame_size`. Gives
+    /// the stack's end.
     fn scan(
         &mut self,
         mut sp: u64,
         mut frame_size: Option<u64>,
         mut in_stub: bool,
         walk: &mut Walk,
-    ) -> Result<(), StackEnd> {
+    ) -> Result<u64, StackEnd> {
         let (code, mut last_return) = (self.code.as_mut().ok_or(StackEnd::NoUnwindInfo)?, sp);
         // A deep stack is mostly one function that calls itself.
         let mut latest = (0, Site::NotAReturn);
@@ -319,10 +345,10 @@ impl Beam {
                 sp = beyond;
             }
             let word = walk.word(sp)?;
-            if word == self.normal_exit {
-                return Ok(());
-            }
             sp = sp.wrapping_add(8);
+            if word == self.normal_exit {
+                return Ok(sp);
+            }
             // Return addresses are aligned, which sets them apart from terms, unless no collector can see them.
             if !(word % 4 == 0 || in_stub) {
                 continue;
