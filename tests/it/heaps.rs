@@ -65,7 +65,7 @@ fn python_keeps_what_tracemalloc_finds_although_it_frees_all_at_its_end() {
     for python in ["/usr/bin/python3", "python3"] {
         let python = scratch.run(&format!("{python} -c 'import sys; print(sys.executable, end=\"\")'"));
         let truth = scratch.run(&format!("{python} heap.py 15 trace")).trim().parse().unwrap();
-        assert_eq!(scratch.run(&format!("{RECORD} --alloc-interval 8K -- {python} heap.py 15")), "15\n");
+        assert_eq!(scratch.run(&format!("{RECORD} --alloc-interval 2K -- {python} heap.py 15")), "15\n");
         let (all, live) = (scratch.stacks(), stacks(&scratch, "--live"));
         assert_near((live.share(&["leak"]) * live.total() as f64) as u64, truth);
         assert!((8.0..16.0).contains(&(all.share(&["churn"]) / all.share(&["leak"]))));

@@ -80,7 +80,9 @@ pub fn detect(binary: &Arc<Binary>) -> Option<Runtime> {
     free_lists.dedup_by_key(|(code, _)| code.start);
 
     let is_field = |address: &u64| state.contains(address) && *address != state.start && address.is_multiple_of(8);
-    let finalizing = used_by("_Py_IsFinalizing").chain(used_by("Py_IsFinalizing")).find(is_field);
+    // aarch64 makes an address from that of its page.
+    let fields = used_by("_Py_IsFinalizing").chain(used_by("Py_IsFinalizing")).filter(is_field);
+    let finalizing = fields.min_by_key(|address| address.is_multiple_of(PAGE));
     let probes = BEFORE_TEARDOWN.into_iter().filter_map(|name| {
         let probe = Probe::reporting(address_of(binary, name)?, Meaning::Teardown, Value::ZERO);
         Some(probe.if_above(Value::Address(finalizing?).load(), Value::ZERO))
