@@ -2,11 +2,10 @@
 
 use super::study::{Study, Use, is_certain, pattern, ratio, weigh};
 use super::{Finding, Kind};
-use crate::query::facts::is_in_kernel;
 use crate::query::nest::stacks_holding;
 use crate::query::timeline::has_times;
 use crate::render::number::percentage;
-use emberprof_model::{Activity, CodeObject, Mode, Sample, Unit};
+use emberprof_model::{Activity, CodeObject, Mode, ObjectKind, Profile, Sample, Unit};
 use emberprof_symbols::kernel::KERNEL;
 
 const ON_CPU: [Use; 4] = [Use::Program, Use::Collector, Use::Compiler, Use::Unplaced];
@@ -87,6 +86,11 @@ pub fn warm_up(study: &Study) -> Vec<Finding> {
     let evidence =
         if has_times(profile) { &["report", "--timeline", "--no-native"][..] } else { &["report", "--no-native"] };
     vec![Finding::new(Kind::WarmUp, share, text + ".", evidence).ranked(share / 2.0)]
+}
+
+fn is_in_kernel(profile: &Profile, sample: &Sample) -> bool {
+    let leaf = profile.stacks.leaf(sample.stack);
+    leaf.is_some_and(|frame| profile.objects[profile.frames[frame].object].kind == ObjectKind::Kernel)
 }
 
 pub fn kernel(study: &Study) -> Vec<Finding> {

@@ -10,7 +10,7 @@ use super::heap::{self, Level};
 use super::tally::Tally;
 use super::timeline::has_times;
 use emberprof_model::{
-    Activity, FrameId, LATE_READ, Mode, ObjectKind, ProcessId, Profile, Sample, StackEnd, StackId, Unit, label_key,
+    Activity, FrameId, LATE_READ, Mode, ProcessId, Profile, Sample, StackEnd, StackId, Unit, label_key,
 };
 
 /// Some of a profile's stacks.
@@ -98,11 +98,6 @@ impl Facts {
     pub fn all_cuts(&self) -> Portion {
         self.cuts().fold(Portion::default(), |sum, (_, cut)| sum.plus(cut))
     }
-}
-
-pub fn is_in_kernel(profile: &Profile, sample: &Sample) -> bool {
-    let leaf = profile.stacks.leaf(sample.stack);
-    leaf.is_some_and(|frame| profile.objects[profile.frames[frame].object].kind == ObjectKind::Kernel)
 }
 
 /// For each program, the first that its process ran. That tells apart the processes that have had one pid in turn.

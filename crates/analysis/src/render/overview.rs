@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::number::{amount, bytes, counted, duration, grouped, percentage};
 use super::style::{FAINT, HEADING, TextStyle, WARM, fit};
-use crate::query::facts::{Facts, HeapFacts, is_in_kernel, library_of_cuts};
+use crate::query::facts::{Facts, HeapFacts, library_of_cuts};
 use crate::query::group::shell_line;
 use crate::query::heap::unfollowed;
 use crate::query::tally::percent;
@@ -184,7 +184,9 @@ fn unsampled(profile: &Profile, facts: &Facts) -> Remark {
     let (time, share) = (duration(missed), percentage(missed, all));
     let mut text = format!("{time} ({share}) of the program's {} of CPU time went unsampled", duration(all));
     // Where the kernel has rows, what is missing is not its time.
-    let is_cause = |&kernel: &u64| kernel >= missed / 2 && !profile.samples.iter().any(|it| is_in_kernel(profile, it));
+    let is_cause = |&kernel: &u64| {
+        kernel >= missed / 2 && profile.objects.iter().all(|it| it.kind != emberprof_model::ObjectKind::Kernel)
+    };
     match profile.run.kernel_time.filter(|_| notable).filter(is_cause) {
         Some(kernel) => {
             text += &format!("; it spent {} in the kernel", duration(kernel));

@@ -3,17 +3,19 @@
 use emberprof_model::Run;
 
 use crate::record::Scope;
-use crate::{cgroup, procfs};
+use crate::{cgroup, now, procfs};
 
 pub struct CpuClock {
     scope: Scope,
     /// In user code and in the kernel.
     start: (u64, u64),
+    /// When it is next worth reading for a recording that may be killed.
+    due: u64,
 }
 
 impl CpuClock {
     pub fn start(scope: Scope) -> Self {
-        Self { start: Self::times(&scope).unwrap_or_default(), scope }
+        Self { start: Self::times(&scope).unwrap_or_default(), scope, due: 0 }
     }
 
     /// Counts from now on.
@@ -29,6 +31,16 @@ impl CpuClock {
                 let times = scope.processes().into_iter().filter_map(procfs::cpu_times);
                 Some(times.fold((0, 0), |sum, times| (sum.0 + times.0, sum.1 + times.1)))
             }
+        }
+    }
+
+    /// Reads it unless that would take a notable part of our time, as it does for hundreds of threads.
+    pub fn read_if_cheap(&mut self, run: &mut Run) {
+        const PACE: u64 = 4000;
+        let began = now();
+        if began >= self.due {
+            self.read(run);
+            self.due = began + PACE * (now() - began);
         }
     }
 

@@ -205,9 +205,12 @@ impl Source for SampledProgram {
 
     fn flush(&mut self, ends: bool) {
         self.sampler.flush(&mut self.session, ends);
-        self.clock.read(&mut self.session.builder.profile.run);
+        let run = &mut self.session.builder.profile.run;
         if ends {
+            self.clock.read(run);
             self.clock.restart();
+        } else {
+            self.clock.read_if_cheap(run);
         }
     }
 

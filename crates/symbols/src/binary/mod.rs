@@ -84,6 +84,7 @@ pub struct Binary {
     split_files: dwarf::SplitFiles,
     code_symbols: OnceLock<symbols::Index>,
     data_symbols: OnceLock<symbols::Index>,
+    searches: symbols::Searches,
     linkage: OnceLock<linkage::Linkage>,
     unwind_ranges: OnceLock<Vec<std::ops::Range<u64>>>,
 }
@@ -147,6 +148,7 @@ impl Binary {
             split_files: Default::default(),
             code_symbols: OnceLock::new(),
             data_symbols: OnceLock::new(),
+            searches: symbols::Searches::default(),
             linkage: OnceLock::new(),
             unwind_ranges: OnceLock::new(),
         }

@@ -1,9 +1,11 @@
 //! Symbols by name and by address, from all tables of a binary and of its debug files.
 
 use std::ops::Range;
+use std::sync::Mutex;
 
 use object::read::elf::{ElfFile64, Sym};
 use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, SymbolIndex, elf};
+use rustc_hash::FxHashMap;
 
 use super::Binary;
 
@@ -51,6 +53,10 @@ const TABLES: [Table; 4] = [Table::Dynamic, Table::Static, Table::DebugFile, Tab
 /// Symbols by rising address. It holds no names, since reading them all would page in megabytes.
 pub(super) struct Index(Vec<Entry>);
 
+/// Where each name is that has been searched for.
+#[derive(Default)]
+pub(super) struct Searches(Mutex<FxHashMap<String, Option<(Table, SymbolIndex)>>>);
+
 struct Entry {
     address: u64,
     /// The highest end of this and all earlier symbols, which bounds the search for one that encloses others.
@@ -62,14 +68,20 @@ struct Entry {
 impl Binary {
     /// The symbol of any kind with this name. Unless it is exported this reads through the symbol table once.
     pub fn symbol(&self, name: &str) -> Option<Symbol<'_>> {
-        self.exported_symbol(name).or_else(|| TABLES[1..].iter().find_map(|&table| self.scan(table, name)))
+        self.exported_symbol(name).or_else(|| {
+            // Each process of a program asks for the same few.
+            let mut searches = self.searches.0.lock().ok()?;
+            let search = || TABLES[1..].iter().find_map(|&table| Some((table, self.scan(table, name)?)));
+            let (table, index) = (*searches.entry(name.to_owned()).or_insert_with(search))?;
+            self.read(table, index)
+        })
     }
 
     /// The dynamic symbol with this name. This is quick enough to ask of every binary.
     pub fn exported_symbol(&self, name: &str) -> Option<Symbol<'_>> {
         let object::File::Elf64(file) = self.file() else { return None };
         let Ok(Some((hashes, _))) = file.elf_section_table().gnu_hash(file.endian(), file.data()) else {
-            return self.scan(Table::Dynamic, name);
+            return self.read(Table::Dynamic, self.scan(Table::Dynamic, name)?);
         };
         let versions = file.elf_section_table().versions(file.endian(), file.data()).ok().flatten().unwrap_or_default();
         let (name, symbols) = (name.as_bytes(), file.elf_dynamic_symbol_table());
@@ -214,14 +226,14 @@ impl Binary {
         Some((owner, owner.file().symbol_table()?))
     }
 
-    fn scan(&self, table: Table, name: &str) -> Option<Symbol<'_>> {
+    fn scan(&self, table: Table, name: &str) -> Option<SymbolIndex> {
         let (owner, symbols) = self.table(table)?;
         match (owner.file(), table) {
             (object::File::Elf64(file), Table::Static | Table::DebugFile) => {
                 let is_it = |text: &[u8]| matches!(text.strip_prefix(name.as_bytes()), Some([0 | b'@', ..]));
-                positions(file, table, is_it)?.find_map(|index| self.read(table, index))
+                positions(file, table, is_it)?.find(|&index| self.read(table, index).is_some())
             }
-            _ => symbols.symbols().filter_map(|symbol| owner.describe(&symbol)).find(|symbol| symbol.name == name),
+            _ => Some(symbols.symbols().find(|it| owner.describe(it).is_some_and(|it| it.name == name))?.index()),
         }
     }
 
