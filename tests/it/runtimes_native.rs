@@ -98,7 +98,9 @@ pub fn assert_reused_addresses_keep_their_names(stacks: &Folded) {
 fn haskell_stacks_cross_chunks_and_collections() {
     let scratch = built("Chain.hs");
     let stacks = record(&scratch, "./chain-hs deep");
-    stacks.assert_chain(&["hs_main", "Main.outer", "Main.middle", "Main.inner", "Main.descend", "Main.hot"], 0.5);
+    let chain = ["hs_main", "Main.outer", "Main.middle", "Main.inner", "Main.descend", "Main.hot"];
+    // LLVM inlines the last, and leaves no trace of that.
+    stacks.assert_chain(&chain[..chain.len() - usize::from(!GHC_HAS_DWARF)], 0.5);
     assert_depth(&stacks, "Main.descend", 10_001);
     if GHC_HAS_DWARF {
         assert_line(&scratch, "Main.middle", "Chain.hs", 51);
@@ -115,7 +117,8 @@ fn haskell_stacks_cross_chunks_and_collections() {
 fn haskell_stacks_join_c_in_both_directions() {
     let scratch = built("Crossing.hs");
     record(&scratch, "./crossing-hs safe").assert_chain(&["Main.outer", "Main.viaSafe", "c_spin"], 0.3);
-    let chain = ["Main.outer", "Main.viaRelay", "c_relay", "Main.back", "c_spin"];
+    let back = if GHC_HAS_DWARF { "Main.back" } else { "Main.back1" };
+    let chain = ["Main.outer", "Main.viaRelay", "c_relay", back, "c_spin"];
     record(&scratch, "./crossing-hs callback").assert_chain(&chain, 0.5);
     let stacks = record(&scratch, "./crossing-hs collect +RTS -N2 -qg");
     stacks.assert_chain(&["Main.outer", "Main.litter", "GarbageCollect"], 0.2);

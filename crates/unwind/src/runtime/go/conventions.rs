@@ -31,7 +31,7 @@ pub fn conventions(arch: Arch) -> &'static Conventions {
             goroutine: AArch64::X28,
             goroutine_in_tls: None,
             c_call_slots: &[(0, 8)],
-            callback_slot: 24,
+            callback_slot: 16,
             more_stack_depth: 16,
         },
     }

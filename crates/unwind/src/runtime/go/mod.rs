@@ -60,6 +60,8 @@ enum Role {
     Scheduler,
     CallsC,
     CalledFromC,
+    /// Its frame is laid out as C's are, with its record at the top.
+    EntryFromC,
     ReturnsFromSignal,
     /// Sets the stack pointer by itself, as a call of the vDSO does.
     OtherStack,
@@ -154,7 +156,15 @@ impl Go {
             Role::Outermost => Err(StackEnd::Root),
             Role::Parks if !walk.exact => Err(StackEnd::Root),
             Role::MoreStack if self.progress.rescheduled => Err(StackEnd::Root),
-            Role::Plain | Role::Scheduler | Role::Parks => self.pop(sp, size, walk),
+            Role::EntryFromC if has_link(walk) && size > 0 && !walk.exact => {
+                let record = sp.wrapping_add(size).wrapping_sub(16);
+                let (fp, pc) = (walk.word(record)?, walk.return_address_at(record.wrapping_add(8))?);
+                walk.regs.set_fp(fp);
+                self.enter(pc, record.wrapping_add(16), walk)
+            }
+            // Its frame may be half built, and has no return address where Go's have.
+            Role::EntryFromC if has_link(walk) && size > 0 => Err(StackEnd::NoUnwindInfo),
+            Role::Plain | Role::Scheduler | Role::Parks | Role::EntryFromC => self.pop(sp, size, walk),
             Role::Injected => {
                 self.pop(sp, size, walk)?;
                 walk.exact = true;
@@ -230,14 +240,8 @@ impl Go {
     fn pop(&self, sp: u64, size: u64, walk: &mut Walk) -> Result<(), StackEnd> {
         let top = sp.wrapping_add(size);
         if has_link(walk) {
-            // C code enters Go through a frame that is laid out as C's are, with its record at the top.
-            let at_top = |walk: &Walk| walk.return_address_at(top.wrapping_sub(8)).ok();
             let pc = return_address(sp, size, walk)?;
-            let (pc, fp) = match at_top(walk).filter(|_| size > 0 && walk.space.find(pc).is_none()) {
-                Some(pc) => (pc, walk.word(top.wrapping_sub(16))?),
-                None => (pc, top.wrapping_sub(8)),
-            };
-            walk.regs.set_fp(fp);
+            walk.regs.set_fp(top.wrapping_sub(8));
             return self.enter(pc, top, walk);
         }
         if size > 0 {
@@ -284,6 +288,7 @@ fn role(function: &GoFunction) -> Role {
         "sigreturn" | "sigreturn__sigaction" => Role::ReturnsFromSignal,
         // Go's own walks end at the handler of a signal.
         "sigtramp" => Role::Plain,
+        _ if function.name() == "crosscall2" => Role::EntryFromC,
         _ if function.is_top_frame() => Role::Outermost,
         _ if function.switches_stacks() => Role::OtherStack,
         _ => Role::Plain,
