@@ -6,6 +6,8 @@ use emberprof_model::StackEnd;
 
 /// Many stacks fail when they are read late, but one in this many still makes sense.
 const ENOUGH: u64 = 32;
+/// The first walks are often all late, since tables have to be read.
+const MIN_WALKS: u64 = 128;
 
 /// Counts the walks that a runtime takes part in, and warns if nearly all of them fail.
 pub struct Misreads {
@@ -43,7 +45,7 @@ impl Misreads {
         let Some(failed) = self.failed.take() else { return };
         self.walks += 1;
         self.failures += u64::from(failed);
-        if self.walks >= ENOUGH && self.walks.is_power_of_two() && self.walks - self.failures < self.walks / ENOUGH {
+        if self.walks >= MIN_WALKS && self.walks.is_power_of_two() && self.walks - self.failures < self.walks / ENOUGH {
             walk.table.warn(self.warning.clone());
         }
     }
