@@ -58,3 +58,13 @@ fn what_a_mode_cannot_take_is_refused_by_name() {
         assert!(said.contains(cause), "{flags}: {said}");
     }
 }
+
+#[test]
+fn a_title_that_is_shorter_than_the_arguments_has_no_empty_words() {
+    let scratch = Scratch::new();
+    let script = "process.title = 'server'; fs.writeFileSync('ready', ''); while (!fs.existsSync('stop'));";
+    let server = crate::tracing::start(&scratch, &format!("exec node -e \"{script}\""));
+    scratch.run(&format!("emberprof record -q --duration 0.1 -p {}", server.id()));
+    crate::tracing::finish(&scratch, server);
+    assert_eq!(scratch.run("emberprof report | head -n 1").split(" (").next().unwrap().trim(), "server");
+}

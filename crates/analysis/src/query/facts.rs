@@ -152,3 +152,23 @@ impl HeapFacts {
         Some(Self { never_freed, peak: has_times(profile).then(|| heap::peak(&levels)) })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use emberprof_model::{Process, Thread};
+
+    use super::*;
+    use crate::query::fixture;
+
+    #[test]
+    fn processes_that_have_had_one_pid_count_apart_and_an_exec_of_the_same_program_does_not() {
+        let mut profile = fixture::profile(&[("a", 1), ("b", 1), ("c", 1)]);
+        let first = profile.processes.next_idx();
+        for (index, parent) in [None, Some(first), None].into_iter().enumerate() {
+            let id = profile.processes.push(Process { pid: 7, parent, ..Process::default() });
+            let thread = Thread { process_id: Some(id), ..Thread::new(7, 7, "job", "job") };
+            profile.samples[index].thread = profile.threads.push(thread);
+        }
+        assert_eq!(Facts::of(&profile).processes, 2);
+    }
+}
