@@ -54,11 +54,12 @@ struct Post {
 }
 
 impl Post {
-    /// Whether the reader has run since this was last asked. It also misses samples while it first reads a binary's tables.
-    fn reader_has_run(&self) -> bool {
-        let schedule = |reader: &Pid| procfs::schedule(std::process::id(), reader.as_raw_pid() as u32);
-        let cpu_time = self.reader.get().and_then(schedule).map_or(0, |schedule| schedule.cpu_time);
-        self.cpu_time.swap(cpu_time, Ordering::Relaxed) != cpu_time
+    /// Whether the reader could run, and has not since this was last asked. It also misses samples while it first reads
+    /// a binary's tables, or waits for the thread that does.
+    fn is_starved(&self) -> bool {
+        let Some(tid) = self.reader.get().map(|reader| reader.as_raw_pid() as u32) else { return false };
+        let cpu_time = procfs::schedule(std::process::id(), tid).map_or(0, |schedule| schedule.cpu_time);
+        self.cpu_time.swap(cpu_time, Ordering::Relaxed) == cpu_time && procfs::status(tid, "State") == Some('R')
     }
 }
 
@@ -222,7 +223,7 @@ impl Shared {
             self.posts.iter().for_each(|post| post.waker.wake());
         }
         for ((post, exile), is_behind) in self.posts.iter().zip(exiles).zip(behind) {
-            if exile.is_none() && is_behind && !post.reader_has_run() {
+            if exile.is_none() && is_behind && post.is_starved() {
                 *exile = Some(now + EXILE);
                 self.release(post);
             } else if exile.take_if(|end| *end <= now).is_some() {
