@@ -131,6 +131,7 @@ impl Runtime for Beam {
     }
 
     fn retire(&mut self, table: &mut FrameTable) {
+        self.misreads.conclude(table);
         if self.code.is_none() && self.searches.0 >= SEARCHES / 10 {
             warn_of_version(&self.image, table);
         }

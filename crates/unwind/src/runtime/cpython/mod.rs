@@ -211,6 +211,10 @@ impl Runtime for Python {
         stack.cut.unwrap_or(end)
     }
 
+    fn retire(&mut self, table: &mut FrameTable) {
+        self.misreads.conclude(table);
+    }
+
     fn lock(&mut self, futex: u64, walk: &mut Walk) -> Option<Lock> {
         self.gil_at(futex, walk)
     }

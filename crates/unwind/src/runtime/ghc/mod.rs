@@ -127,6 +127,10 @@ impl Runtime for Ghc {
         end
     }
 
+    fn retire(&mut self, table: &mut FrameTable) {
+        self.misreads.conclude(table);
+    }
+
     fn tasks(&mut self, walk: &mut Walk) -> Option<Vec<u64>> {
         self.all_threads(walk)
     }

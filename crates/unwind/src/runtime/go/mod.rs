@@ -117,6 +117,10 @@ impl Runtime for Go {
         end
     }
 
+    fn retire(&mut self, table: &mut FrameTable) {
+        self.misreads.conclude(table);
+    }
+
     fn tasks(&mut self, walk: &mut Walk) -> Option<Vec<u64>> {
         self.all_goroutines(walk.moment.stack)
     }

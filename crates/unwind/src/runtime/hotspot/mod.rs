@@ -205,6 +205,10 @@ impl Runtime for HotSpot {
         }
     }
 
+    fn retire(&mut self, table: &mut FrameTable) {
+        self.misreads.conclude(table);
+    }
+
     fn lock(&mut self, _: u64, walk: &mut Walk) -> Option<Lock> {
         let State::Running(jvm) = &mut self.state else { return None };
         jvm.threads.as_mut()?.pending_monitor(&walk.moment)

@@ -21,7 +21,7 @@ pub use self::sources::{Cache, Source};
 use super::Image;
 use super::misreads::Misreads;
 use crate::arch::registers::{Register, Registers};
-use crate::{Runtime, Step, Walk};
+use crate::{FrameTable, Runtime, Step, Walk};
 use emberprof_model::{Activity, StackEnd};
 
 /// Reads the calls of one language.
@@ -130,7 +130,7 @@ pub fn callees_of(image: &Image, name: &str) -> Vec<Range<u64>> {
 }
 
 /// Warns that a binary holds an interpreter that cannot be read.
-pub fn warn_unknown(image: &Image, table: &mut crate::FrameTable, known: &str) {
+pub fn warn_unknown(image: &Image, table: &mut FrameTable, known: &str) {
     table.warn(format!("{} is not {known}, so only its native frames are shown", image.binary.name()));
 }
 
@@ -204,5 +204,9 @@ impl<R: Reader> Runtime for Interpreter<R> {
         }
         self.merger.merge(walk, &calls, &self.native);
         if is_cut { StackEnd::BadMemory } else { end }
+    }
+
+    fn retire(&mut self, table: &mut FrameTable) {
+        self.misreads.conclude(table);
     }
 }

@@ -122,6 +122,7 @@ impl Runtime for V8 {
     fn retire(&mut self, table: &mut FrameTable) {
         /// Fewer are not worth a warning, and show as what they are in any case.
         const NOTABLE: u64 = 20;
+        self.misreads.conclude(table);
         if self.walks_lacking_names >= NOTABLE.max(self.walks / 100) {
             table.warn(
                 "some JavaScript frames have no name, because Node had freed their code or had ended before they were \
