@@ -1,9 +1,9 @@
 //! Recordings of a cgroup and of everything. They need a machine of their own, which `scripts/test-machine` emulates.
 
-use crate::support::Scratch;
+use crate::support::{Scratch, is_emulated};
 
 fn on_own_machine() -> Scratch {
-    assert!(std::env::var_os("EMBERPROF_TEST_MACHINE").is_some(), "only scripts/test-machine may run this test");
+    assert!(is_emulated(), "only scripts/test-machine may run this test");
     let scratch = Scratch::new();
     scratch.workload("shares.c");
     scratch

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::support::{Folded, Outcome, Scratch, is_called};
+use crate::support::{Folded, Outcome, Scratch, is_called, is_emulated};
 
 const CHAIN: [&str; 4] = ["outer", "middle", "inner", "hot"];
 const EPOLL_WAIT: &str = if cfg!(target_arch = "aarch64") { "epoll_pwait" } else { "epoll_wait" };
@@ -101,7 +101,8 @@ fn haskell_stacks_cross_chunks_and_collections() {
     let chain = ["hs_main", "Main.outer", "Main.middle", "Main.inner", "Main.descend", "Main.hot"];
     // LLVM inlines the last, and leaves no trace of that.
     stacks.assert_chain(&chain[..chain.len() - usize::from(!GHC_HAS_DWARF)], 0.5);
-    assert_depth(&stacks, "Main.descend", 10_001);
+    // Where the hot code is a part of `descend`, its innermost call of itself cannot be told from the running one.
+    assert_depth(&stacks, "Main.descend", 10_000 + usize::from(GHC_HAS_DWARF));
     if GHC_HAS_DWARF {
         assert_line(&scratch, "Main.middle", "Chain.hs", 51);
     }
@@ -119,7 +120,9 @@ fn haskell_stacks_join_c_in_both_directions() {
     record(&scratch, "./crossing-hs safe").assert_chain(&["Main.outer", "Main.viaSafe", "c_spin"], 0.3);
     let back = if GHC_HAS_DWARF { "Main.back" } else { "Main.back1" };
     let chain = ["Main.outer", "Main.viaRelay", "c_relay", back, "c_spin"];
-    record(&scratch, "./crossing-hs callback").assert_chain(&chain, 0.5);
+    // An emulated recorder takes seconds to learn the runtime, and cuts the stacks of that time.
+    let rounds = if is_emulated() { 600 } else { 80 };
+    record(&scratch, &format!("./crossing-hs callback {rounds}")).assert_chain(&chain, 0.5);
     let stacks = record(&scratch, "./crossing-hs collect +RTS -N2 -qg");
     stacks.assert_chain(&["Main.outer", "Main.litter", "GarbageCollect"], 0.2);
     assert!(gc_share(&scratch, "Main.litter") > 0.3);
@@ -168,11 +171,14 @@ fn erlang_stacks_may_be_deep_and_their_modules_replaced() {
 #[test]
 fn an_erlang_stack_that_the_collector_is_moving_gets_no_extra_frames() {
     let scratch = built("crossing.erl");
-    scratch.run(&format!("emberprof record -q --hold-budget 50 -- {}", erl("crossing", "regrow")));
-    let stacks = scratch.stacks();
-    let whole = stacks.0.iter().filter(|(frames, _)| !frames[0].starts_with("[cut"));
-    let under_resize = whole.filter(|(frames, _)| frames.iter().any(|frame| is_called(frame, "resize")));
-    let depths = under_resize.map(|(frames, _)| frames.iter().filter(|frame| is_called(frame, "climb")).count());
+    let depths_of_a_run = |_| {
+        scratch.run(&format!("emberprof record -q --hold-budget 50 -- {}", erl("crossing", "regrow")));
+        let count = |frames: &[String], name| frames.iter().filter(|frame| is_called(frame, name)).count();
+        let whole = scratch.stacks().0.into_iter().filter(|(frames, _)| !frames[0].starts_with("[cut"));
+        whole.filter(move |(frames, _)| count(frames, "resize") > 0).map(move |(frames, _)| count(&frames, "climb"))
+    };
+    // Such stacks are cut when they are read late, as most are on a busy machine.
+    let depths = (0..12).flat_map(depths_of_a_run).take(10);
     assert_eq!(std::collections::BTreeSet::from_iter(depths), [50_001].into());
 }
 

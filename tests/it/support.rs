@@ -164,11 +164,16 @@ impl Folded {
     pub fn assert_chain(&self, chain: &[&str], least: f64) {
         let hot = self.share(&chain[chain.len() - 1..]);
         // Emulation slows some code far more than other code.
-        let least = if std::env::var_os("EMBERPROF_TEST_MACHINE").is_some() { least / 4.0 } else { least };
+        let least = if is_emulated() { least / 4.0 } else { least };
         assert!(hot >= least, "the end of {chain:?} has {hot:.2} of the weight");
         let whole = self.share(chain) / hot;
         assert!(whole >= 0.9, "only {whole:.2} of the hot weight has the chain {chain:?}");
     }
+}
+
+/// Whether `scripts/test-machine` runs the tests.
+pub fn is_emulated() -> bool {
+    std::env::var_os("EMBERPROF_TEST_MACHINE").is_some()
 }
 
 /// Whether `frame` is `name`, with or without a qualifier before it and parameters or an arity after it.

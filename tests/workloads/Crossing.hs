@@ -2,7 +2,7 @@
 -- Build: ghc -O -g -threaded -rtsopts -outputdir build-crossing -o crossing-hs Crossing.hs crossing.c
 -- Run:   ./crossing-hs unsafe     outer > viaUnsafe > c_spin
 --        ./crossing-hs safe       outer > viaSafe > c_spin, while another thread keeps the collector moving stacks
---        ./crossing-hs callback   outer > viaRelay > c_relay > back > c_spin
+--        ./crossing-hs callback   outer > viaRelay > c_relay > back > c_spin; a number after it is how often
 --        ./crossing-hs collect    outer > litter, which spends most of its time in the collector
 {-# LANGUAGE BangPatterns #-}
 module Main (main) where
@@ -39,7 +39,8 @@ outer work k !acc = work acc >>= outer work (k - 1)
 
 main :: IO ()
 main = do
-  [mode] <- getArgs
+  mode : more <- getArgs
+  let rounds = read (head (more ++ ["80"]))
   work <- case mode of
     "unsafe" -> pure viaUnsafe
     "safe" -> viaSafe <$ forkIO (forever (performGC >> threadDelay 1000))
@@ -47,5 +48,5 @@ main = do
     _ -> pure litter
   -- Unlike the main thread, a forked one starts with a stack that is small enough to be moved.
   done <- newEmptyMVar
-  _ <- forkIO (outer work 80 1 >>= putMVar done)
+  _ <- forkIO (outer work rounds 1 >>= putMVar done)
   takeMVar done >>= print

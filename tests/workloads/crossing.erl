@@ -63,7 +63,7 @@ left() -> hot(100000000, 1) + 1.
 
 right() -> hot(100000000, 2) + 1.
 
-stale() -> io:format("~b~n", [churn(10000000, {1, 2, 3, 4, 5, 6})]).
+stale() -> io:format("~b~n", [churn(80000000, {1, 2, 3, 4, 5, 6})]).
 
 churn(0, _Six) -> 0;
 churn(N, Six) -> churn(N - 1 + dig(8) * wide(Six), Six).

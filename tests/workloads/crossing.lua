@@ -56,6 +56,8 @@ function litter()
   end
 end
 
+-- An emulated recorder takes this long to learn the interpreter.
+if os.getenv("EMBERPROF_TEST_MACHINE") then spin(1) end
 shop.open()
 descend(3000)
 in_coroutine()
