@@ -217,7 +217,7 @@ impl Session {
         target.host.with_memory(target.memory_id, &mut |live| {
             let stack = target.walk_copy(at, &copy, live);
             let is_exhausted = stack.unwound.end == StackEnd::CopyExhausted;
-            if is_exhausted {
+            if is_exhausted || stack.unwound.needed_hold {
                 self.exhausted_copy = Some(target.task);
             }
             let overlay = Overlay::new(copy, live);
