@@ -3,6 +3,8 @@
 //! A trace has a snapshot for each place at which the interpreter can take over from it, with the calls that are under
 //! way there. They are taken before the checks that follow a side effect, so a place is that of the last such check.
 
+use std::collections::BTreeMap;
+
 use super::conventions::conventions;
 use super::objects::{FUNCTION, Objects, PROTOTYPE, TRACE, TYPE};
 use crate::arch::registers::Registers;
@@ -18,6 +20,10 @@ const TRACE_PROTOTYPE: u64 = 64;
 const TRACE_CODE_SIZE: u64 = 84;
 const TRACE_CODE: u64 = 88;
 const TRACE_NUMBER: u64 = 104;
+/// After the pointer to the array of traces.
+const ARRAY_LENGTH: u64 = 12;
+/// Numbers are used from 1 on, so some trace has one of the first.
+const FIRST_NUMBERS: i32 = 8;
 
 const SNAPSHOT_SIZE: u64 = 12;
 const SNAPSHOT_CODE: u64 = 6;
@@ -31,6 +37,8 @@ const FIRST_VARIABLE: u32 = 0x8000;
 pub struct Traces {
     /// How far after the global state the compiler keeps its array of traces, which differs between builds.
     array: Option<u64>,
+    /// The numbers of traces that had to be searched for, by where their code starts.
+    numbers: BTreeMap<u64, i32>,
 }
 
 impl Traces {
@@ -42,7 +50,7 @@ impl Traces {
             let trace = memory.field(array, 8 * u64::from(number)).filter(|&trace| is_pointer(trace))?;
             (memory.byte(trace, TYPE)? == TRACE && memory.short(trace, TRACE_NUMBER)? == number).then_some(trace)
         };
-        self.array = self.array.or_else(|| (1024..2048).step_by(8).find(|&offset| by(offset).is_some()));
+        self.array = self.array.or_else(|| (768..2048).step_by(8).find(|&offset| by(offset).is_some()));
         by(self.array?)
     }
 
@@ -51,12 +59,35 @@ impl Traces {
         objects.memory.field(self.trace(objects, number)?, TRACE_CODE)
     }
 
+    /// A trace, and how far `pc` is into its code, if it is in it.
+    fn holding(&mut self, objects: Objects, number: i32, pc: u64) -> Option<(u64, u64)> {
+        let trace = self.trace(objects, number)?;
+        let offset = pc.checked_sub(objects.memory.field(trace, TRACE_CODE)?)?;
+        (offset <= objects.memory.int(trace, TRACE_CODE_SIZE)?.into()).then_some((trace, offset))
+    }
+
+    /// Like [`Self::holding`], for aarch64, where a trace does not say its number.
+    fn search(&mut self, objects: Objects, pc: u64) -> Option<(u64, u64)> {
+        let likely = self.numbers.range(..=pc).next_back().map(|(_, &number)| number);
+        if let Some(found) = likely.and_then(|number| self.holding(objects, number, pc)) {
+            return Some(found);
+        }
+        if self.array.is_none() {
+            (1..=FIRST_NUMBERS).find_map(|number| self.trace(objects, number))?;
+        }
+        let length = u16::try_from(objects.memory.int(objects.global, self.array? + ARRAY_LENGTH)?).ok()?;
+        let (number, (trace, offset)) =
+            (1..length.into()).find_map(|number| Some((number, self.holding(objects, number, pc)?)))?;
+        self.numbers.retain(|_, earlier| *earlier != number);
+        self.numbers.insert(pc - offset, number);
+        Some((trace, offset))
+    }
+
     /// The calls that are under way in a trace, innermost first. The last is that of the frame at `base`.
     pub fn positions(&mut self, objects: Objects, number: i32, regs: &Registers, base: u64) -> Option<Vec<Caller>> {
         let memory = objects.memory;
-        let trace = self.trace(objects, number)?;
-        let offset = regs.pc.checked_sub(memory.field(trace, TRACE_CODE)?)?;
-        (offset <= memory.int(trace, TRACE_CODE_SIZE)?.into()).then_some(())?;
+        let (trace, offset) =
+            if number == 0 { self.search(objects, regs.pc)? } else { self.holding(objects, number, regs.pc)? };
         let snapshots = memory.field(trace, TRACE_SNAPSHOTS)?;
         let all = (0..memory.short(trace, TRACE_SNAPSHOT_COUNT)?)
             .map(|index| snapshots.wrapping_add(u64::from(index) * SNAPSHOT_SIZE));
