@@ -127,8 +127,11 @@ impl Reader<'_> {
         let source = if let Body::Function(compiled) = &body { Some(&compiled.source) } else { None };
         let identity = source.map_or(0, |source| source.identity);
         let is_fleeting = source.is_some_and(Source::is_evaluated);
+        let awaits_text = matches!(&body, Body::Function(compiled) if compiled.sources().any(Source::awaits_text));
         let value = Code { holder, piece: Piece::new(range.clone(), description), body, sites: FxHashMap::default() };
-        Some(Found { range, stamp: value.stamp(heap)?, identity, is_fleeting, value })
+        // A stamp that does not match has the code read again, when it may get its lines.
+        let stamp = value.stamp(heap)? ^ u64::from(awaits_text);
+        Some(Found { range, stamp, identity, is_fleeting, value })
     }
 
     fn baseline(&mut self, array: u64, table: u64, hints: &[u64]) -> Option<Compiled> {
@@ -235,6 +238,10 @@ impl Code {
 }
 
 impl Compiled {
+    fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.inlinings.iter().map(|(callee, _)| callee).chain([&self.source])
+    }
+
     fn places(&self, Row { mut position, bytecode, .. }: Row) -> Vec<Place> {
         let mut places = Vec::new();
         while let Some((callee, call)) = position.inlining().and_then(|index| self.inlinings.get(index))

@@ -183,6 +183,11 @@ impl Source {
         self.script.file.is_none()
     }
 
+    /// Whether its script's text could not be read, as while the collector moves it, and will be tried again.
+    pub fn awaits_text(&self) -> bool {
+        self.script.is_partial()
+    }
+
     /// Its part in the stamps of its bytecode and its code.
     pub fn stamp(&self, heap: Heap) -> u64 {
         shared_stamp(self.shared, heap).unwrap_or(0)
