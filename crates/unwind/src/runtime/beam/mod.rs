@@ -297,7 +297,7 @@ impl Beam {
         let offset =
             self.stack_end_offset.or_else(|| PROCESS_STACK_END.step_by(8).find(ends_stack)).filter(ends_stack)?;
         self.stack_end_offset = Some(offset);
-        let end = memory.field(process, offset)?;
+        let end = memory.field(process, offset).filter(|&end| start < end)?;
         // The heap's start comes before its end, and its size soon after. A heap that grows gets its new size last.
         let words = end.wrapping_sub(memory.field(process, offset - 8)?) / 8;
         let holds_size = |&offset: &u64| memory.field(process, offset) == Some(words);
