@@ -185,8 +185,17 @@ fn javascript() {
 
 #[test]
 fn a_javascript_function_gets_its_line_after_a_read_has_failed() {
-    let command = r#"node -e '[1].map(() => fs.writeSync(1, "\n") + fs.readSync(0, Buffer.alloc(1)))'"#;
-    let (mut subject, thread, _) = caught(command);
+    gets_its_line_later("node");
+}
+
+#[test]
+fn a_compiled_javascript_function_gets_its_line_after_a_read_has_failed() {
+    gets_its_line_later("node --sparkplug --always-sparkplug");
+}
+
+fn gets_its_line_later(node: &str) {
+    let command = format!(r#"{node} -e '[1].map(() => fs.writeSync(1, "\n") + fs.readSync(0, Buffer.alloc(1)))'"#);
+    let (mut subject, thread, _) = caught(&command);
     let memory = Cached::new(Remote(subject.child.id()));
     let lineless = |subject: &Subject, stack: &Unwound| {
         let table = &subject.table;

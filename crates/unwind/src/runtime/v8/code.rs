@@ -127,10 +127,10 @@ impl Reader<'_> {
         let source = if let Body::Function(compiled) = &body { Some(&compiled.source) } else { None };
         let identity = source.map_or(0, |source| source.identity);
         let is_fleeting = source.is_some_and(Source::is_evaluated);
-        let awaits_text = matches!(&body, Body::Function(compiled) if compiled.sources().any(Source::awaits_text));
+        let is_partial = matches!(&body, Body::Function(compiled) if compiled.sources().any(|it| it.is_partial));
         let value = Code { holder, piece: Piece::new(range.clone(), description), body, sites: FxHashMap::default() };
         // A stamp that does not match has the code read again, when it may get its lines.
-        let stamp = value.stamp(heap)? ^ u64::from(awaits_text);
+        let stamp = value.stamp(heap)? ^ u64::from(is_partial);
         Some(Found { range, stamp, identity, is_fleeting, value })
     }
 

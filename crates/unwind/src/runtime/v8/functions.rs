@@ -23,6 +23,8 @@ const SCRIPT_NAME: u64 = 16;
 const SCRIPT_ID: u64 = 64;
 /// A scope with this many variables keeps their names in a table of its own.
 const MAX_INLINE_NAMES: u64 = 75;
+/// A function whose start has not been found so often has no positions.
+const MAX_LOOKS: u32 = 32;
 
 /// What all closures of one function in the source share.
 #[derive(Clone)]
@@ -34,7 +36,7 @@ pub struct Source {
     pub identity: u64,
     script: Arc<Script>,
     /// Lines are missing that a later look may find, since V8 runs on while it is read.
-    is_partial: bool,
+    pub is_partial: bool,
 }
 
 pub struct Bytecode {
@@ -55,6 +57,8 @@ pub struct Sources {
     /// By id, name and length, since each worker thread numbers its own scripts.
     scripts: FxHashMap<(u64, String, u64), Arc<Script>>,
     known: Watched<Source>,
+    /// By identity, how often a function's start has not been found.
+    looks: FxHashMap<u64, u32>,
     owners: Owners,
 }
 
@@ -81,7 +85,9 @@ impl Sources {
                 }
             };
             let naming = script.name(own_name, || rows_of(bytecode_of(shared, heap)?, heap).first()?.position.offset());
-            let is_partial = script.is_partial() || naming.lacks_start;
+            let is_partial = script.is_partial()
+                || naming.lacks_start
+                    && *self.looks.entry(identity).and_modify(|looks| *looks += 1).or_default() < MAX_LOOKS;
             let library = if naming.path.is_empty() { LIBRARY } else { library_of(naming.path) }.to_owned();
             let function = Function { name: naming.name, library, file: naming.file, language: Language::JavaScript };
             let file = function.file;
@@ -100,8 +106,13 @@ impl Sources {
 
 impl Functions {
     pub fn new(engine: Arc<Binary>) -> Self {
-        let sources =
-            Sources { engine, scripts: FxHashMap::default(), known: Watched::default(), owners: Owners::default() };
+        let sources = Sources {
+            engine,
+            scripts: FxHashMap::default(),
+            known: Watched::default(),
+            looks: FxHashMap::default(),
+            owners: Owners::default(),
+        };
         Self { sources, bytecode: Watched::default() }
     }
 
@@ -181,11 +192,6 @@ impl Source {
     /// Whether it comes from a string, by `eval` or `new Function`.
     pub fn is_evaluated(&self) -> bool {
         self.script.file.is_none()
-    }
-
-    /// Whether its script's text could not be read, as while the collector moves it, and will be tried again.
-    pub fn awaits_text(&self) -> bool {
-        self.script.is_partial()
     }
 
     /// Its part in the stamps of its bytecode and its code.
